@@ -1,0 +1,182 @@
+"""Rules for torch's convolutions, linear layers, normalisations and pooling."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prunery.convert.recorder import Call, Recorder, Rule
+from prunery.convert.shadow import Layout, Untraceable
+from prunery.graph.graph import Node
+from prunery.graph.operations import LOWEST
+
+
+def _pair(values: Sequence[int]) -> list[int]:
+    return [values[0], values[-1]]
+
+
+def _weighted(recorder: Recorder, source: int, call: Call, weight: np.ndarray, attrs: dict) -> Tensor:
+    parameters = recorder.parameters(call.weight, call.bias)
+    tensors = {"weight": weight, "bias": recorder.stored(call.bias, np.zeros(len(weight)))}
+    name = parameters[0].removesuffix(".weight") if parameters else ""
+    return recorder.emit(Node("conv", (source,), attrs, tensors, name, parameters))
+
+
+def _conv2d(recorder: Recorder, call: Call) -> Tensor:
+    if getattr(call, "transposed", False) or call.weight.ndim != 4:
+        raise Untraceable("only plain 2-D convolutions are supported")
+    dilation = _pair(call.dilation)
+    if isinstance(call.padding, str):
+        spans = [d * (k - 1) for d, k in zip(dilation, call.weight.shape[2:], strict=True)]
+        spans = spans if call.padding == "same" else [0, 0]
+        padding = [span // 2 for span in spans] + [span - span // 2 for span in spans]
+    else:
+        padding = _pair(call.padding) * 2
+    attrs = {"stride": _pair(call.stride), "padding": padding, "dilation": dilation}
+    weight = recorder.stored(call.weight)
+    return _weighted(recorder, recorder.image(call.x), call, weight, attrs | {"groups": call.groups})
+
+
+def _conv1d(recorder: Recorder, call: Call) -> Tensor:
+    length = call.weight.shape[2]
+    window = (*call.stride, *call.dilation, *call.padding)
+    if call.weight.numel() != length or window != (1, 1, length // 2):
+        raise Untraceable("a 1-D convolution may only run one filter along the channels")
+    source = recorder.image(call.x[:, 0])
+    weight = recorder.stored(call.weight).ravel()
+    node = recorder.graph.add(Node("channel_conv", (source,), tensors={"weight": weight}))
+    if call.bias is not None:
+        node = recorder.graph.affine(node, 1, recorder.stored(call.bias))
+    return recorder.shadows.codes(node)
+
+
+def _channels_last(recorder: Recorder, tensor: Tensor) -> tuple[int, Layout]:
+    codes = recorder.shadows.read(tensor)
+    layout = recorder.shadows.layout(codes, channel_axis=-1)
+    if math.prod(codes.shape[axis] for axis in layout.channels) != codes.shape[-1]:
+        raise Untraceable("its last axis is not the channels")
+    return recorder.shadows.node(layout.to_image(codes)), layout
+
+
+def _linear(recorder: Recorder, call: Call) -> Tensor:
+    weight = recorder.stored(call.weight)[:, :, None, None]
+    source, layout = _channels_last(recorder, call.x)
+    attrs = {"stride": [1, 1], "padding": [0] * 4, "dilation": [1, 1], "groups": 1}
+    codes = _weighted(recorder, source, call, weight, attrs)
+    return layout.from_image(codes, (*layout.shape[:-1], len(weight)))
+
+
+def _matmul(recorder: Recorder, call: Call) -> Tensor:
+    if recorder.shadows.follows(call.other) or call.other.ndim != 2:
+        raise Untraceable("a product of two computed tensors, as in attention, is not supported")
+    return _linear(recorder, Call(x=call.x, weight=call.other.T, bias=None))
+
+
+def _batch_norm(recorder: Recorder, call: Call) -> Tensor:
+    if call.training:
+        raise Untraceable("it normalises by the statistics of the batch")
+    scale = recorder.stored(call.weight, 1) / np.sqrt(recorder.stored(call.running_var) + call.eps)
+    shift = recorder.stored(call.bias) - recorder.stored(call.running_mean) * scale
+    parameters = recorder.parameters(call.weight, call.bias)
+    node = recorder.graph.affine(recorder.image(call.x), scale, shift, parameters=parameters)
+    return recorder.shadows.codes(node)
+
+
+def _normalised(recorder: Recorder, source: int, call: Call, kind: str, groups: int) -> Tensor:
+    node = recorder.graph.add(Node("norm", (source,), {"kind": kind, "groups": groups, "eps": call.eps}))
+    node = recorder.graph.affine(node, recorder.stored(call.weight, 1), recorder.stored(call.bias))
+    return recorder.shadows.codes(node)
+
+
+def _layer_norm(recorder: Recorder, call: Call) -> Tensor:
+    if len(call.normalized_shape) != 1:
+        raise Untraceable("LayerNorm is supported over the channels only")
+    source, layout = _channels_last(recorder, call.x)
+    return layout.from_image(_normalised(recorder, source, call, "layer", 1))
+
+
+def _group_norm(recorder: Recorder, call: Call) -> Tensor:
+    return _normalised(recorder, recorder.image(call.x), call, "group", call.num_groups)
+
+
+def _instance_norm(recorder: Recorder, call: Call) -> Tensor:
+    if not call.use_input_stats:
+        return _batch_norm(recorder, Call(**vars(call), training=False))
+    return _normalised(recorder, recorder.image(call.x), call, "group", call.x.shape[1])
+
+
+def _pool(kind: str, recorder: Recorder, call: Call) -> Tensor:
+    if max(getattr(call, "dilation", [1])) > 1 or getattr(call, "divisor_override", None):
+        raise Untraceable("pooling with a dilation or its own divisor is not supported")
+    source = recorder.image(call.x)
+    kernel, before = _pair(call.kernel_size), _pair(call.padding)
+    stride = _pair(call.stride or kernel)
+    # With ceil_mode the last window may hang over the padding; that part never counts.
+    over = [
+        max(0, (call.result.shape[2 + a] - 1) * stride[a] + kernel[a] - call.x.shape[2 + a] - 2 * before[a])
+        for a in (0, 1)
+    ]
+    padding = [*before, before[0] + over[0], before[1] + over[1]]
+    if kind == "avg" and call.count_include_pad and any(before):
+        if any(over):
+            source, padding = _padded(recorder, source, before * 2, 0.0), [0, 0, *over]
+        else:
+            kind = "avg_padded"
+    attrs = {"kind": kind, "kernel": kernel, "stride": stride, "padding": padding}
+    return recorder.emit(Node("pool", (source,), attrs))
+
+
+def _padded(recorder: Recorder, source: int, padding: list[int], fill: float) -> int:
+    rows, columns = (
+        np.pad(np.arange(size), padding[axis::2], constant_values=-1)
+        for axis, size in enumerate(recorder.graph.nodes[source].shape[1:])
+    )
+    return recorder.shadows.sample(source, rows, columns, fill)
+
+
+def _constant_pad(recorder: Recorder, call: Call) -> Tensor:
+    if not call.value:
+        return torch.constant_pad_nd(recorder.shadows.read(call.x), call.pad)
+    if call.x.ndim != 4 or len(call.pad) != 4 or min(call.pad) < 0:
+        raise Untraceable("only rows and columns can be padded with a value other than zero")
+    left, right, top, bottom = call.pad
+    fill = max(float(call.value), LOWEST)
+    node = _padded(recorder, recorder.image(call.x), [top, left, bottom, right], fill)
+    return recorder.shadows.codes(node)
+
+
+def _resize(kind: str, recorder: Recorder, call: Call) -> Tensor:
+    source, size = recorder.image(call.x), list(call.result.shape[2:])
+    if size == list(call.x.shape[2:]):
+        return recorder.shadows.codes(source)
+    return recorder.emit(Node("resize", (source,), {"kind": kind, "size": size}))
+
+
+def _bilinear(recorder: Recorder, call: Call) -> Tensor:
+    scales = getattr(call, "scale_factors", None) or ()
+    sizes = zip(scales, call.x.shape[2:], call.result.shape[2:], strict=False)
+    if not call.align_corners and any(scale * old != new for scale, old, new in sizes):
+        raise Untraceable("its scale factor does not give a whole size")
+    return _resize("bilinear_corners" if call.align_corners else "bilinear", recorder, call)
+
+
+LAYER_RULES: dict[str, Rule] = {
+    "conv2d": _conv2d,
+    "convolution": _conv2d,
+    "conv1d": _conv1d,
+    "linear": _linear,
+    "matmul": _matmul,
+    "batch_norm": _batch_norm,
+    "layer_norm": _layer_norm,
+    "group_norm": _group_norm,
+    "instance_norm": _instance_norm,
+    "max_pool2d": partial(_pool, "max"),
+    "avg_pool2d": partial(_pool, "avg"),
+    "constant_pad_nd": _constant_pad,
+    "adaptive_avg_pool2d": partial(_resize, "avg"),
+    "adaptive_max_pool2d": partial(_resize, "max"),
+    "upsample_bilinear2d": _bilinear,
+}

@@ -1,0 +1,190 @@
+"""Where each element of a torch tensor comes from in the graph.
+
+Beside each storage lies a shadow that holds, for every element, a code for the node and the
+place in that node's output. A view of the tensor is the same view of its shadow, and an
+operation that only moves data moves the codes too. So slices, reshapes, permutes, shuffles
+and concatenations need no rules: their net effect is read off when something computes.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from prunery.graph.graph import Graph, Node
+
+# Two images are traced, so that anything which mixes them is seen.
+IMAGES = 2
+# A code is (node + 1) * _NODE + flat index. Codes are doubles, which every torch operation moves.
+_NODE = 1 << 32
+ZERO, FOREIGN = 0.0, -1.0
+
+
+class Untraceable(Exception):
+    """The operation, or this use of it, has no equivalent in the graph."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a tensor's axes line up with batch, channels, height and width."""
+
+    shape: tuple[int, ...]
+    batch: int
+    channels: tuple[int, ...]
+    space: tuple[int, ...]
+    size: tuple[int, int]
+
+    @property
+    def order(self) -> list[int]:
+        return [self.batch, *self.channels, *self.space]
+
+    def to_image(self, tensor: Tensor) -> Tensor:
+        return tensor.expand(self.shape).permute(self.order).reshape(IMAGES, -1, *self.size)
+
+    def from_image(self, image: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
+        permuted = image.reshape([(shape or self.shape)[axis] for axis in self.order])
+        return permuted.permute(np.argsort(self.order).tolist())
+
+
+class Shadows:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.storages = WeakIdKeyDictionary()
+        self.derived: dict[tuple[object, ...], int] = {}
+
+    def follows(self, value: object) -> bool:
+        return isinstance(value, Tensor) and value.untyped_storage() in self.storages
+
+    def read(self, tensor: Tensor) -> Tensor:
+        if not self.follows(tensor):
+            return torch.where(tensor.cpu() == 0, ZERO, FOREIGN).double()
+        return self._view(self.storages[tensor.untyped_storage()], tensor)
+
+    def write(self, tensor: Tensor, codes: Tensor, *, fresh: bool = True) -> None:
+        """Unless the tensor is `fresh`, the rest of its storage is noted as it stands."""
+        storage = tensor.untyped_storage()
+        if storage not in self.storages:
+            length = storage.nbytes() // tensor.element_size()
+            rest = None if fresh else self.read(tensor.as_strided((length,), (1,), 0))
+            self.storages[storage] = torch.empty(length, dtype=torch.double) if rest is None else rest
+        self._view(self.storages[storage], tensor).copy_(codes)
+
+    @staticmethod
+    def _view(shadow: Tensor, tensor: Tensor) -> Tensor:
+        return shadow.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    def codes(self, node: int) -> Tensor:
+        shape = (IMAGES, *self.graph.nodes[node].shape)
+        first = (node + 1) * _NODE
+        return torch.arange(first, first + math.prod(shape), dtype=torch.double).view(shape)
+
+    def node(self, codes: Tensor) -> int:
+        """The node whose output is this NCHW tensor, adding what it takes to arrange one."""
+        if codes.ndim != 4 or len(codes) != IMAGES:
+            raise Untraceable("it does not get one image for each image of the batch")
+        whole = int(codes[0, 0, 0, 0]) // _NODE - 1
+        if whole >= 0 and self.graph.nodes[whole].shape == codes.shape[1:]:
+            if torch.equal(codes, self.codes(whole)):
+                return whole
+        return self._arrange(codes.numpy().astype(np.int64))
+
+    def _arrange(self, codes: np.ndarray) -> int:
+        origins = codes[0].max((1, 2)) // _NODE - 1
+        if codes.min() < 0 or origins.max() < 0:
+            raise Untraceable("it joins stored values to computed ones")
+        index = np.full(len(origins), -1)
+        inputs: list[int] = []
+        for origin in dict.fromkeys(origins[origins >= 0].tolist()):
+            shape = self.graph.nodes[origin].shape
+            (members,) = np.nonzero(origins == origin)
+            first, second = codes[:, members]
+            flat = np.where(first > 0, first - (origin + 1) * _NODE, -1)
+            same_way = np.array_equal(second, first + (first > 0) * math.prod(shape))
+            if not same_way or flat.max() >= math.prod(shape):
+                raise Untraceable("it mixes the images of a batch")
+            for source, chosen, channels in self._sources(origin, flat):
+                offset = sum(self.graph.nodes[each].shape[0] for each in inputs)
+                index[members[chosen]] = offset + channels
+                inputs.append(source)
+        return self.graph.gather(inputs, index)
+
+    def _sources(self, origin: int, flat: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """Nodes of the right size, with which of the wanted channels each gives, and from where."""
+        _, height, width = self.graph.nodes[origin].shape
+        if flat.shape[1:] == (1, 1) and height * width > 1:
+            flattened = self._once(Node("flatten", (origin,)))
+            return [(flattened, np.arange(len(flat)), flat.ravel())]
+        channels = flat.max((1, 2)) // (height * width)
+        pixels = np.where(flat >= 0, flat - channels[:, None, None] * height * width, -1)
+        sources, left = [], np.arange(len(flat))
+        while len(left):
+            pattern = pixels[left[0]]
+            rows, columns = pattern.max(1) // width, np.fmod(pattern.max(0), width)
+            inside = (rows[:, None] >= 0) & (columns >= 0)
+            if not np.array_equal(pattern, np.where(inside, rows[:, None] * width + columns, -1)):
+                raise Untraceable("it rearranges pixels other than by whole rows and columns")
+            alike = (pixels[left] == pattern).all((1, 2))
+            sources.append((self.sample(origin, rows, columns), left[alike], channels[left[alike]]))
+            left = left[~alike]
+        return sources
+
+    def sample(self, source: int, rows: np.ndarray, columns: np.ndarray, fill: float = 0.0) -> int:
+        _, height, width = self.graph.nodes[source].shape
+        if np.array_equal(rows, np.arange(height)) and np.array_equal(columns, np.arange(width)):
+            return source
+        if min(rows.min(), columns.min()) < -1:
+            raise Untraceable("it joins tensors along their height or width")
+        tensors = {"rows": rows.astype(np.int32), "columns": columns.astype(np.int32)}
+        return self._once(Node("sample", (source,), {"fill": fill}, tensors))
+
+    def _once(self, node: Node) -> int:
+        key = (node.op, node.inputs, str(node.attrs), *(t.tobytes() for t in node.tensors.values()))
+        if key not in self.derived:
+            self.derived[key] = self.graph.add(node)
+        return self.derived[key]
+
+    def layout(self, *operands: Tensor, channel_axis: int | None = None) -> Layout:
+        """Tell the axes apart by what changes along each. An idle axis counts as channels."""
+        shape = tuple(torch.broadcast_shapes(*(codes.shape for codes in operands)))
+        roles: dict[int, str] = {}
+        size = [1, 1]
+        for codes in operands:
+            codes = codes[(None,) * (len(shape) - codes.ndim)]
+            point = np.unravel_index(int(codes.argmax()), codes.shape)
+            for axis in range(len(shape)):
+                line = codes[(*point[:axis], slice(None), *point[axis + 1 :])]
+                role, plane = self._role(line)
+                if role and roles.setdefault(axis, role) != role:
+                    raise Untraceable("its operands' axes do not line up")
+                if role in ("rows", "columns"):
+                    size[role == "columns"] = shape[axis]
+                elif role == "pixels":
+                    size = list(plane)
+        if channel_axis is not None:
+            roles[channel_axis % len(shape)] = "channels"
+        space = tuple(a for r in ("pixels", "rows", "columns") for a in roles if roles[a] == r)
+        batch = [axis for axis, role in roles.items() if role == "batch"]
+        pixels = math.prod(shape[axis] for axis in space)
+        if len(batch) != 1 or shape[batch[0]] != IMAGES or pixels != math.prod(size):
+            raise Untraceable("its tensor is not arranged by image, channel, row and column")
+        channels = tuple(axis for axis in range(len(shape)) if axis not in (*batch, *space))
+        return Layout(shape, batch[0], channels, space, (size[0], size[1]))
+
+    def _role(self, line: Tensor) -> tuple[str, tuple[int, ...]]:
+        codes = line.numpy().astype(np.int64)
+        codes = codes[codes > 0]
+        if len(codes) == 0:
+            return "", ()
+        origins, flat = np.divmod(codes, _NODE)
+        if np.ptp(origins):
+            return "channels", ()
+        shape = self.graph.nodes[origins[0] - 1].shape
+        batch, channel, row, column = map(np.ptp, np.unravel_index(flat, (IMAGES, *shape)))
+        if batch or channel:
+            return "batch" if batch else "channels", ()
+        if row and column:
+            return "pixels", shape[1:]
+        return "rows" if row else "columns" if column else "", ()

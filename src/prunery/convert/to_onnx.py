@@ -1,0 +1,177 @@
+"""From the graph to ONNX, with a free batch size. Imports no torch."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from prunery.graph.graph import Graph, Node, padding_of, sample_padding
+from prunery.graph.model_file import ModelFile
+from prunery.graph.resampling import resize_matrix
+
+OPSET = 17
+_IR_VERSION = 8
+
+
+def to_onnx(model: ModelFile) -> onnx.ModelProto:
+    graph = model.graph
+    writer = _Writer(graph)
+    values = ["images"]
+    for node in graph.nodes[1:]:
+        values.append(getattr(writer, node.op)(node, *(values[source] for source in node.inputs)))
+    last = "Flatten" if graph.flat_output else "Identity"
+    writer.nodes.append(helper.make_node(last, [values[-1]], ["logits"]))
+    output_shape = graph.output_shape[:1] if graph.flat_output else graph.output_shape
+    ends = [
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
+        for name, shape in (("images", graph.input_shape), ("logits", output_shape))
+    ]
+    proto = helper.make_model(
+        helper.make_graph(writer.nodes, "prunery", ends[0], ends[1], writer.initializers),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="prunery",
+    )
+    facts = {"classes": model.classes, "preprocess": model.preprocess and asdict(model.preprocess)}
+    helper.set_model_props(proto, {name: json.dumps(fact) for name, fact in facts.items() if fact})
+    return proto
+
+
+class _Writer:
+    """One method for each operation of the graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[onnx.TensorProto] = []
+
+    def _emit(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        names = [each if isinstance(each, str) else self._store(each) for each in inputs]
+        output = f"{op}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, names, [output], **attributes))
+        return output
+
+    def _store(self, value: Any) -> str:
+        array = np.asarray(value)
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
+        self.initializers.append(numpy_helper.from_array(array, f"stored_{len(self.initializers)}"))
+        return self.initializers[-1].name
+
+    def _input_shape(self, node: Node) -> Sequence[int]:
+        return self.graph.nodes[node.inputs[0]].shape
+
+    def constant(self, node: Node) -> str:
+        return self._store(node.tensors["value"][None])
+
+    def conv(self, node: Node, x: str) -> str:
+        weight, bias, attrs = np.asarray(node.tensors["weight"]), node.tensors["bias"], node.attrs
+        if self.graph.is_linear(node) and self.graph.nodes[node.inputs[0]].op != "constant":
+            product = self._emit("Gemm", self._emit("Flatten", x), weight[:, :, 0, 0], bias, transB=1)
+            return self._emit("Reshape", product, [0, -1, 1, 1])
+        window = {"strides": attrs["stride"], "pads": attrs["padding"], "dilations": attrs["dilation"]}
+        return self._emit("Conv", x, weight, bias, group=attrs["groups"], kernel_shape=weight.shape[2:], **window)
+
+    def affine(self, node: Node, x: str) -> str:
+        scale, shift = node.tensors["scale"], node.tensors["shift"]
+        return self._emit("BatchNormalization", x, scale, shift, 0 * shift, 1 + 0 * shift, epsilon=0.0)
+
+    def activation(self, node: Node, x: str) -> str:
+        emit, kind = self._emit, node.attrs["kind"]
+        parameters = [float(each) for each in node.attrs["parameters"]]
+        match kind:
+            case "clip":
+                return emit("Clip", x, *parameters)
+            case "leaky_relu" | "elu":
+                return emit("Elu" if kind == "elu" else "LeakyRelu", x, alpha=parameters[0])
+            case "hardsigmoid":
+                return emit("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+            case "hardswish":
+                return emit("HardSwish", x)
+            case "silu":
+                return emit("Mul", x, emit("Sigmoid", x))
+            case "mish":
+                return emit("Mul", x, emit("Tanh", emit("Softplus", x)))
+            case "gelu" | "gelu_tanh":
+                if kind == "gelu":
+                    curve = emit("Erf", emit("Div", x, math.sqrt(2)))
+                else:
+                    inner = emit("Add", x, emit("Mul", emit("Pow", x, 3.0), 0.044715))
+                    curve = emit("Tanh", emit("Mul", inner, math.sqrt(2 / math.pi)))
+                return emit("Mul", emit("Mul", x, emit("Add", curve, 1.0)), 0.5)
+        return emit(kind.capitalize(), x)
+
+    def binary(self, node: Node, left: str, right: str) -> str:
+        return self._emit(node.attrs["kind"].capitalize(), left, right)
+
+    def pool(self, node: Node, x: str) -> str:
+        attrs = node.attrs
+        window = {"kernel_shape": attrs["kernel"], "strides": attrs["stride"], "pads": attrs["padding"]}
+        if attrs["kind"] == "max":
+            return self._emit("MaxPool", x, **window)
+        return self._emit("AveragePool", x, count_include_pad=int(attrs["kind"] != "avg"), **window)
+
+    def resize(self, node: Node, x: str) -> str:
+        kind = node.attrs["kind"]
+        if node.shape[1:] == (1, 1) and kind in ("avg", "max"):
+            return self._emit("GlobalAveragePool" if kind == "avg" else "GlobalMaxPool", x)
+        rows, columns = (resize_matrix(kind, self._input_shape(node)[a], node.shape[a]) for a in (1, 2))
+        if kind != "max":
+            return self._emit("MatMul", self._emit("MatMul", rows, x), columns.T)
+        for axis, matrix in ((2, rows), (3, columns)):
+            windows = [np.flatnonzero(row) for row in matrix]
+            index = [np.resize(window, max(map(len, windows))) for window in windows]
+            x = self._emit("ReduceMax", self._emit("Gather", x, index, axis=axis), axes=[axis + 1], keepdims=0)
+        return x
+
+    def gather(self, node: Node, *inputs: str) -> str:
+        x = inputs[0] if len(inputs) == 1 else self._emit("Concat", *inputs, axis=1)
+        index = node.tensors["index"]
+        channels = sum(self.graph.nodes[source].shape[0] for source in node.inputs)
+        if padding := padding_of(index, channels):
+            return self._emit("Pad", x, [0, padding[0], 0, 0, 0, padding[1], 0, 0]) if any(padding) else x
+        if index.min() < 0:
+            x = self._emit("Pad", x, [0, 0, 0, 0, 0, 1, 0, 0])
+        return self._pick(x, index, 1)
+
+    def sample(self, node: Node, x: str) -> str:
+        rows, columns, fill = node.tensors["rows"], node.tensors["columns"], float(node.attrs["fill"])
+        if padding := sample_padding(self.graph, node):
+            return self._emit("Pad", x, [0, 0, *padding[:2], 0, 0, *padding[2:]], fill)
+        if min(rows.min(), columns.min()) < 0:
+            x = self._emit("Pad", x, [0, 0, 0, 0, 0, 0, 1, 1], fill)
+        return self._pick(self._pick(x, rows, 2), columns, 3)
+
+    def _pick(self, x: str, index: np.ndarray, axis: int) -> str:
+        steps = np.unique(np.diff(index))
+        if index.min() >= 0 and len(steps) == 1 and steps[0] > 0:
+            return self._emit("Slice", x, index[:1], index[-1:] + 1, [axis], steps)
+        return self._emit("Gather", x, index, axis=axis)
+
+    def flatten(self, _node: Node, x: str) -> str:
+        return self._emit("Reshape", x, [0, -1, 1, 1])
+
+    def norm(self, node: Node, x: str) -> str:
+        groups, eps = node.attrs["groups"], float(node.attrs["eps"])
+        if node.attrs["kind"] == "layer":
+            last = self._emit("Transpose", x, perm=[0, 2, 3, 1])
+            last = self._emit("LayerNormalization", last, np.ones(node.shape[0]), epsilon=eps)
+            return self._emit("Transpose", last, perm=[0, 3, 1, 2])
+        x = self._emit("Reshape", x, [0, groups, -1])
+        x = self._emit("InstanceNormalization", x, np.ones(groups), np.zeros(groups), epsilon=eps)
+        return self._emit("Reshape", x, [0, *node.shape])
+
+    def softmax(self, node: Node, x: str) -> str:
+        x = self._emit("Reshape", x, [0, node.attrs["groups"], -1, math.prod(node.shape[1:])])
+        x = self._emit("LogSoftmax" if node.attrs["kind"] == "log" else "Softmax", x, axis=2)
+        return self._emit("Reshape", x, [0, *node.shape])
+
+    def channel_conv(self, node: Node, x: str) -> str:
+        weight = node.tensors["weight"]
+        x = self._emit("Reshape", x, [0, 1, -1])
+        x = self._emit("Conv", x, weight[None, None], pads=[len(weight) // 2] * 2)
+        return self._emit("Reshape", x, [0, -1, 1, 1])

@@ -1,0 +1,120 @@
+"""Datasets held as arrays, and the `.npz` files that they come in."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from prunery.data.split import Source, Split
+from prunery.errors import PruneryError, name_some
+from prunery.images.preprocess import ImageShape, fit
+
+MAX_BYTES = 16 << 30
+MAX_CLASSES = 100_000
+_REQUIRED = ("x_train", "y_train", "x_test", "y_test")
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    if not zipfile.is_zipfile(path):
+        raise PruneryError(f"{path} is not an .npz archive, or was cut short.")
+    arrays = {}
+    try:
+        with np.load(path) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
+                raise ValueError("it unpacks to over 16 GiB, the limit; use an image folder")
+            if missing := [name for name in _REQUIRED if name not in archive]:
+                raise ValueError(f"it lacks {name_some(missing)}, and has {name_some(archive)}")
+            for name in {*_REQUIRED, "x_val", "y_val", "classes"} & {*archive}:
+                arrays[name] = np.asarray(archive[name])
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        pickled = "allow_pickle" in str(error)
+        cause = "it holds Python objects; save plain arrays" if pickled else error
+        raise PruneryError(f"{path} cannot be used as a dataset: {cause}.") from None
+    return arrays
+
+
+def array_source(
+    arrays: Mapping[str, np.ndarray], channels: int | None, size: tuple[int, int] | None
+) -> Source:
+    parts = [part for part in ("train", "val", "test") if f"x_{part}" in arrays]
+    images = {part: _channels_last(f"x_{part}", arrays[f"x_{part}"]) for part in parts}
+    labels = {part: _labels(part, arrays, len(images[part])) for part in parts}
+    height, width, own_channels = images["train"].shape[1:]
+    for part in parts:
+        if images[part].shape[1:] != images["train"].shape[1:]:
+            raise PruneryError(
+                f"The images of x_{part} are {arrays[f'x_{part}'].shape[1:]}, "
+                f"but those of x_train are {arrays['x_train'].shape[1:]}."
+            )
+    classes = _classes(arrays.get("classes"), max(int(each.max()) for each in labels.values()))
+    shape = (channels or own_channels, *(size or (height, width)))
+    splits = {part: _split(images[part], labels[part], shape) for part in parts}
+    return Source(splits["train"], splits.get("val"), splits.get("test"), classes, shape)
+
+
+def _channels_last(name: str, images: np.ndarray) -> np.ndarray:
+    if images.ndim not in (3, 4) or images.size == 0:
+        raise PruneryError(f"{name} has shape {images.shape}. It must hold images, NHWC or NHW.")
+    if images.dtype != np.uint8:
+        numeric = images.dtype.kind in "iuf"
+        if not numeric or images.min() < 0 or not 1 < images.max() <= 255 or (images % 1).any():
+            span = f", from {images.min():.3g} to {images.max():.3g}" if numeric else ""
+            raise PruneryError(
+                f"{name} is {images.dtype}{span}. Save the pixels as uint8, from 0 to 255."
+            )
+        images = images.astype(np.uint8)
+    if images.ndim == 3:
+        return images[..., None]
+    first, last = (images.shape[axis] in (1, 3) for axis in (1, 3))
+    if first == last:
+        raise PruneryError(
+            f"{name} has shape {images.shape}, so its channel axis is unclear: "
+            "either the second or the last axis must have length 1 or 3."
+        )
+    return images if last else images.transpose(0, 2, 3, 1)
+
+
+def _labels(part: str, arrays: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+    name = f"y_{part}"
+    if name not in arrays:
+        raise PruneryError(f"The dataset has x_{part} but no {name}.")
+    labels = arrays[name]
+    if labels.shape not in ((count,), (count, 1), (1, count)):
+        raise PruneryError(
+            f"{name} has shape {labels.shape}. It must hold one class number, "
+            f"not one-hot, for each of the {count} images of x_{part}."
+        )
+    if labels.dtype.kind not in "biuf" or (labels % 1 != 0).any():
+        raise PruneryError(f"{name} must hold whole class numbers. Names go in `classes`.")
+    if labels.min() < 0 or labels.max() >= MAX_CLASSES:
+        raise PruneryError(
+            f"{name} runs from {labels.min()} to {labels.max()}. "
+            f"Class numbers start at 0 and stay below {MAX_CLASSES:,}."
+        )
+    return labels.reshape(-1).astype(np.int64)
+
+
+def _classes(names: np.ndarray | None, largest_label: int) -> tuple[str, ...]:
+    if names is None:
+        return tuple(map(str, range(largest_label + 1)))
+    classes = tuple(n.decode() if isinstance(n, bytes) else str(n) for n in names.ravel().tolist())
+    if largest_label >= len(classes):
+        raise PruneryError(f"The labels reach {largest_label}, but `classes` has {len(classes)}.")
+    if len(set(classes)) != len(classes):
+        raise PruneryError("`classes` names a class twice.")
+    return classes
+
+
+def _split(images: np.ndarray, labels: np.ndarray, shape: ImageShape) -> Split:
+    if images.shape[1:] == (*shape[1:], shape[0]):
+        return Split.whole(torch.from_numpy(images.copy()).permute(0, 3, 1, 2), labels)
+    pictures = images[..., 0] if images.shape[3] == 1 else images
+
+    def read(rows: list[int]) -> torch.Tensor:
+        return torch.from_numpy(np.stack([fit(Image.fromarray(pictures[r]), shape) for r in rows]))
+
+    return Split.whole(read, labels)

@@ -1,0 +1,97 @@
+"""Labelled images, held in memory or read on demand."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prunery.images.preprocess import ImageShape, Preprocess
+
+Reader = Callable[[list[int]], Tensor]
+CHUNK = 256
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images are NCHW, either uint8 or floats on a scale of 0 to 1.
+
+    `rows` says which images of `source` belong to this split.
+    """
+
+    source: Tensor | Reader
+    rows: Tensor
+    labels: Tensor
+    files: Sequence[str] | None = None
+
+    @classmethod
+    def whole(
+        cls,
+        source: Tensor | Reader,
+        labels: Sequence[int] | np.ndarray | Tensor,
+        files: Sequence[str] | None = None,
+    ) -> "Split":
+        return cls(source, torch.arange(len(labels)), torch.as_tensor(labels).long(), files)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def select(self, positions: Tensor) -> "Split":
+        return replace(self, rows=self.rows[positions], labels=self.labels[positions])
+
+    def name(self, position: int) -> str:
+        row = int(self.rows[position])
+        return self.files[row] if self.files else f"image {row}"
+
+    def images(self, positions: Tensor) -> Tensor:
+        rows = self.rows[positions]
+        return self.source[rows] if isinstance(self.source, Tensor) else self.source(rows.tolist())
+
+    def to(self, device: torch.device) -> "Split":
+        if not isinstance(self.source, Tensor):
+            return self
+        return Split(
+            self.source.to(device), self.rows.to(device), self.labels.to(device), self.files
+        )
+
+    def batches(
+        self, order: Sequence[Tensor] | None = None, *, read_ahead: bool = False
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Images and labels for each tensor of positions; by default every image, in order."""
+        order = torch.arange(len(self)).split(CHUNK) if order is None else order
+        if not read_ahead or not order:
+            yield from ((self.images(each), self.labels[each]) for each in order)
+            return
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(self.images, order[0])
+            for number, positions in enumerate(order, 1):
+                images = coming.result()
+                if number < len(order):
+                    coming = reader.submit(self.images, order[number])
+                yield images, self.labels[positions]
+
+    def divide(self, count: int) -> tuple["Split", "Split"]:
+        """`count` images and the rest, drawn by position alone, the same for every seed."""
+        # NumPy promises never to change the legacy generator's stream.
+        order = torch.from_numpy(np.random.RandomState(0).permutation(len(self)))
+        return self.select(order[:count].sort().values), self.select(order[count:].sort().values)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dataset as it was found, before any split is drawn."""
+
+    train: Split
+    val: Split | None
+    test: Split | None
+    classes: tuple[str, ...]
+    shape: ImageShape
+    # Set when the images came already normalised: how they were mapped back to pixels.
+    normalised_by: Preprocess | None = None
+    normalisation_known: bool = True
+
+
+def unit_scale(images: Tensor) -> Tensor:
+    return images.float() / 255 if images.dtype == torch.uint8 else images

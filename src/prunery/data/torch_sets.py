@@ -1,0 +1,131 @@
+"""Users' own torch Datasets and DataLoaders."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils import data as torch_data
+
+from prunery.data.folders import PHOTO_SIZE
+from prunery.data.split import Source, Split
+from prunery.errors import PruneryError
+from prunery.images.preprocess import ImageShape, Preprocess, fit
+
+
+def torch_source(
+    parts: dict[str, Any],
+    channels: int | None,
+    size: tuple[int, int] | None,
+    preprocess: Preprocess | None,
+) -> Source:
+    """Float images count as ready for the model; PIL and uint8 images count as pixels."""
+    datasets = {part: _indexable(given) for part, given in parts.items()}
+    first = _pair(datasets["train"][0])[0]
+    if isinstance(first, Image.Image):
+        own = (first.height, first.width) if max(first.size) <= PHOTO_SIZE else (PHOTO_SIZE,) * 2
+        height, width = size or own
+        shape = (channels or (1 if first.mode == "L" else 3), height, width)
+    else:
+        shape = (int(first.shape[0]), int(first.shape[1]), int(first.shape[2]))
+        if size not in (None, shape[1:]):
+            raise PruneryError("--image-size cannot resize tensors. Resize them in the Dataset.")
+    scans = {part: _scan(dataset, shape) for part, dataset in datasets.items()}
+    normalised_by, known = None, True
+    if isinstance(first, Tensor) and first.is_floating_point():
+        normalised_by = preprocess or _declared_normalisation(parts["train"])
+        if normalised_by is None:
+            _, low, high = scans["train"]
+            known = low >= 0 and high <= 1
+            span = max(high - low, 1e-6)
+            normalised_by = Preprocess() if known else Preprocess((-low / span,), (1 / span,))
+        normalised_by.check_channels(shape[0])
+    splits = {
+        part: _split(dataset, scans[part][0], shape, normalised_by)
+        for part, dataset in datasets.items()
+    }
+    count = 1 + max(int(split.labels.max()) for split in splits.values())
+    names = _inherited(parts["train"], "classes")
+    classes = tuple(map(str, names if names is not None and len(names) >= count else range(count)))
+    return Source(
+        splits["train"], splits.get("val"), splits.get("test"), classes, shape, normalised_by, known
+    )
+
+
+def _indexable(given: Any) -> Any:
+    if isinstance(given, torch_data.DataLoader):
+        dataset, sampler = given.dataset, given.sampler
+        plain = given.collate_fn is torch_data.default_collate and given.batch_size is not None
+        if plain and isinstance(sampler, torch_data.SubsetRandomSampler):
+            given = torch_data.Subset(dataset, sampler.indices)
+        elif plain and isinstance(sampler, torch_data.SequentialSampler | torch_data.RandomSampler):
+            given = dataset
+        else:
+            # Only the loader knows which images it means, so take one pass of it.
+            given = [pair for batch in given for pair in zip(batch[0], batch[1], strict=True)]
+    elif isinstance(given, torch_data.IterableDataset):
+        given = list(given)
+    if not hasattr(given, "__len__") or not hasattr(given, "__getitem__") or len(given) == 0:
+        raise PruneryError("The data must be a path, a name, or a non-empty Dataset or DataLoader.")
+    return given
+
+
+def _pair(item: Any) -> tuple[Image.Image | Tensor, int]:
+    try:
+        image, label = item[0], int(item[1])
+        if isinstance(image, Image.Image):
+            return image, label
+        image = torch.as_tensor(image).detach().cpu()
+    except (TypeError, KeyError, IndexError, ValueError, RuntimeError):
+        raise PruneryError("Each item of the dataset must be (image, class number).") from None
+    image = image[None] if image.ndim == 2 else image
+    if image.ndim != 3 or not (image.is_floating_point() or image.dtype == torch.uint8):
+        raise PruneryError(f"Images must be CHW, float or uint8, not {image.dtype} {image.shape}.")
+    return image, label
+
+
+def _scan(dataset: Any, shape: ImageShape) -> tuple[list[int], float, float]:
+    """Every label, and the range of the tensors' values."""
+    labels, low, high = [], np.inf, -np.inf
+    for row in range(len(dataset)):
+        image, label = _pair(dataset[row])
+        if label < 0:
+            raise PruneryError(f"Item {row} has the label {label}. Class numbers start at 0.")
+        if isinstance(image, Tensor):
+            if image.shape != shape:
+                raise PruneryError(f"Item {row} is {tuple(image.shape)}, but the first is {shape}.")
+            low, high = min(low, float(image.min())), max(high, float(image.max()))
+        labels.append(label)
+    return labels, low, high
+
+
+def _inherited(dataset: Any, attribute: str) -> Any:
+    """An attribute of a dataset, looked up through the loaders and subsets around it."""
+    while dataset is not None and not hasattr(dataset, attribute):
+        dataset = getattr(dataset, "dataset", None)
+    return getattr(dataset, attribute, None)
+
+
+def _declared_normalisation(dataset: Any) -> Preprocess | None:
+    for step in getattr(_inherited(dataset, "transform"), "transforms", ()):
+        if type(step).__name__ == "Normalize":
+            return Preprocess(step.mean, step.std)
+    return None
+
+
+def _split(
+    dataset: Any, labels: list[int], shape: ImageShape, normalised_by: Preprocess | None
+) -> Split:
+    def pixels(row: int) -> Tensor:
+        image = _pair(dataset[row])[0]
+        return torch.from_numpy(fit(image, shape)) if isinstance(image, Image.Image) else image
+
+    def read(rows: list[int]) -> Tensor:
+        images = torch.stack([pixels(row) for row in rows])
+        if normalised_by is None:
+            return images
+        mean, std = (torch.tensor(v)[:, None, None] for v in (normalised_by.mean, normalised_by.std))
+        return images.float() * std + mean
+
+    return Split.whole(read, labels)

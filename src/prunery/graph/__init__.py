@@ -1,0 +1,1 @@
+"""The operations, passes over them, and the model file. Imports no torch."""

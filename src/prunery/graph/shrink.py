@@ -1,0 +1,161 @@
+"""Removing every channel that is constant or that nothing reads.
+
+Pruned filters and the channels that extreme sparsity leaves dead go in this one pass.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from prunery.graph.constants import Constants, fold_constants
+from prunery.graph.fold import fold
+from prunery.graph.graph import Graph, Node
+from prunery.graph.operations import CHANNELWISE
+
+Channels = np.ndarray
+
+
+def shrink(graph: Graph) -> Graph:
+    """A graph with the same outputs, BatchNorm folded and dead channels gone."""
+    graph, constants = fold_constants(fold(graph))
+    return fold(_Shrinker(graph, constants).build())
+
+
+def ignores_input(graph: Graph) -> bool:
+    """Whether zeros have cut every path from the image to the output."""
+    graph, constants = fold_constants(fold(graph))
+    return bool(np.isfinite(constants[-1]).all()) or not _Shrinker(graph, constants).reads_input
+
+
+class _Shrinker:
+    """`kept[n]` are the channels that node n still computes; `reads[n]`, those it asks of each input."""
+
+    def __init__(self, graph: Graph, constants: list[Constants]) -> None:
+        self.graph, self.constants = graph, constants
+        self.follows_input = graph.follows_input()
+        self.kept: dict[int, Channels] = {0: np.arange(graph.input_shape[0])}
+        self.reads: dict[int, dict[int, Channels]] = {}
+        last = len(graph.nodes) - 1
+        needed = {last: np.ones(graph.output_shape[0], bool)}
+        for number in range(last, 0, -1):
+            if number not in needed:
+                continue
+            varying = np.flatnonzero(needed[number] & np.isnan(constants[number]))
+            # A node that is read keeps one channel at least, to carry the batch and the size.
+            self._plan(number, varying if len(varying) else np.zeros(1, int))
+            for source, channels in self.reads[number].items():
+                needed.setdefault(source, np.zeros(len(constants[source]), bool))[channels] = True
+        self.reads_input = 0 in needed and bool(needed[0].any())
+
+    def _plan(self, number: int, kept: Channels) -> None:
+        node = self.graph.nodes[number]
+        sizes = [self.graph.nodes[source].shape for source in node.inputs]
+        if node.op == "conv":
+            kept, columns = _conv_channels(node, kept)
+            reads = {node.inputs[0]: columns}
+        elif node.op == "gather":
+            reads = _gather_reads(node, kept, [size[0] for size in sizes])
+        elif node.op == "flatten":
+            pixels = math.prod(sizes[0][1:])
+            reads = {node.inputs[0]: np.unique(kept // pixels)}
+            kept = (reads[node.inputs[0]][:, None] * pixels + np.arange(pixels)).ravel()
+        elif node.op in CHANNELWISE:
+            reads = dict.fromkeys(self._live_operands(node, kept), kept)
+        else:
+            kept = kept if node.op == "constant" else np.arange(node.shape[0])
+            reads = dict.fromkeys(node.inputs, kept)
+        self.kept[number], self.reads[number] = kept, reads
+
+    def _live_operands(self, node: Node, kept: Channels) -> tuple[int, ...]:
+        """An add needs only one operand if the other, a dead branch, is all constants."""
+        if node.op == "binary" and node.attrs["kind"] == "add":
+            for live, other in (node.inputs, node.inputs[::-1]):
+                stands_alone = self.follows_input[live] and self.graph.nodes[live].shape == node.shape
+                if stands_alone and np.isfinite(self.constants[other][kept]).all():
+                    return (live,)
+        return node.inputs
+
+    def build(self) -> Graph:
+        self.result, self.new = self.graph.blank(), {0: 0}
+        for number in sorted(self.reads):
+            self.new[number] = self._rebuild(number)
+        output = self._provide(len(self.graph.nodes) - 1, np.arange(self.graph.output_shape[0]))
+        return self.result.ending_at(output)
+
+    def _provide(self, source: int, channels: Channels) -> int:
+        """A new node with just these channels of an old one, removed constants put back."""
+        place = np.full(len(self.constants[source]), -1)
+        place[self.kept[source]] = np.arange(len(self.kept[source]))
+        gathered = self.result.gather([self.new[source]], place[channels])
+        shift = np.where(place[channels] < 0, self.constants[source][channels], 0)
+        return self.result.affine(gathered, 1, shift) if shift.any() else gathered
+
+    def _rebuild(self, number: int) -> int:
+        node, kept, reads = self.graph.nodes[number], self.kept[number], self.reads[number]
+        if node.op == "conv":
+            return self._rebuild_conv(node, kept, reads[node.inputs[0]])
+        if node.op == "gather":
+            return self._rebuild_gather(node, kept, reads)
+        provided = {source: self._provide(source, channels) for source, channels in reads.items()}
+        if dead := [source for source in node.inputs if source not in provided]:
+            return self.result.affine(*provided.values(), 1, self.constants[dead[0]][kept])
+        if node.op in ("affine", "constant"):
+            node = replace(node, tensors={name: t[kept] for name, t in node.tensors.items()})
+        return self.result.add(node, inputs=tuple(provided[source] for source in node.inputs))
+
+    def _rebuild_conv(self, node: Node, kept: Channels, columns: Channels) -> int:
+        source, weight, groups = node.inputs[0], node.tensors["weight"][kept], node.attrs["groups"]
+        if groups == 1:
+            # Taking all that the source kept, zero columns included, saves a gather.
+            provided, weight = self.new[source], weight[:, self.kept[source]]
+        else:
+            groups = len(np.unique(columns // weight.shape[1]))
+            within = np.repeat(columns.reshape(groups, -1) % weight.shape[1], len(kept) // groups, 0)
+            provided = self._provide(source, columns)
+            weight = np.take_along_axis(weight, within[:, :, None, None], 1)
+        tensors = {"weight": np.ascontiguousarray(weight), "bias": node.tensors["bias"][kept]}
+        attrs = {**node.attrs, "groups": groups}
+        return self.result.add(node, inputs=(provided,), attrs=attrs, tensors=tensors)
+
+    def _rebuild_gather(self, node: Node, kept: Channels, reads: dict[int, Channels]) -> int:
+        inputs, places, total = [], {}, 0
+        for source, channels in reads.items():
+            at_hand = np.isin(channels, self.kept[source]).all()
+            have = self.kept[source] if at_hand else channels
+            inputs.append(self.new[source] if at_hand else self._provide(source, channels))
+            places[source] = np.full(len(self.constants[source]), -1)
+            places[source][have] = total + np.arange(len(have))
+            total += len(have)
+        unread = {source: np.full(len(self.constants[source]), -1) for source in node.inputs}
+        lookup = np.concatenate([*((unread | places)[source] for source in node.inputs), [-1]])
+        return self.result.gather(inputs, lookup[node.tensors["index"][kept]])
+
+
+def _conv_channels(node: Node, rows: Channels) -> tuple[Channels, Channels]:
+    """The rows to compute and the input channels that they read, equally many in each group."""
+    reads = node.tensors["weight"].any((2, 3))
+    groups = node.attrs["groups"]
+    if groups == 1:
+        return rows, np.flatnonzero(reads[rows].any(0))
+    wanted = np.isin(np.arange(len(reads)), rows).reshape(groups, -1)
+    alive = wanted.any(1)
+    wanted = _levelled(wanted, alive)
+    columns = (reads.reshape(groups, -1, reads.shape[1]) & wanted[:, :, None]).any(1)
+    return np.flatnonzero(wanted), np.flatnonzero(_levelled(columns, alive))
+
+
+def _levelled(chosen: np.ndarray, alive: np.ndarray) -> np.ndarray:
+    """Choose more in each living group, until it has as many as the fullest."""
+    short = max(1, chosen.sum(1).max()) - chosen.sum(1, keepdims=True)
+    return (chosen | (np.cumsum(~chosen, 1) <= short)) & alive[:, None]
+
+
+def _gather_reads(node: Node, kept: Channels, widths: list[int]) -> dict[int, Channels]:
+    index = node.tensors["index"][kept]
+    reads: dict[int, Channels] = {}
+    for source, start, width in zip(node.inputs, np.cumsum([0, *widths]), widths, strict=False):
+        channels = index[(index >= start) & (index < start + width)] - start
+        if len(channels):
+            reads[source] = np.union1d(reads.get(source, channels), channels)
+    return reads or {node.inputs[0]: index[:0]}

@@ -1,0 +1,1 @@
+"""Decoding and preprocessing. Imports no torch."""

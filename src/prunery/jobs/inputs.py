@@ -1,0 +1,118 @@
+"""Gathering a run's model and data, and finding every fault in them before any training."""
+
+import copy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from prunery.convert.capture import capture
+from prunery.data.dataset import Data, open_parts, prepare
+from prunery.errors import PruneryError
+from prunery.images.preprocess import Preprocess
+from prunery.models import build
+from prunery.models.surgery import input_channels
+from prunery.models.weights import load_state, read_state, state_digest
+from prunery.pruning.scope import prunable_weights
+from prunery.runs.folder import RunFolder
+from prunery.settings.run import RunSettings
+from prunery.training.monitor import require_wandb
+
+
+@dataclass(frozen=True)
+class Given:
+    """Objects from Python that stand in for `--arch` and `--dataset`."""
+
+    model: nn.Module | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    model: nn.Module
+    data: Data
+    # The ImageNet backbone, if the run has one, and whether `model` has been trained on the task.
+    pretrained: nn.Module | None
+    trained: bool
+    digests: dict[str, str | None]
+
+
+def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
+    if settings.wandb:
+        require_wandb()
+    if given.model is None:
+        build.check_arch(settings.arch)
+    start = read_state(settings.weights) if settings.weights else None
+    imagenet = None
+    if settings.pretrained:
+        imagenet = build.pretrained_state(settings.arch, settings.pretrained_weights)
+    data = _load_data(settings, given)
+    torch.manual_seed(settings.seed)
+    if given.model is None:
+        model = build.build_model(
+            settings.arch,
+            len(data.classes),
+            data.shape,
+            pretrained=imagenet,
+            small_stem=settings.small_stem,
+        )
+    else:
+        model = copy.deepcopy(given.model).float().cpu()
+    pretrained = None if imagenet is None else copy.deepcopy(model)
+    if start is not None:
+        load_state(model, start, settings.weights)
+    trained = start is not None or given.model is not None
+    prunable_weights(model, settings.exclude)
+    _check_outputs(model, data)
+    digests = {
+        "dataset": data.digest,
+        "weights": state_digest(model.state_dict()) if trained else None,
+        "pretrained_weights": None if imagenet is None else state_digest(imagenet),
+    }
+    return Inputs(model.requires_grad_(), data, pretrained, trained, digests)
+
+
+def _load_data(settings: RunSettings, given: Given) -> Data:
+    preprocess = Preprocess(settings.mean, settings.std) if settings.mean and settings.std else None
+    size = (settings.image_size,) * 2 if settings.image_size else None
+    classes = settings.classes
+    channels = _channels(settings, given)
+    if settings.weights and Path(settings.weights).is_dir():
+        # A run's weights only work on the pixels and labels that they were trained with.
+        earlier = RunFolder(settings.weights).read_result()
+        preprocess = preprocess or (earlier["preprocess"] and Preprocess(**earlier["preprocess"]))
+        channels, size = earlier["input_shape"][0], size or tuple(earlier["input_shape"][1:])
+        classes = classes or tuple(earlier["classes"])
+    source = open_parts(given.data or {"train": settings.dataset}, channels, size, preprocess)
+    if preprocess is None and (settings.pretrained or build.is_from_library(settings.arch)):
+        preprocess = build.library_normalisation(settings.arch)
+    return prepare(
+        source,
+        classes=classes,
+        preprocess=preprocess,
+        subset=settings.subset,
+        memory_limit=settings.memory_limit,
+    )
+
+
+def _channels(settings: RunSettings, given: Given) -> int | None:
+    """How many channels the model takes; None if it will be built to suit the images."""
+    if given.model is not None:
+        return input_channels(given.model)
+    if settings.pretrained or build.is_from_library(settings.arch):
+        return 3
+    if ":" in settings.arch:
+        return input_channels(build.build_model(settings.arch, 2, (3, 1, 1)))
+    return None
+
+
+def _check_outputs(model: nn.Module, data: Data) -> None:
+    outputs = capture(model, torch.zeros(1, *data.shape)).output_shape
+    if outputs != (len(data.classes), 1, 1):
+        raise PruneryError(
+            f"The model gives {outputs[0] if outputs[1:] == (1, 1) else outputs} outputs for an "
+            f"image, but the dataset has {len(data.classes)} classes. If the model knows more "
+            "classes than the dataset has, name them all, in its order, with --classes."
+        )

@@ -1,0 +1,141 @@
+"""From an `--arch` to a module."""
+
+import importlib
+import inspect
+import os
+import sys
+from typing import Any
+
+from torch import nn
+
+from prunery.errors import PruneryError, suggestion
+from prunery.images.preprocess import ImageShape, Preprocess
+from prunery.models import resnet
+from prunery.models.surgery import shrink_stem, weighted_layers
+from prunery.models.weights import State, load_state, read_state
+
+_IMAGENET = Preprocess((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+def check_arch(arch: str) -> None:
+    """Refuse an unknown name, before any data is read."""
+    library, colon, name = arch.partition(":")
+    if not colon:
+        known: list[str] = list(resnet.NAMES)
+    elif library == "torchvision":
+        import torchvision
+
+        known = [f"torchvision:{n}" for n in torchvision.models.list_models(torchvision.models)]
+    elif library == "timm":
+        import timm
+
+        names = timm.list_pretrained() if "." in name else timm.list_models()
+        known = [f"timm:{each}" for each in names]
+    else:
+        _factory(library, name)
+        return
+    if arch not in known:
+        forms = " Other models are named torchvision:NAME, timm:NAME or package.module:factory."
+        raise PruneryError(f"There is no model {arch!r}.{suggestion(arch, known) or forms}")
+
+
+def is_from_library(arch: str) -> bool:
+    return arch.partition(":")[0] in ("torchvision", "timm")
+
+
+def library_normalisation(arch: str) -> Preprocess:
+    library, _, name = arch.partition(":")
+    if library != "timm":
+        return _IMAGENET
+    import timm
+
+    config = timm.get_pretrained_cfg(name)
+    return Preprocess(config.mean, config.std) if config else _IMAGENET
+
+
+def build_model(
+    arch: str,
+    classes: int,
+    shape: ImageShape,
+    *,
+    pretrained: State | None = None,
+    small_stem: bool = False,
+) -> nn.Module:
+    """A model with a new classifier, and otherwise the `pretrained` weights if they are given."""
+    check_arch(arch)
+    large_images = pretrained is not None or min(shape[1:]) > resnet.LARGEST_SMALL_IMAGE
+    model = _construct(arch, classes, shape[0], large_images)
+    if pretrained is not None:
+        classifier = list(weighted_layers(model))[-1]
+        new = (f"{classifier}.weight", f"{classifier}.bias")
+        backbone = {n: v for n, v in pretrained.items() if not n.lower().startswith("aux")}
+        load_state(model, backbone, "the pretrained checkpoint", skip=new)
+    if small_stem:
+        shrink_stem(model)
+    return model
+
+
+def pretrained_state(arch: str, local_copy: str | None) -> State:
+    if local_copy:
+        return read_state(local_copy)
+    library, _, name = arch.partition(":")
+    if arch in (f"resnet{depth}" for depth in resnet.FOUR_STAGE_BLOCKS):
+        library, name = "torchvision", arch
+    try:
+        if library == "timm":
+            import timm
+
+            return timm.create_model(name, pretrained=True).state_dict()
+        if library == "torchvision":
+            import torchvision
+
+            weights = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"]
+            return torchvision.models.get_model(name, weights=weights).state_dict()
+        cause = "none are published"
+    except Exception as error:  # Hubs and their HTTP clients share no exception type.
+        cause = " ".join(str(error).split())[:200]
+    raise PruneryError(
+        f"The ImageNet weights of {arch} cannot be had ({cause}). "
+        "Give a local copy with --pretrained-weights FILE, or leave --pretrained out."
+    )
+
+
+def _construct(arch: str, classes: int, channels: int, large_images: bool) -> nn.Module:
+    library, colon, name = arch.partition(":")
+    if not colon:
+        preact, depth = arch.startswith("pre"), int(arch.rpartition("resnet")[2])
+        return resnet.ResNet(depth, classes, channels, preact=preact, large_images=large_images)
+    if library == "timm":
+        import timm
+
+        return timm.create_model(name, num_classes=classes)
+    if library == "torchvision":
+        import torchvision
+
+        # The Inception family's side classifiers would make the model return a tuple.
+        plain = {"aux_logits": False, "init_weights": True}
+        options = plain if name in ("googlenet", "inception_v3") else {}
+        return torchvision.models.get_model(name, num_classes=classes, **options)
+    factory = _factory(library, name)
+    takes_classes = "num_classes" in inspect.signature(factory).parameters
+    try:
+        model = factory(num_classes=classes) if takes_classes else factory()
+    except Exception as error:  # The user's own code may raise anything.
+        raise PruneryError(f"Calling {arch} failed: {error!r}.") from error
+    if not isinstance(model, nn.Module):
+        raise PruneryError(f"{arch} returned a {type(model).__name__}, not a torch.nn.Module.")
+    return model
+
+
+def _factory(module_name: str, name: str) -> Any:
+    # A console script, unlike `python -m`, does not look in the working folder.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:  # The user's own code may raise anything.
+        hint = suggestion(module_name, ("torchvision", "timm"))
+        raise PruneryError(f"{module_name} cannot be imported: {error}.{hint}") from error
+    if not callable(getattr(module, name, None)):
+        raise PruneryError(f"{module_name} has no function {name!r}.{suggestion(name, dir(module))}")
+    return getattr(module, name)

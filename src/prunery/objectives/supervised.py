@@ -1,0 +1,51 @@
+"""Cross-entropy, with mixup and distillation."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from prunery.objectives.base import Batch, Objective
+
+
+class CrossEntropy(Objective):
+    """`distill` is the share of the loss that follows the `teacher`, which must be in eval mode."""
+
+    concentration: Tensor
+
+    def __init__(
+        self,
+        *,
+        mixup_alpha: float | None = None,
+        teacher: Callable[[Tensor], Tensor] | None = None,
+        distill: float = 0.5,
+        temperature: float = 2.0,
+    ) -> None:
+        super().__init__()
+        self.mixes = mixup_alpha is not None
+        self.register_buffer("concentration", torch.tensor(mixup_alpha or 1.0), persistent=False)
+        self.teachers = () if teacher is None else (teacher,)
+        self.temperature = temperature
+        share = 0.0 if teacher is None else distill
+        self.loss_weights = {"cross_entropy": 1 - share, "distillation": share}
+
+    def forward(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        images, labels = batch.views[0], batch.labels
+        if self.mixes:
+            alpha = self.concentration
+            mix = torch.distributions.Beta(alpha, alpha, validate_args=False).sample()
+            partners = torch.rand(len(labels), device=labels.device).argsort()
+            images = torch.lerp(images[partners], images, mix)
+        logits = model(images).float()
+        loss = functional.cross_entropy(logits, labels)
+        if self.mixes:
+            loss = torch.lerp(functional.cross_entropy(logits, labels[partners]), loss, mix)
+        losses = {"cross_entropy": loss}
+        for teacher in self.teachers:
+            with torch.no_grad():
+                target = (teacher(images).float() / self.temperature).log_softmax(1)
+            student = (logits / self.temperature).log_softmax(1)
+            divergence = functional.kl_div(student, target, reduction="batchmean", log_target=True)
+            losses["distillation"] = divergence * self.temperature**2
+        return losses

@@ -1,0 +1,68 @@
+"""Scores for weights: the lowest are pruned."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+
+from prunery.models.surgery import evaluating, weighted_layers
+
+Criterion = Callable[[str, Tensor], Tensor]
+
+
+def magnitude(_layer: str, weight: Tensor) -> Tensor:
+    return weight.abs()
+
+
+def snip(_layer: str, weight: Tensor) -> Tensor:
+    """Uses the gradient of the step just taken, which DDP has already averaged over ranks."""
+    return torch.zeros_like(weight) if weight.grad is None else (weight * weight.grad).abs()
+
+
+class Wanda:
+    """|w| times the root mean square of the input that w multiplies, gathered once."""
+
+    def __init__(self, model: nn.Module, batches: Iterable[Tensor]) -> None:
+        layers = weighted_layers(model)
+        squares: dict[str, list[Tensor]] = {}
+
+        def gather(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            squares.setdefault(name, []).append(_mean_square(layer, inputs[0].float()))
+
+        hooks = [layer.register_forward_pre_hook(partial(gather, n)) for n, layer in layers.items()]
+        try:
+            with evaluating(model), torch.no_grad():
+                for batch in batches:
+                    model(batch)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        self.rms = {}
+        for name, each in squares.items():
+            mean = torch.stack(each).mean(0).contiguous()
+            if distributed.is_available() and distributed.is_initialized():
+                distributed.all_reduce(mean)
+                mean /= distributed.get_world_size()
+            self.rms[name] = mean.sqrt()
+
+    def __call__(self, layer: str, weight: Tensor) -> Tensor:
+        if layer not in self.rms:
+            return torch.zeros_like(weight)
+        rms = self.rms[layer]
+        by_group = weight.abs().unflatten(0, (len(rms), -1))
+        return (by_group * rms[:, None]).flatten(0, 1)
+
+
+def _mean_square(layer: nn.Module, inputs: Tensor) -> Tensor:
+    """One figure for each group and each weight of a filter."""
+    if not isinstance(layer, nn.Conv2d):
+        return inputs.square().flatten(0, -2).mean(0, keepdim=True)
+    squares = functional.pad(
+        inputs.square().mean(0, keepdim=True),
+        layer._reversed_padding_repeated_twice,
+        "constant" if layer.padding_mode == "zeros" else layer.padding_mode,
+    )
+    patches = functional.unfold(squares, layer.kernel_size, layer.dilation, 0, layer.stride)
+    return patches.mean(2).view(layer.groups, *layer.weight.shape[1:])

@@ -1,0 +1,85 @@
+"""Pruning whole filters during training."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from prunery.pruning.base import Pruner
+from prunery.pruning.threshold import removed_count
+
+
+class FilterMaskPruner(Pruner):
+    """Holds rows at zero. `masks` gives the rows to keep, by parameter name."""
+
+    def __init__(self, model: nn.Module, masks: Mapping[str, Tensor]) -> None:
+        self.parameters = {name: model.get_parameter(name) for name in masks}
+        self.masks = {n: masks[n].to(p.device, copy=True) for n, p in self.parameters.items()}
+        self.enforce()
+
+    @torch.no_grad()
+    def enforce(self) -> None:
+        for name, parameter in self.parameters.items():
+            parameter.mul_(self.masks[name].view(-1, *[1] * (parameter.ndim - 1)))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"masks": self.masks}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, mask in self.masks.items():
+            mask.copy_(state["masks"][name])
+
+
+class SoftFilterPruner(FilterMaskPruner):
+    """Zeroes each convolution's weakest filters between epochs, and lets them grow back.
+
+    `filters` maps each weight's name to the names of the bias and BatchNorm parameters behind
+    it. From `fixed_from` completed epochs on, all of these stay at zero.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        filters: Mapping[str, Sequence[str]],
+        *,
+        rate: float,
+        epochs: int,
+        fixed_from: int,
+        start: int = 1,
+        period: int = 1,
+    ) -> None:
+        names = [name for weight, behind in filters.items() for name in (weight, *behind)]
+        rows = {name: len(model.get_parameter(name)) for name in names}
+        super().__init__(model, {n: torch.ones(size, dtype=torch.bool) for n, size in rows.items()})
+        self.filters, self.rate, self.epochs = filters, rate, epochs
+        self.fixed_from, self.start, self.period = fixed_from, start, period
+        self.completed = 0
+
+    @property
+    def at_target(self) -> bool:
+        return self.completed >= self.fixed_from
+
+    @torch.no_grad()
+    def end_epoch(self, completed: int) -> None:
+        self.completed = completed
+        due = completed >= self.start and (completed - self.start) % self.period == 0
+        if completed > self.fixed_from or not (due or completed == self.fixed_from):
+            return
+        for name, behind in self.filters.items():
+            weight = self.parameters[name]
+            order = weight.flatten(1).norm(dim=1).argsort(stable=True)
+            weakest = order[: removed_count(len(weight), 1 - self.rate)]
+            weight[weakest] = 0
+            # With no epoch left to adapt in, BatchNorm's constant must stay as it is.
+            if completed == self.fixed_from < self.epochs:
+                for each in (name, *behind):
+                    self.masks[each][weakest] = False
+        self.enforce()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"completed": self.completed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.completed = state["completed"]

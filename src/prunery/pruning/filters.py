@@ -1,0 +1,136 @@
+"""Choosing filters to remove."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prunery.convert.capture import capture
+from prunery.errors import PruneryError
+from prunery.graph.coupling import Coupling, find_coupling
+from prunery.graph.fold import fold
+from prunery.graph.graph import Graph
+from prunery.pruning.filter_masks import FilterMaskPruner
+from prunery.pruning.scope import excluded_layers
+
+
+@dataclass(frozen=True)
+class FilterChoice:
+    """`masks` gives the rows kept, by parameter name, and `left_whole` a reason by layer name.
+
+    `achieved` is the fraction of filters kept, in the layers that could be pruned.
+    """
+
+    masks: dict[str, Tensor]
+    left_whole: dict[str, str]
+    asked: float
+    achieved: float
+
+    def __repr__(self) -> str:
+        return f"FilterChoice(asked={self.asked}, achieved={self.achieved:.3f}, left_whole={self.left_whole})"
+
+
+def prune_filters(
+    model: nn.Module,
+    example: Tensor,
+    keep: float = 0.7,
+    *,
+    round_to: int = 8,
+    exclude: Sequence[str] = (),
+) -> FilterChoice:
+    """Zero whole coupled channels, in place. `compact` then removes them."""
+    choice = choose_filters(model, example, keep, round_to=round_to, exclude=exclude)
+    FilterMaskPruner(model, choice.masks).enforce()
+    return choice
+
+
+def choose_filters(
+    model: nn.Module, example: Tensor, keep: float, *, round_to: int, exclude: Sequence[str]
+) -> FilterChoice:
+    if not 0 < keep <= 1 or round_to < 1:
+        raise PruneryError(f"keep is a fraction above 0 and at most 1, not {keep}; round_to is 1 or more.")
+    graph = capture(model, example)
+    excluded = excluded_layers(model, exclude)
+    convs = {number: node for number, node in enumerate(graph.nodes) if node.op == "conv"}
+    pinned = {n: "its weight is computed" for n, node in convs.items() if not node.parameters}
+    pinned |= {n: "it is excluded" for n, node in convs.items() if node.name in excluded}
+    coupling = find_coupling(graph, pinned)
+    score, width = _importance(graph, coupling)
+    kept = np.ones(len(score), bool)
+    for group in coupling.groups:
+        count = _rounded(len(group), keep, round_to // math.gcd(round_to, int(width[group].max())))
+        kept[group[np.argsort(-score[group], kind="stable")[count:]]] = False
+    masks = {
+        name: torch.from_numpy(kept[units])
+        for node, units in zip(graph.nodes, coupling.units, strict=True)
+        for name in node.parameters
+        if not kept[units].all()
+    }
+    left_whole, prunable = {}, []
+    for number, node in convs.items():
+        reasons = [coupling.pinned.get(unit) for unit in coupling.units[number].tolist()]
+        if all(reasons):
+            left_whole[node.name or f"node {number}"] = str(reasons[0])
+        else:
+            prunable.extend(kept[coupling.units[number]])
+    return FilterChoice(masks, left_whole, keep, float(np.mean(prunable or [1])))
+
+
+def _rounded(size: int, keep: float, multiple: int) -> int:
+    """Runtimes pad channels to whole vectors, so odd widths save nothing. Narrow groups are exempt."""
+    multiple = multiple if size * keep >= multiple and size >= 2 * multiple else 1
+    return size if keep == 1 else min(size, max(1, round(size * keep / multiple)) * multiple)
+
+
+def _importance(graph: Graph, coupling: Coupling) -> tuple[np.ndarray, np.ndarray]:
+    """For each unit, how strongly it is written times how strongly read; and its channels."""
+    count = 1 + max(int(units.max()) for units in coupling.units)
+    written, read, width = np.zeros(count), np.zeros(count), np.ones(count, int)
+    scales = {n.inputs[0]: np.abs(n.tensors["scale"]) for n in graph.nodes if n.op == "affine"}
+    for number, node in enumerate(graph.nodes):
+        if node.op != "conv":
+            continue
+        squares = np.square(node.tensors["weight"]).sum((2, 3))
+        squares = squares * np.square(scales.get(number, np.ones(1)))[:, None]
+        columns = squares.reshape(node.attrs["groups"], -1, squares.shape[1]).sum(1).ravel()
+        for total, source, sums in ((written, number, squares.sum(1)), (read, node.inputs[0], columns)):
+            np.add.at(total, coupling.units[source], sums / (sums.mean() or 1))
+        width = np.maximum(width, np.bincount(coupling.units[number], minlength=count))
+    return written * read, width
+
+
+def convolution_filters(
+    model: nn.Module, example: Tensor, *, shortcuts: bool, exclude: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """Each convolution's weight, with the bias and BatchNorm behind it, for soft filter pruning."""
+    graph = capture(model, example)
+    uses = graph.uses()
+    norms = {node.inputs[0]: node for node in graph.nodes if node.op == "affine"}
+    convs = [(n, node) for n, node in enumerate(graph.nodes) if node.op == "conv"]
+    skipped = excluded_layers(model, exclude) | {convs[-1][1].name}
+    skipped |= set() if shortcuts else _projection_shortcuts(fold(graph))
+    filters = {}
+    for number, node in convs:
+        if node.parameters and node.name not in skipped:
+            behind = norms[number].parameters if number in norms and uses[number] == 1 else ()
+            if model.get_parameter(node.parameters[0]).ndim == 4:
+                filters[node.parameters[0]] = [*node.parameters[1:], *behind]
+    return filters
+
+
+def _projection_shortcuts(graph: Graph) -> set[str]:
+    """1x1 convolutions that are added to a longer branch from the same tensor."""
+    names = set()
+    for add in graph.nodes:
+        for one, other in (add.inputs, add.inputs[::-1]) if add.attrs.get("kind") == "add" else ():
+            conv = graph.nodes[one]
+            if conv.op == "conv" and conv.tensors["weight"].shape[2:] == (1, 1):
+                source = conv.inputs[0]
+                if graph.nodes[source].op == "pool":
+                    source = graph.nodes[source].inputs[0]
+                if source in graph.ancestors(other):
+                    names.add(conv.name)
+    return names

@@ -1,0 +1,61 @@
+"""Which weights are prunable."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from torch import Tensor, nn
+
+from prunery.errors import PruneryError, name_some, suggestion
+from prunery.models.surgery import weighted_layers
+
+
+def excluded_layers(model: nn.Module, patterns: Sequence[str]) -> set[str]:
+    """A pattern matches a layer's name, its weight's name, or the name of a module around it."""
+    names = list(weighted_layers(model))
+    excluded: set[str] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        matched = {
+            name
+            for name in names
+            if fnmatchcase(name, pattern)
+            or fnmatchcase(f"{name}.weight", pattern)
+            or fnmatchcase(name, f"{pattern}.*")
+        }
+        if not matched:
+            raise PruneryError(
+                f"The pattern {pattern!r} matches no convolution or linear layer. "
+                f"The layers are {name_some(names)}.{suggestion(pattern, names)}"
+            )
+        excluded |= matched
+    return excluded
+
+
+def prunable_weights(model: nn.Module, exclude: Sequence[str] = ()) -> dict[str, Tensor]:
+    """Convolution and linear weights by layer name. A tied weight appears once."""
+    layers = weighted_layers(model)
+    excluded = excluded_layers(model, exclude)
+    seen = {id(layers[name].weight) for name in excluded}
+    weights: dict[str, Tensor] = {}
+    for name, layer in layers.items():
+        if not isinstance(layer.weight, nn.Parameter) and name not in excluded:
+            raise PruneryError(
+                f"The weight of {name} is computed by a parametrisation or another pruning tool. "
+                "Make it permanent first, or exclude the layer."
+            )
+        if id(layer.weight) not in seen and name not in excluded:
+            seen.add(id(layer.weight))
+            weights[name] = layer.weight
+    if not weights:
+        raise PruneryError("There is no convolution or linear layer left to prune.")
+    return weights
+
+
+def count_weights(weights: Iterable[Tensor]) -> tuple[int, int]:
+    """How many weights there are, and how many of them are not zero."""
+    counts = [(weight.numel(), int(weight.count_nonzero())) for weight in weights]
+    return sum(total for total, _ in counts), sum(nonzero for _, nonzero in counts)
+
+
+def sparsity_of(weights: Iterable[Tensor]) -> float:
+    total, nonzero = count_weights(weights)
+    return 1 - nonzero / total

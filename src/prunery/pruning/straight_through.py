@@ -1,0 +1,79 @@
+"""Pruning with dense weights underneath, so that a pruned weight can come back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from prunery.pruning.schedule import CubicSchedule
+from prunery.pruning.weight_masks import ScheduledPruner
+
+HALVE_GRADIENT_ABOVE = 0.95
+# A kept weight at or under the threshold shrinks to a hundredth and not to zero, so that
+# the count of surviving weights is exact between mask updates too.
+_LEAST_CUBE = 1e-6
+
+
+def shrunk(weight: Tensor, threshold: Tensor) -> Tensor:
+    """sign(w) (|w|^3 - t^3)^(1/3), in a form that cannot underflow."""
+    ratio = threshold / weight.abs().clamp_(min=1e-30)
+    return (1 - ratio.pow_(3)).clamp_(min=_LEAST_CUBE).pow_(1 / 3).mul_(weight)
+
+
+class StraightThroughPruner(ScheduledPruner):
+    """The model holds the thresholded weights; the dense ones visit it for each optimiser step."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        schedule: CubicSchedule,
+        *,
+        exclude: Sequence[str] = (),
+        floor: int = 0,
+    ) -> None:
+        super().__init__(model, schedule, exclude, floor)
+        self.dense = {name: weight.detach().clone() for name, weight in self.weights.items()}
+        self.thresholds = {name: weight.new_zeros(()) for name, weight in self.dense.items()}
+
+    @torch.no_grad()
+    def before_step(self) -> None:
+        for name, weight in self.weights.items():
+            if self.schedule.sparsity > HALVE_GRADIENT_ABOVE and weight.grad is not None:
+                weight.grad.mul_(torch.where(self.masks[name], 1.0, 0.5))
+            weight.copy_(self.dense[name])
+
+    @torch.no_grad()
+    def enforce(self) -> None:
+        for name, weight in self.weights.items():
+            self.dense[name].copy_(weight)
+        self._write_weights()
+
+    @torch.no_grad()
+    def advance(self) -> None:
+        self.step += 1
+        if not self.schedule.is_update(self.step):
+            return
+        sizes = {name: weight.abs() for name, weight in self.dense.items()}
+        self._choose_masks(list(sizes.values()))
+        removed = {name: (size * ~self.masks[name]).max() for name, size in sizes.items()}
+        overall = torch.stack(list(removed.values())).max()
+        for name, size in sizes.items():
+            # A layer that only the floor keeps alive needs a threshold below its own weights.
+            on_floor = ((size < overall) & self.masks[name]).any() if self.floor else None
+            own = overall if on_floor is None else torch.where(on_floor, removed[name], overall)
+            self.thresholds[name].copy_(own)
+        self._write_weights()
+
+    def _write_weights(self) -> None:
+        for name, weight in self.weights.items():
+            torch.mul(shrunk(self.dense[name], self.thresholds[name]), self.masks[name], out=weight)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"dense": self.dense, "thresholds": self.thresholds}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for name in self.weights:
+            self.dense[name].copy_(state["dense"][name])
+            self.thresholds[name].copy_(state["thresholds"][name])

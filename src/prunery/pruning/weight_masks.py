@@ -1,0 +1,103 @@
+"""Hard pruning of single weights: what is removed stays removed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from prunery.pruning.base import Pruner
+from prunery.pruning.criteria import Criterion, magnitude
+from prunery.pruning.schedule import CubicSchedule
+from prunery.pruning.scope import prunable_weights, sparsity_of
+from prunery.pruning.threshold import check_sparsity, keep_masks, warn_of_empty_layers
+
+
+class FixedMaskPruner(Pruner):
+    """Holds at zero the weights that are zero now."""
+
+    def __init__(self, model: nn.Module, *, exclude: Sequence[str] = ()) -> None:
+        self.weights = prunable_weights(model, exclude)
+        self.masks = {name: weight != 0 for name, weight in self.weights.items()}
+
+    @torch.no_grad()
+    def enforce(self) -> None:
+        for name, weight in self.weights.items():
+            weight.mul_(self.masks[name])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"masks": self.masks}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, mask in self.masks.items():
+            mask.copy_(state["masks"][name])
+
+
+class ScheduledPruner(FixedMaskPruner):
+    """What the pruners that follow a schedule share. The ramp starts at the model's sparsity."""
+
+    def __init__(
+        self, model: nn.Module, schedule: CubicSchedule, exclude: Sequence[str], floor: int
+    ) -> None:
+        super().__init__(model, exclude=exclude)
+        check_sparsity(schedule.sparsity, self.weights, floor)
+        self.schedule = schedule
+        self.floor = floor
+        self.start = min(sparsity_of(self.weights.values()), schedule.sparsity)
+        self.step = 0
+        self._emptied: set[str] = set()
+
+    @property
+    def at_target(self) -> bool:
+        return self.step >= self.schedule.ramp_steps
+
+    def _choose_masks(self, scores: Sequence[torch.Tensor]) -> None:
+        chosen = keep_masks(scores, self.schedule.sparsity_at(self.step, self.start), self.floor)
+        for mask, new in zip(self.masks.values(), chosen, strict=True):
+            mask.copy_(new)
+        warn_of_empty_layers(self.masks, self._emptied)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"step": self.step, "start": self.start}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.step, self.start = state["step"], state["start"]
+
+
+class GradualPruner(ScheduledPruner):
+    def __init__(
+        self,
+        model: nn.Module,
+        schedule: CubicSchedule,
+        criterion: Criterion = magnitude,
+        *,
+        exclude: Sequence[str] = (),
+        floor: int = 0,
+    ) -> None:
+        super().__init__(model, schedule, exclude, floor)
+        self.criterion = criterion
+
+    @torch.no_grad()
+    def advance(self) -> None:
+        self.step += 1
+        if self.step <= self.schedule.ramp_steps and self.schedule.is_update(self.step):
+            # Removed weights rank below every score, so none can tie its way back in.
+            scores = [
+                torch.where(self.masks[name], self.criterion(name, weight), -1.0)
+                for name, weight in self.weights.items()
+            ]
+            self._choose_masks(scores)
+            self.enforce()
+
+
+@torch.no_grad()
+def prune_weights(model: nn.Module, sparsity: float, *, exclude: Sequence[str] = ()) -> nn.Module:
+    """Zero the smallest convolution and linear weights, in place, under one global threshold."""
+    weights = prunable_weights(model, exclude)
+    check_sparsity(sparsity, weights)
+    masks = keep_masks([weight.abs() for weight in weights.values()], sparsity)
+    for weight, mask in zip(weights.values(), masks, strict=True):
+        weight.masked_fill_(~mask, 0)
+    warn_of_empty_layers(dict(zip(weights, masks, strict=True)), set())
+    return model

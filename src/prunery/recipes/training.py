@@ -1,0 +1,51 @@
+"""Ordinary training, with soft filter pruning if it is asked for."""
+
+import math
+
+from torch import Tensor, nn
+
+from prunery.objectives import CrossEntropy
+from prunery.pruning import Pruner, SoftFilterPruner
+from prunery.pruning.filters import convolution_filters
+from prunery.recipes.context import augmentation, mixup_alpha
+from prunery.settings.train import TrainSettings
+from prunery.training.phase import Optimisation, Phase
+
+
+def training_phase(name: str, settings: TrainSettings, model: nn.Module, example: Tensor) -> Phase:
+    def pruner(_steps: int) -> Pruner:
+        if settings.prune == "none":
+            return Pruner()
+        filters = convolution_filters(
+            model, example, shortcuts=not settings.skip_downsample, exclude=settings.exclude
+        )
+        return SoftFilterPruner(
+            model,
+            filters,
+            rate=settings.pruning_rate,
+            epochs=settings.epochs,
+            fixed_from=settings.epochs - math.ceil(settings.fixed_fraction * settings.epochs),
+            start=settings.prune_start_epoch,
+            period=settings.epoch_prune,
+        )
+
+    optimisation = Optimisation(
+        settings.lr,
+        settings.decay,
+        momentum=settings.momentum,
+        schedule=settings.schedule,
+        warmup=settings.warmup,
+        milestones=settings.milestones,
+        gamma=settings.gamma,
+        clip=settings.clip,
+    )
+    return Phase(
+        name,
+        settings.epochs,
+        optimisation,
+        augmentation(settings, settings.augment),
+        lambda: CrossEntropy(mixup_alpha=mixup_alpha(settings)),
+        pruner,
+        settings.keep_epoch,
+        settings.patience,
+    )

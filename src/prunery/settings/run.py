@@ -1,0 +1,66 @@
+"""The settings that `train` and `prune` share."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from prunery.errors import PruneryError
+from prunery.settings.schema import Settings, setting
+
+
+@dataclass(frozen=True)
+class RunSettings(Settings):
+    arch: str = setting(
+        "resnet20", "a built-in ResNet, torchvision:NAME, timm:NAME or package.module:factory"
+    )
+    # Paths do not bind a run, so that files may move; a digest of their contents does.
+    dataset: str = setting(
+        "cifar10",
+        "an image folder, an .npz, or cifar10, cifar100, svhn, stl10, imagenet, fashion-sample",
+        binding=False,
+    )
+    weights: str | None = setting(
+        None, "a model trained on the task: a state dict or a run folder", binding=False
+    )
+    pretrained: bool = setting(False, "start from the architecture's ImageNet weights")
+    pretrained_weights: str | None = setting(
+        None, "a local copy of the ImageNet weights; implies --pretrained", binding=False
+    )
+    small_stem: bool = setting(False, "make BaCP's changes to the stem for small images")
+    image_size: int | None = setting(
+        None, "side of the model's input (default: the images' own, or 224)", "[1, 2048]"
+    )
+    mean: tuple[float, ...] | None = setting(None, "normalisation, on a scale of 0 to 1")
+    std: tuple[float, ...] | None = setting(None, "normalisation, with --mean", "(0, inf)")
+    classes: tuple[str, ...] | None = setting(None, "class names in the classifier's order")
+    subset: int | None = setting(None, "train on only this many images", "[2, inf)")
+    balanced: bool = setting(False, "draw every class equally often")
+    exclude: tuple[str, ...] = setting((), "layers to leave unpruned, as patterns like layer1.*")
+    regularize: tuple[Literal["none", "mixup", "cutout"], ...] = setting(
+        ("none",), "mixup, cutout or both"
+    )
+    alpha_mixup: float = setting(1.0, "mixup's Beta parameter", "(0, inf)")
+    n_holes_cutout: int = setting(1, "cutout's holes in each image", "[0, 100]")
+    length_cutout: int = setting(16, "side of a cutout hole", "[1, inf)")
+    momentum: float = setting(0.9, "SGD momentum", "[0, 1)")
+    seed: int = setting(0, "0 draws one, and records it", "[0, 4294967295]")
+    device: str = setting("auto", "cpu, cuda, cuda:N or auto", binding=False)
+    precision: Literal["auto", "float32", "bf16"] = setting(
+        "auto", "auto takes bf16 where the hardware has it", binding=False
+    )
+    compile: bool = setting(False, "run the model through torch.compile", binding=False)
+    cuda_graph: bool = setting(
+        False, "replay each step as one CUDA graph (never yet run on a GPU)", binding=False
+    )
+    memory_limit: int = setting(
+        512, "MiB of decoded photos to hold; larger folders stream", "[0, inf)", binding=False
+    )
+    tensorboard: bool = setting(True, "write curves for TensorBoard", binding=False)
+    wandb: str | None = setting(None, "a Weights & Biases project to log to", binding=False)
+
+    def __post_init__(self) -> None:
+        if (self.mean is None) != (self.std is None):
+            raise PruneryError("Give --mean and --std together.")
+        if self.classes is not None and len(set(self.classes)) != len(self.classes):
+            raise PruneryError("--classes names a class twice.")
+        if self.pretrained_weights:
+            object.__setattr__(self, "pretrained", True)

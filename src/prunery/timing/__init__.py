@@ -1,0 +1,1 @@
+"""Measured latency, ours beside other runtimes'."""

@@ -1,0 +1,69 @@
+"""The order in which a run sees its images, and its validation."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from prunery.data.augment import Normalise
+from prunery.data.dataset import Data
+from prunery.data.split import Split
+from prunery.errors import PruneryError
+from prunery.training.hardware import Hardware
+
+
+def derived_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
+
+
+class Feed:
+    """Every step has the same shape: an epoch leaves out its last, partial batch."""
+
+    def __init__(self, data: Data, hardware: Hardware, batch_size: int, balanced: bool) -> None:
+        self.data, self.hardware, self.balanced = data, hardware, balanced
+        self.train = data.train.to(hardware.device)
+        self.normalise = Normalise(data.preprocess).to(hardware.device)
+        self.rank_batch = min(batch_size, len(data.train)) // hardware.ranks
+        if self.rank_batch == 0:
+            raise PruneryError(f"A batch of {batch_size} cannot feed {hardware.ranks} ranks.")
+        self.steps_per_epoch = len(data.train) // (self.rank_batch * hardware.ranks)
+
+    def example(self) -> Tensor:
+        return torch.zeros(1, *self.data.shape, device=self.hardware.device)
+
+    def epoch(self, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """This rank's share of each batch. All ranks must give the same seed."""
+        generator = torch.Generator().manual_seed(seed)
+        labels = self.data.train.labels
+        if self.balanced:
+            order = torch.multinomial(1 / labels.bincount()[labels], len(labels), True, generator=generator)
+        else:
+            order = torch.randperm(len(labels), generator=generator)
+        shape = (self.steps_per_epoch, self.hardware.ranks, self.rank_batch)
+        order = order[: shape[0] * shape[1] * shape[2]].view(shape)[:, self.hardware.rank]
+        batches = list(order.to(self.train.rows.device))
+        for images, targets in self.train.batches(batches, read_ahead=self.data.read_ahead):
+            yield images.to(self.hardware.device), targets.to(self.hardware.device)
+
+    def calibration(self, batches: int, seed: int) -> Iterator[Tensor]:
+        return (self.normalise(images) for images, _ in itertools.islice(self.epoch(seed), batches))
+
+    @torch.no_grad()
+    def predict(self, model: nn.Module, split: Split) -> Tensor:
+        """The class of every image, in float32, the same on all ranks."""
+        hardware = self.hardware
+        hardware.share_buffers(model)
+        model.eval()
+        predictions = torch.zeros(len(split), dtype=torch.long, device=hardware.device)
+        size = max(32, self.rank_batch)
+        mine = torch.arange(len(split)).split(size)[hardware.rank :: hardware.ranks]
+        batches = split.batches(mine, read_ahead=self.data.read_ahead)
+        for positions, (images, _) in zip(mine, batches, strict=True):
+            predictions[positions] = model(self.normalise(images.to(hardware.device))).argmax(1)
+        return hardware.sum_over_ranks(predictions).cpu()
+
+    def validation_accuracy(self, model: nn.Module) -> float:
+        right = self.predict(model, self.data.val) == self.data.val.labels
+        return 100 * int(right.sum()) / len(right)

@@ -1,0 +1,130 @@
+"""The loop. It knows no method by name."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from prunery.errors import PruneryError
+from prunery.models.weights import read_state, state_copy, write_state
+from prunery.pruning.scope import prunable_weights, sparsity_of
+from prunery.runs.folder import RunFolder
+from prunery.training.checkpoint import read_checkpoint, write_checkpoint
+from prunery.training.feed import Feed, derived_seed
+from prunery.training.monitor import Monitor
+from prunery.training.phase import Phase
+from prunery.training.step import Step
+
+
+class Trainer:
+    """Runs stages, each a list of phases, on one model, and resumes from its last epoch.
+
+    Each epoch is seeded from its place in the run, so a checkpoint needs no generator state.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        feed: Feed,
+        folder: RunFolder,
+        seed: int,
+        monitor: Monitor,
+        exclude: Sequence[str] = (),
+    ) -> None:
+        self.model, self.feed, self.folder = model, feed, folder
+        self.seed, self.monitor, self.hardware = seed, monitor, feed.hardware
+        self.weights = prunable_weights(model, exclude)
+        self.saved = read_checkpoint(folder.checkpoint)
+        self.history: list[dict[str, Any]] = self.saved["history"] if self.saved else []
+        if not self.saved:
+            finished = folder.read_metrics()
+            self.history = [e for e in finished if folder.stage_weights(e["stage"]).exists()]
+
+    def run_stage(self, stage: str, phases: Sequence[Phase]) -> None:
+        """Leave the model as the stage ends it, training only what has not been trained."""
+        weights = self.folder.stage_weights(stage)
+        if self.hardware.from_leader(weights.exists()):
+            self.model.load_state_dict(read_state(weights))
+            return
+        saved = self.saved if self.saved and self.saved["stage"] == stage else None
+        self.saved = None
+        if saved:
+            phases = phases[[phase.name for phase in phases].index(saved["phase"]) :]
+        epochs_left = sum(phase.epochs for phase in phases) - (saved["epoch"] if saved else 0)
+        self.monitor.begin_stage(epochs_left * self.feed.steps_per_epoch)
+        for phase in phases:
+            self._run_phase(stage, phase, saved)
+            saved = None
+        if self.hardware.leads:
+            self.folder.write_metrics(self.history)
+            write_state(self.model, weights)
+
+    def _run_phase(self, stage: str, phase: Phase, saved: dict[str, Any] | None) -> None:
+        torch.manual_seed(derived_seed(self.seed, phase.name))
+        objective = phase.objective().to(self.hardware.device)
+        pruner = phase.pruner(phase.epochs * self.feed.steps_per_epoch)
+        step = Step(self.model, objective, pruner, phase, self.feed.normalise, self.hardware)
+        parts: dict[str, Any] = {"model": self.model, "objective": objective, "pruner": pruner}
+        epoch, best = 0, None
+        if saved:
+            for name, part in parts.items():
+                part.load_state_dict(saved[name])
+            step.load_optimizer_state(saved["optimizer"])
+            epoch, best = saved["epoch"], saved["best"]
+        else:
+            pruner.end_epoch(0)
+        while epoch < phase.epochs and not _out_of_patience(phase, epoch, best):
+            epoch += 1
+            started = time.perf_counter()
+            record = {"stage": stage, **self._train_epoch(phase, epoch, step)}
+            pruner.end_epoch(epoch)
+            record["val_accuracy"] = self.feed.validation_accuracy(self.model)
+            record["sparsity"] = sparsity_of(self.weights.values())
+            objective.end_epoch(self.model, epoch)
+            if phase.keep_epoch != "last" and pruner.at_target:
+                by_loss = phase.keep_epoch == "least-loss"
+                score = -record["loss"] if by_loss else record["val_accuracy"]
+                if best is None or score > best["score"]:
+                    best = {"score": score, "epoch": epoch, "model": state_copy(self.model)}
+            self.history.append(record | {"seconds": time.perf_counter() - started})
+            if self.hardware.leads:
+                state = {name: part.state_dict() for name, part in parts.items()}
+                state |= {"optimizer": step.optimizer.state_dict()["state"], "best": best}
+                state |= {"stage": stage, "phase": phase.name, "epoch": epoch}
+                write_checkpoint(self.folder.checkpoint, state | {"history": self.history})
+                self.folder.write_metrics(self.history)
+            self.monitor.epoch(record, phase.epochs, len(self.history))
+        if best:
+            self.model.load_state_dict(best["model"])
+        self.model.zero_grad()
+
+    def _train_epoch(self, phase: Phase, epoch: int, step: Step) -> dict[str, Any]:
+        per_epoch = self.feed.steps_per_epoch
+        seed = derived_seed(self.seed, phase.name, epoch)
+        torch.manual_seed(derived_seed(seed, self.hardware.rank))
+        step.begin_epoch()
+        for number, (images, labels) in enumerate(self.feed.epoch(seed), (epoch - 1) * per_epoch):
+            rate = phase.optimisation.rate_at(number, phase.epochs * per_epoch)
+            step(images, labels, rate)
+            self.monitor.step(f"{phase.name} {epoch}/{phase.epochs}")
+        losses = step.mean_losses()
+        total = losses.pop("total")
+        if not math.isfinite(total) or not all(p.isfinite().all() for p in step.parameters):
+            raise PruneryError(
+                f"Training diverged in epoch {epoch} of the {phase.name} phase: the loss or a "
+                f"weight is NaN or infinite. Earlier epochs are kept in {self.folder.path}. Run "
+                f"again with a learning rate below {phase.optimisation.lr:g} and another --out"
+                + self._dense_start_hint()
+            )
+        return {"phase": phase.name, "epoch": epoch, "losses": losses, "loss": total, "lr": rate}
+
+    def _dense_start_hint(self) -> str:
+        dense = self.folder.stage_weights("dense")
+        return f"; --weights {dense} reuses the dense model." if dense.exists() else "."
+
+
+def _out_of_patience(phase: Phase, epoch: int, best: dict[str, Any] | None) -> bool:
+    return bool(phase.patience and best and epoch - best["epoch"] >= phase.patience)

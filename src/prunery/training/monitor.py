@@ -1,0 +1,119 @@
+"""Showing a run as it goes: progress, TensorBoard, and Weights & Biases."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from prunery.errors import PruneryError
+from prunery.settings.run import RunSettings
+from prunery.terminal import duration, messages, say
+
+Curves = Callable[[dict[str, float], int], None]
+_SECONDS_BETWEEN_PLAIN_LINES = 60
+
+
+class Monitor:
+    """This base shows nothing, as on every rank but the first."""
+
+    def begin_stage(self, steps: int) -> None:
+        pass
+
+    def step(self, label: str) -> None:
+        pass
+
+    def epoch(self, record: dict[str, Any], epochs: int, number: int) -> None:
+        pass
+
+
+class _LiveMonitor(Monitor):
+    def __init__(self, bar: Progress, curves: list[Curves]) -> None:
+        self.bar, self.curves = bar, curves
+        self.task = bar.add_task("", left="", visible=False)
+
+    def begin_stage(self, steps: int) -> None:
+        self.steps, self.done = steps, 0
+        self.started = self.last_line = time.monotonic()
+
+    def _time_left(self) -> str:
+        pace = (time.monotonic() - self.started) / self.done
+        return f"{duration(pace * (self.steps - self.done))} left"
+
+    def step(self, label: str) -> None:
+        self.done += 1
+        left, going = self._time_left(), self.done < self.steps
+        self.bar.update(
+            self.task, description=label, completed=self.done, total=self.steps, left=left, visible=going
+        )
+        if self.bar.disable and time.monotonic() - self.last_line > _SECONDS_BETWEEN_PLAIN_LINES:
+            self._line(f"{label}  ...")
+
+    def epoch(self, record: dict[str, Any], epochs: int, number: int) -> None:
+        self._line(
+            f"{record['phase']} {record['epoch']}/{epochs}  loss {record['loss']:.3f}  "
+            f"validation {record['val_accuracy']:.1f}%  sparsity {record['sparsity']:.2%}"
+        )
+        scalars = {name: record[name] for name in ("loss", "val_accuracy", "sparsity", "lr")}
+        scalars |= {f"losses/{name}": loss for name, loss in record["losses"].items()}
+        for write in self.curves:
+            write(scalars, number)
+
+    def _line(self, text: str) -> None:
+        say(f"{text}  ({self._time_left()})")
+        self.last_line = time.monotonic()
+
+
+def require_wandb() -> Any:
+    try:
+        import wandb
+    except ImportError:
+        raise PruneryError("--wandb needs the wandb package: pip install wandb") from None
+    return wandb
+
+
+@contextmanager
+def open_monitor(settings: RunSettings, folder: Path) -> Iterator[Monitor]:
+    curves: list[Curves] = []
+    with ExitStack() as stack:
+        if settings.tensorboard:
+            curves.append(stack.enter_context(_tensorboard(folder)))
+        if settings.wandb:
+            curves.append(stack.enter_context(_wandb(settings, folder)))
+        columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[left]}")
+        bar = Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal)
+        if not bar.disable:
+            stack.enter_context(bar)
+        yield _LiveMonitor(bar, curves)
+
+
+@contextmanager
+def _tensorboard(folder: Path) -> Iterator[Curves]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(folder / "tensorboard") as writer:
+
+        def write(scalars: dict[str, float], number: int) -> None:
+            for name, value in scalars.items():
+                writer.add_scalar(name, value, number)
+            writer.flush()
+
+        yield write
+
+
+@contextmanager
+def _wandb(settings: RunSettings, folder: Path) -> Iterator[Curves]:
+    name = hashlib.sha256(f"{folder.resolve()} {settings.seed}".encode()).hexdigest()[:16]
+    wandb = require_wandb()
+    try:
+        run = wandb.init(
+            project=settings.wandb, name=folder.name, id=name, resume="allow", dir=folder,
+            config=settings.as_dict(),
+        )
+    except wandb.Error as error:
+        raise PruneryError(f"Weights & Biases: {error}") from None
+    with run:
+        yield lambda scalars, number: run.log(scalars, step=number)

@@ -1,0 +1,53 @@
+"""A stretch of training, described as data."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from prunery.data.augment import Augmentation
+from prunery.objectives import Objective
+from prunery.pruning import Pruner
+
+
+@dataclass(frozen=True)
+class Optimisation:
+    lr: float
+    decay: float
+    kind: Literal["sgd", "adamw"] = "sgd"
+    momentum: float = 0.9
+    schedule: Literal["step", "cosine", "linear", "constant"] = "constant"
+    warmup: float = 0.0
+    milestones: tuple[float, ...] = ()
+    gamma: float = 0.1
+    clip: float | None = None
+
+    def rate_at(self, step: int, steps: int) -> float:
+        warm = math.ceil(self.warmup * steps)
+        if step < warm:
+            return self.lr * (step + 1) / warm
+        progress = (step - warm) / (steps - warm)
+        factors = {
+            "step": self.gamma ** sum(step >= round(each * steps) for each in self.milestones),
+            "cosine": (1 + math.cos(math.pi * progress)) / 2,
+            "linear": 1 - progress,
+            "constant": 1.0,
+        }
+        return self.lr * factors[self.schedule]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The objective and the pruner are made as the phase starts, from the model as it is then.
+
+    `pruner` is given the phase's number of steps.
+    """
+
+    name: str
+    epochs: int
+    optimisation: Optimisation
+    augmentation: Augmentation
+    objective: Callable[[], Objective]
+    pruner: Callable[[int], Pruner] = lambda _steps: Pruner()
+    keep_epoch: Literal["last", "best-validation", "least-loss"] = "last"
+    patience: int | None = None

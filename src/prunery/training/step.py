@@ -1,0 +1,122 @@
+"""One optimiser step, from pixels to masked weights, eager or as a CUDA graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from prunery.data.augment import Normalise, make_views
+from prunery.objectives import Batch, Objective
+from prunery.pruning import Pruner
+from prunery.training.hardware import Hardware
+from prunery.training.phase import Optimisation, Phase
+
+_EAGER_STEPS_BEFORE_CAPTURE = 3
+
+
+class _Task(nn.Module):
+    """Everything that trains, as the one module that DDP wraps."""
+
+    def __init__(self, model: nn.Module, objective: Objective) -> None:
+        super().__init__()
+        self.model, self.objective = model, objective
+
+    def forward(self, views: list[Tensor], labels: Tensor) -> dict[str, Tensor]:
+        losses = self.objective(self.model, Batch(views, labels))
+        return losses | {"total": self.objective.total(losses)}
+
+
+class Step:
+    """Reads nothing back from the device: losses add up there until the epoch ends."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        objective: Objective,
+        pruner: Pruner,
+        phase: Phase,
+        normalise: Normalise,
+        hardware: Hardware,
+    ) -> None:
+        self.pruner, self.phase, self.normalise, self.hardware = pruner, phase, normalise, hardware
+        self.task: Any = _Task(model, objective)
+        self.parameters = [each for each in self.task.parameters() if each.requires_grad]
+        self.optimizer = _optimizer(self.parameters, phase.optimisation, hardware)
+        if hardware.ranks > 1:
+            self.task = nn.parallel.DistributedDataParallel(self.task, find_unused_parameters=True)
+        if hardware.compile:
+            self.task = torch.compile(self.task)
+        self.begin_epoch()
+
+    def begin_epoch(self) -> None:
+        self.task.train()
+        self.sums: dict[str, Tensor] = {}
+        self.count = 0
+        # The objective may have changed between epochs, so each captures its own graph.
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, images: Tensor, labels: Tensor, rate: float) -> None:
+        group = self.optimizer.param_groups[0]
+        if self.hardware.cuda_graph:
+            group["lr"].fill_(rate)
+            self._run_graphed(images, labels)
+        else:
+            group["lr"] = rate
+            self._run(images, labels)
+        self.pruner.advance()
+        self.count += 1
+
+    def mean_losses(self) -> dict[str, float]:
+        sums = self.hardware.sum_over_ranks(torch.stack(list(self.sums.values())))
+        return dict(zip(self.sums, (sums / self.count / self.hardware.ranks).tolist(), strict=True))
+
+    def load_optimizer_state(self, state: dict[str, Any]) -> None:
+        """Take the momenta only: how the optimiser runs belongs to this process."""
+        rate = self.optimizer.param_groups[0]["lr"]
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        self.optimizer.param_groups[0]["lr"] = rate
+
+    def _run(self, images: Tensor, labels: Tensor) -> None:
+        self.optimizer.zero_grad()
+        views = make_views(images, self.phase.augmentation, self.normalise)
+        views = [view.contiguous(memory_format=torch.channels_last) for view in views]
+        with self.hardware.autocast():
+            losses = self.task(views, labels)
+        losses["total"].backward()
+        if self.phase.optimisation.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.phase.optimisation.clip)
+        self.pruner.before_step()
+        self.optimizer.step()
+        self.pruner.enforce()
+        for name, loss in losses.items():
+            self.sums.setdefault(name, torch.zeros_like(loss)).add_(loss.detach())
+
+    def _run_graphed(self, images: Tensor, labels: Tensor) -> None:
+        if self.count < _EAGER_STEPS_BEFORE_CAPTURE:
+            # Capture needs lazy state made beforehand, on a side stream.
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                self._run(images, labels)
+            torch.cuda.current_stream().wait_stream(side)
+            return
+        if self.graph is None:
+            self.inputs = images.clone(), labels.clone()
+            self.graph = torch.cuda.CUDAGraph()
+            self.optimizer.zero_grad()
+            with torch.cuda.graph(self.graph):
+                self._run(*self.inputs)
+        self.inputs[0].copy_(images)
+        self.inputs[1].copy_(labels)
+        self.graph.replay()
+
+
+def _optimizer(
+    parameters: list[nn.Parameter], how: Optimisation, hardware: Hardware
+) -> torch.optim.Optimizer:
+    rate = torch.tensor(how.lr, device=hardware.device) if hardware.cuda_graph else how.lr
+    if how.kind == "adamw":
+        return torch.optim.AdamW(
+            parameters, rate, weight_decay=how.decay, fused=True, capturable=hardware.cuda_graph
+        )
+    return torch.optim.SGD(parameters, rate, how.momentum, weight_decay=how.decay, fused=True)
