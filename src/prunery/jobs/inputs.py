@@ -15,6 +15,7 @@ from prunery.images.preprocess import Preprocess
 from prunery.models import build
 from prunery.models.surgery import input_channels
 from prunery.models.weights import load_state, read_state, state_digest
+from prunery.pruning.rescale import rescale_for_sgd
 from prunery.pruning.scope import prunable_weights
 from prunery.runs.folder import RunFolder
 from prunery.settings.run import RunSettings
@@ -71,6 +72,8 @@ def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
         "weights": state_digest(model.state_dict()) if trained else None,
         "pretrained_weights": None if imagenet is None else state_digest(imagenet),
     }
+    if settings.rescale and (trained or settings.pretrained):
+        rescale_for_sgd(model, torch.zeros(1, *data.shape))
     return Inputs(model.requires_grad_(), data, pretrained, trained, digests)
 
 

@@ -115,10 +115,11 @@ class PruneSettings(RunSettings):
             dense_epochs=0 if self.weights else epochs,
             batch_size=128,
             lr=rate,
-            dense_lr=rate,
+            dense_lr=rate / 5 if self.pretrained or self.weights else rate,
             ramp_end=0.5,
             mask_interval=4,
             distill=0.5,
+            rescale=True,
         )
 
     def _with_paper_defaults(self) -> Self:
@@ -136,6 +137,7 @@ class PruneSettings(RunSettings):
             ramp_end=0.8,
             mask_interval=100,
             distill=0.0,
+            rescale=False,
         )
 
     def _refuse_conflicts(self) -> None:

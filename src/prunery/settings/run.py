@@ -26,6 +26,9 @@ class RunSettings(Settings):
         None, "a local copy of the ImageNet weights; implies --pretrained", binding=False
     )
     small_stem: bool = setting(False, "make BaCP's changes to the stem for small images")
+    rescale: bool | None = setting(
+        None, "shrink a given start's weights to suit SGD (default: on in prunery's own recipes)"
+    )
     image_size: int | None = setting(
         None, "side of the model's input (default: the images' own, or 224)", "[1, 2048]"
     )

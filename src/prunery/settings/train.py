@@ -37,4 +37,4 @@ class TrainSettings(RunSettings):
     )
 
     def resolved(self) -> Self:
-        return self
+        return self.with_defaults(rescale=False)

@@ -1,0 +1,70 @@
+"""The weights of a layer: a row for each output plane, a column for each shifted input plane."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class SparseMatrix:
+    height: int
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, height: int, rows: np.ndarray, columns: np.ndarray, values: object) -> "SparseMatrix":
+        values = np.broadcast_to(np.asarray(values, np.float32), rows.shape)
+        return cls(height, rows.astype(np.int32), columns.astype(np.int32), values)
+
+    def select_rows(self, index: np.ndarray) -> "SparseMatrix":
+        """`index` names no row twice; -1 is a row of zeros."""
+        place = np.full(self.height + 1, -1, np.int32)
+        place[index] = np.arange(len(index))
+        rows = place[self.rows]
+        kept = rows >= 0
+        return SparseMatrix(len(index), rows[kept], self.columns[kept], self.values[kept])
+
+    def without_columns(self, dropped: np.ndarray) -> "SparseMatrix":
+        kept = ~dropped[self.columns]
+        return SparseMatrix(self.height, self.rows[kept], self.columns[kept], self.values[kept])
+
+    def scaled(self, scale: np.ndarray) -> "SparseMatrix":
+        return SparseMatrix(self.height, self.rows, self.columns, self.values * scale[self.rows])
+
+    def plus(self, other: "SparseMatrix", first_column: int) -> "SparseMatrix":
+        return SparseMatrix(
+            self.height,
+            np.concatenate([self.rows, other.rows]),
+            np.concatenate([self.columns, other.columns + first_column]),
+            np.concatenate([self.values, other.values]),
+        )
+
+    def row_counts(self) -> np.ndarray:
+        return np.bincount(self.rows, minlength=self.height)
+
+    def used_columns(self) -> np.ndarray:
+        return np.flatnonzero(np.bincount(self.columns))
+
+
+@dataclass(frozen=True)
+class DenseMatrix:
+    values: np.ndarray
+
+    def select_rows(self, index: np.ndarray) -> "DenseMatrix":
+        return DenseMatrix(self.values[index] * (index >= 0)[:, None])
+
+    def without_columns(self, dropped: np.ndarray) -> "DenseMatrix":
+        return DenseMatrix(self.values * ~dropped)
+
+    def scaled(self, scale: np.ndarray) -> "DenseMatrix":
+        return DenseMatrix(self.values * scale[:, None])
+
+    def row_counts(self) -> np.ndarray:
+        return np.count_nonzero(self.values, axis=1)
+
+    def used_columns(self) -> np.ndarray:
+        return np.flatnonzero(self.values.any(0))
+
+
+Matrix = SparseMatrix | DenseMatrix

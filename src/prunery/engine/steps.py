@@ -1,0 +1,132 @@
+"""What the engine runs: steps that each write some planes from others.
+
+Planes are numbers here, and get their addresses later. So choosing, shuffling or concatenating
+channels moves no data, and a single channel can be dropped or overwritten in place.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from prunery.engine.geometry import Geometry
+from prunery.engine.matrices import Matrix
+
+# The plane of zeros, in every geometry.
+ZERO = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    geometry: Geometry
+    out: np.ndarray
+
+    def reads(self) -> np.ndarray:
+        """Every plane read; one that `overwritable` names is here once for each reading."""
+        raise NotImplementedError
+
+    def overwritable(self) -> np.ndarray | None:
+        """For each row, a plane that it reads only at the position that it writes."""
+        return None
+
+    def select(self, rows: np.ndarray) -> Self:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Sums(Step):
+    """out = clip(bias + max(residual, floor) + matrix @ shifted planes, low, high)"""
+
+    matrix: Matrix
+    planes: np.ndarray
+    shifts: np.ndarray
+    bias: np.ndarray
+    residual: np.ndarray
+    floor: np.ndarray
+    low: float = -np.inf
+    high: float = np.inf
+
+    def reads(self) -> np.ndarray:
+        return np.concatenate([self.planes[self.matrix.used_columns()], self.residual])
+
+    def overwritable(self) -> np.ndarray:
+        return self.residual
+
+    def select(self, rows: np.ndarray) -> Self:
+        """-1 is a row of zeros."""
+        return replace(
+            self,
+            out=np.append(self.out, ZERO)[rows],
+            matrix=self.matrix.select_rows(rows),
+            bias=np.append(self.bias, np.float32(0))[rows],
+            residual=np.append(self.residual, ZERO)[rows],
+            floor=np.append(self.floor, np.float32(-np.inf))[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Elementwise(Step):
+    """An operand that is `spread` is a single pixel, used at every position."""
+
+    kind: str
+    operands: tuple[np.ndarray, ...]
+    spread: tuple[bool, ...]
+    parameters: tuple[float, ...] = ()
+
+    def reads(self) -> np.ndarray:
+        return np.concatenate(self.operands)
+
+    def overwritable(self) -> np.ndarray:
+        return self.operands[self.spread.index(False)]
+
+    def select(self, rows: np.ndarray) -> Self:
+        return replace(self, out=self.out[rows], operands=tuple(o[rows] for o in self.operands))
+
+
+@dataclass(frozen=True)
+class FromPlanes(Step):
+    """Each row reads one plane of another geometry, starting `origin` floats into it."""
+
+    source: np.ndarray
+    source_geometry: Geometry
+    origin: np.ndarray
+
+    def reads(self) -> np.ndarray:
+        return self.source
+
+    def select(self, rows: np.ndarray) -> Self:
+        return replace(self, out=self.out[rows], source=self.source[rows], origin=self.origin[rows])
+
+
+@dataclass(frozen=True)
+class Strided(FromPlanes):
+    """The largest value in each window. With a window of one, a strided copy."""
+
+    stride: tuple[int, int]
+    window: tuple[int, int] = (1, 1)
+
+
+@dataclass(frozen=True)
+class Mean(FromPlanes):
+    pass
+
+
+@dataclass(frozen=True)
+class Resample(FromPlanes):
+    """Any separable map of pixels, a pixel at a time. One that reads nothing is `fill`."""
+
+    row_weights: np.ndarray
+    column_weights: np.ndarray
+    takes_max: bool = False
+    fill: float = 0.0
+
+
+@dataclass
+class Plan:
+    """`constants` gives the pixels of the planes that no step writes."""
+
+    steps: list[Step] = field(default_factory=list)
+    plane_count: int = 1
+    inputs: Step | None = None
+    constants: list[tuple[Step, np.ndarray]] = field(default_factory=list)

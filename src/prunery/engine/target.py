@@ -1,0 +1,59 @@
+"""The processor that kernels are generated for."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    lanes: int
+    # The most vectors in a tile of the sparse kernel; the rows and vectors of the dense one's.
+    sparse_tile: int
+    dense_tile: tuple[int, int]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("avx512", _X86, "x86-64", "+avx512f,+avx512dq,+avx512vl,+fma", 16, 12, (6, 4)),
+        Target("avx2", _X86, "x86-64", "+avx2,+fma", 8, 12, (6, 2)),
+        Target("sse2", _X86, "x86-64", "+sse2", 4, 12, (4, 2)),
+        Target("neon", _ARM, "generic", "+neon", 4, 16, (6, 4)),
+    )
+}
+
+
+@functools.cache
+def host_targets() -> dict[str, Target]:
+    """The instruction sets that this processor runs, best first."""
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    runnable = {}
+    for name, target in TARGETS.items():
+        wanted = [feature[1:] for feature in target.features.split(",")]
+        if target.is_x86 != triple.startswith("x86_64"):
+            continue
+        if not target.is_x86 or all(features.get(feature) for feature in wanted):
+            runnable[name] = Target(**vars(target) | {"triple": triple})
+    # Only the best may use everything that the host has, and its scheduling model.
+    best = next(iter(runnable))
+    tuned = {"cpu": llvm.get_host_cpu_name(), "features": features.flatten()}
+    return runnable | {best: Target(**vars(runnable[best]) | tuned)}
+
+
+@functools.cache
+def level_one_cache() -> int:
+    """Bytes of L1 data cache in a core; where Linux does not say, the usual 32 KiB."""
+    size = Path("/sys/devices/system/cpu/cpu0/cache/index0/size")
+    return 1024 * int(size.read_text().strip().removesuffix("K") if size.exists() else 32)

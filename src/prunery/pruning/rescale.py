@@ -1,0 +1,36 @@
+"""Bringing weights to the size that SGD's learning rates were chosen for.
+
+Before a BatchNorm a layer's scale changes nothing but how fast it learns, which goes as one
+over the scale squared. Checkpoints trained with Adam or LAMB, such as timm's, have filters
+several times longer than SGD leaves them, and barely move at the usual rates.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from prunery.pruning.filters import convolution_filters
+
+_KAIMING_FILTER_NORM = math.sqrt(2)
+
+
+@torch.no_grad()
+def rescale_for_sgd(model: nn.Module, example: Tensor) -> None:
+    """Shrink each oversized convolution, and its BatchNorm's statistics with it, in place."""
+    for name, behind in convolution_filters(model, example, shortcuts=True).items():
+        norm = model.get_submodule(behind[-1].rpartition(".")[0]) if behind else None
+        if not isinstance(norm, nn.BatchNorm2d) or norm.running_mean is None or norm.running_var is None:
+            continue
+        weight = model.get_parameter(name)
+        length = float(weight.square().sum() / len(weight)) ** 0.5
+        if length <= _KAIMING_FILTER_NORM:
+            continue
+        factor = _KAIMING_FILTER_NORM / length
+        for parameter in model.get_submodule(name.rpartition(".")[0]).parameters():
+            parameter.mul_(factor)
+        spread = factor * (norm.running_var + norm.eps).sqrt()
+        norm.running_mean.mul_(factor)
+        norm.running_var.mul_(factor**2)
+        # Epsilon does not shrink, so the gain makes up for it and the outputs stay the same.
+        norm.weight.mul_((norm.running_var + norm.eps).sqrt() / spread)
