@@ -34,8 +34,11 @@ class Preprocess:
 
     def normalise(self, pixels: np.ndarray) -> np.ndarray:
         """From uint8 NCHW to float32 NCHW."""
+        return self.standardise(pixels.astype(np.float32) / 255)
+
+    def standardise(self, unit_scale: np.ndarray) -> np.ndarray:
         mean, std = (np.array(v, np.float32)[:, None, None] for v in (self.mean, self.std))
-        return (pixels.astype(np.float32) / 255 - mean) / std
+        return (unit_scale - mean) / std
 
 
 def fit(image: ImageLike, shape: ImageShape) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Gathering a run's model and data, and finding every fault in them before any training."""
 
 import copy
+import operator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,12 @@ class Given:
 
     model: nn.Module | None = None
     data: dict[str, Any] = field(default_factory=dict)
+
+    def fingerprint(self) -> list[object]:
+        """What tells these objects from others, for naming a run folder."""
+        parts = [str(part) if isinstance(part, str | Path) else part for part in self.data.values()]
+        sizes = [p if isinstance(p, str) else operator.length_hint(p) for p in parts]
+        return [*([state_digest(self.model.state_dict())] if self.model else []), *sizes]
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,8 @@ def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
     else:
         model = copy.deepcopy(given.model).float().cpu()
     pretrained = None if imagenet is None else copy.deepcopy(model)
+    if pretrained is not None and imagenet is not None and given.model is not None:
+        build.load_backbone(pretrained, imagenet)
     if start is not None:
         load_state(model, start, settings.weights)
     trained = start is not None or given.model is not None
@@ -89,7 +98,9 @@ def _load_data(settings: RunSettings, given: Given) -> Data:
         channels, size = earlier["input_shape"][0], size or tuple(earlier["input_shape"][1:])
         classes = classes or tuple(earlier["classes"])
     source = open_parts(given.data or {"train": settings.dataset}, channels, size, preprocess)
-    if preprocess is None and (settings.pretrained or build.is_from_library(settings.arch)):
+    if preprocess is None and given.model is not None:
+        preprocess = build.module_normalisation(given.model) if source.shape[0] == 3 else None
+    elif preprocess is None and (settings.pretrained or build.is_from_library(settings.arch)):
         preprocess = build.library_normalisation(settings.arch)
     return prepare(
         source,

@@ -53,26 +53,39 @@ def library_normalisation(arch: str) -> Preprocess:
     return Preprocess(config.mean, config.std) if config else _IMAGENET
 
 
+def module_normalisation(model: nn.Module) -> Preprocess | None:
+    """What a torchvision or timm module expects; None for any other."""
+    config = getattr(model, "pretrained_cfg", {})
+    if "mean" in config:
+        return Preprocess(config["mean"], config["std"])
+    return _IMAGENET if type(model).__module__.startswith("torchvision.") else None
+
+
 def build_model(
     arch: str,
     classes: int,
     shape: ImageShape,
     *,
     pretrained: State | None = None,
+    imagenet_stem: bool = False,
     small_stem: bool = False,
 ) -> nn.Module:
     """A model with a new classifier, and otherwise the `pretrained` weights if they are given."""
     check_arch(arch)
-    large_images = pretrained is not None or min(shape[1:]) > resnet.LARGEST_SMALL_IMAGE
+    large_images = imagenet_stem or pretrained is not None or min(shape[1:]) > resnet.LARGEST_SMALL_IMAGE
     model = _construct(arch, classes, shape[0], large_images)
     if pretrained is not None:
-        classifier = list(weighted_layers(model))[-1]
-        new = (f"{classifier}.weight", f"{classifier}.bias")
-        backbone = {n: v for n, v in pretrained.items() if not n.lower().startswith("aux")}
-        load_state(model, backbone, "the pretrained checkpoint", skip=new)
+        load_backbone(model, pretrained)
     if small_stem:
         shrink_stem(model)
     return model
+
+
+def load_backbone(model: nn.Module, pretrained: State) -> None:
+    classifier = list(weighted_layers(model))[-1]
+    new = (f"{classifier}.weight", f"{classifier}.bias")
+    backbone = {n: v for n, v in pretrained.items() if not n.lower().startswith("aux")}
+    load_state(model, backbone, "the pretrained checkpoint", skip=new)
 
 
 def pretrained_state(arch: str, local_copy: str | None) -> State:

@@ -30,6 +30,11 @@ class Feed:
             raise PruneryError(f"A batch of {batch_size} cannot feed {hardware.ranks} ranks.")
         self.steps_per_epoch = len(data.train) // (self.rank_batch * hardware.ranks)
 
+    def check_batch_norm(self, model: nn.Module) -> None:
+        has_norm = any(isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d) for m in model.modules())
+        if has_norm and self.rank_batch < 2:
+            raise PruneryError("A model with BatchNorm needs --batch-size 2 or more for each rank.")
+
     def example(self) -> Tensor:
         return torch.zeros(1, *self.data.shape, device=self.hardware.device)
 

@@ -1,0 +1,3 @@
+from prunery.cli.main import main
+
+raise SystemExit(main())

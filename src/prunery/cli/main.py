@@ -1,0 +1,65 @@
+"""The entry point: run a command, and turn each way it can fail into one message."""
+
+import errno
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from prunery.cli.parser import COMMANDS, build_parser
+from prunery.errors import PruneryError, PruneryWarning, suggestion
+
+_MODULES = dict.fromkeys(("demo", "prune", "train", "flops"), "training_commands")
+_MODULES |= dict.fromkeys(("eval", "predict", "bench", "export"), "model_commands")
+_MODULES |= dict.fromkeys(("sweep", "report"), "study_commands")
+_RESUME = "Finished epochs are kept: give the same command again to go on."
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if words is None else list(words)
+    resumable = f" {_RESUME}" if words[:1] and words[0] in ("demo", "prune", "train", "sweep") else ""
+    try:
+        return _run(words)
+    except PruneryError as error:
+        return _fail(f"Error: {error}", 2)
+    except KeyboardInterrupt:
+        return _fail(f"Stopped.{resumable}", 130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return _fail(f"Error: the disk is full ({error.strerror}). Free some space.{resumable}", 2)
+        return _fail(f"Error: {error}", 2)
+
+
+def _run(words: list[str]) -> int:
+    parser, commands = build_parser()
+    if words and not words[0].startswith("-") and words[0] not in COMMANDS:
+        raise PruneryError(f"There is no command {words[0]!r}.{suggestion(words[0], COMMANDS)}")
+    arguments, unknown = parser.parse_known_args(words)
+    arguments.overrides = unknown
+    if unknown and arguments.command != "sweep":
+        commands.get(arguments.command, parser).refuse(unknown[0])
+    if arguments.command is None:
+        parser.print_help()
+        return 0
+    module = importlib.import_module(f"prunery.cli.{_MODULES[arguments.command]}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", PruneryWarning)
+        warnings.showwarning = _show_warning
+        return getattr(module, f"{arguments.command}_command")(arguments) or 0
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    from prunery.terminal import say
+
+    say(f"Warning: {message}")
+
+
+def _fail(message: str, status: int) -> int:
+    from prunery.terminal import say
+
+    say(" ".join(message.splitlines()))
+    return status

@@ -1,0 +1,97 @@
+"""eval, predict, bench and export."""
+
+from argparse import Namespace
+from dataclasses import asdict
+
+from prunery.cli.output import print_json, print_line, print_table
+from prunery.engine.engine import Engine
+from prunery.errors import PruneryError
+from prunery.reports.summary import ms_text, size_text
+from prunery.runs.folder import RunFolder, model_path
+
+_RUNTIMES = {
+    "dense_onnxruntime": "Dense, ONNX Runtime",
+    "dense_openvino": "Dense, OpenVINO",
+    "dense_onnxruntime_int8": "Dense int8, ONNX Runtime",
+    "onnxruntime": "This model, ONNX Runtime",
+    "engine": "This model, prunery engine",
+}
+_ZEROS_WORTH_A_WORD = 0.1
+
+
+def eval_command(arguments: Namespace) -> None:
+    from prunery.jobs.evaluate import evaluate
+
+    scores = evaluate(model_path(arguments.model), arguments.dataset, arguments.split, arguments.threads)
+    if arguments.json:
+        print_json(scores)
+        return
+    rows = [
+        (row["name"], row["images"], f"{row['correct'] / row['images']:.1%}" if row["images"] else "absent")
+        for row in scores["by_class"]
+    ]
+    print_table(("Class", "Images", "Accuracy"), rows)
+    print_line(f"Accuracy: {scores['accuracy']:.2f}% on {scores['images']:,} images (--split {scores['split']})")
+
+
+def predict_command(arguments: Namespace) -> None:
+    predictions = Engine(arguments.model, arguments.threads).predict(arguments.images)
+    pairs = list(zip(arguments.images, predictions, strict=True))
+    if arguments.json:
+        print_json([{"image": image, **asdict(each)} for image, each in pairs])
+    else:
+        rows = [(image, each.label, f"{each.probability:.1%}") for image, each in pairs]
+        print_table(("Image", "Class", "Probability"), rows, text_columns=2)
+
+
+def bench_command(arguments: Namespace) -> None:
+    from prunery.timing.compare import compare
+    from prunery.timing.peers import has_openvino
+
+    model = model_path(arguments.model)
+    engine = Engine(model, 1)
+    run = RunFolder(model.parent)
+    dense = run.dense_model if model == run.model and run.dense_model.exists() else model
+    dense = model_path(arguments.dense) if arguments.dense else dense
+    if dense != model and Engine(dense, 1).input_shape != engine.input_shape:
+        raise PruneryError(f"{dense} and {model} take images of different shapes.")
+    options = {name: getattr(arguments, name) for name in ("threads", "batch_size", "seconds", "int8")}
+    result = compare(model, dense, openvino=has_openvino(), **options)
+    result |= options | {"dense": str(dense), "layers": engine.profile()}
+    if arguments.json:
+        print_json(result)
+        return
+    total = sum(step["ms"] for step in result["layers"])
+    print_table(
+        ("Layer", "Kernel", "Channels", "MACs done", "Time, one thread", "Share"),
+        [
+            (s["layer"], s["kernel"], s["channels"], f"{s['macs']:,}", ms_text(s["ms"]), f"{s['ms'] / total:.1%}")
+            for s in result["layers"]
+        ],
+        text_columns=2,
+    )
+    print_line()
+    print_table(("Runtime", "Time for an image"), [(_RUNTIMES[n], ms_text(ms)) for n, ms in result["latency_ms"].items()])
+    print_line(
+        f"The engine is {result['speedup']:.2f}x as fast as the fastest dense float32 runtime: "
+        f"batch {arguments.batch_size}, {arguments.threads} thread(s), {result['processor']}."
+    )
+    if dense == model:
+        print_line("Dense here is this file's own layers, zeros included. --dense names the original.")
+
+
+def export_command(arguments: Namespace) -> None:
+    from prunery.jobs.export import export_model
+
+    result = export_model(model_path(arguments.model), arguments.format, arguments.out)
+    if result["zeros"] > _ZEROS_WORTH_A_WORD:
+        result["note"] = (
+            f"{result['zeros']:.0%} of its weights are zeros, and ordinary runtimes do not skip "
+            "zeros. For speed, serve the model file with prunery.Engine, or use --recipe filters."
+        )
+    if arguments.json:
+        print_json(result)
+        return
+    print_line(f"Wrote {result['path']} ({size_text(result['file_bytes'])}); its logits match to {result['logit_error']:.0e}.")
+    if "note" in result:
+        print_line(result["note"])

@@ -1,0 +1,72 @@
+"""Every command's arguments. Imports nothing heavy, so that --help answers at once."""
+
+import argparse
+from pathlib import Path
+
+from prunery import __version__
+from prunery.cli.flags import Parser, add_settings
+from prunery.settings.prune import PruneSettings
+from prunery.settings.train import TrainSettings
+
+COMMANDS = {
+    "demo": "prune a small model on built-in images, in a few minutes",
+    "prune": "make a model smaller and faster, and report what that cost",
+    "train": "train a model, with mixup, cutout or soft filter pruning if asked",
+    "eval": "score a model on labelled images",
+    "predict": "classify pictures",
+    "bench": "time a model against the dense one in other runtimes",
+    "export": "write a model as ONNX or as a torch.export program",
+    "flops": "count the ResNets' work, as the soft filter paper does and as delivered",
+    "sweep": "run a grid of settings",
+    "report": "write the report of a run, or the analysis of many",
+}
+
+
+def build_parser() -> tuple[Parser, dict[str, Parser]]:
+    parser = Parser("prunery", description="Make an image classifier really smaller and faster.")
+    parser.add_argument("--version", action="version", version=f"prunery {__version__}")
+    group = parser.add_subparsers(dest="command", metavar="COMMAND", parser_class=Parser)
+    sub = {name: group.add_parser(name, help=about, description=about) for name, about in COMMANDS.items()}
+    for each in sub.values():
+        each.add_argument("--json", action="store_true", help="print one JSON value, alone, on stdout")
+    for name in ("eval", "predict", "bench", "export"):
+        sub[name].add_argument("model", type=Path, metavar="MODEL", help="a model file or a run folder")
+    for name in ("eval", "predict"):
+        sub[name].add_argument("--threads", type=_positive, help="default: the cores available, up to 8")
+    add_settings(sub["prune"], PruneSettings)
+    add_settings(sub["train"], TrainSettings)
+
+    add = sub["demo"].add_argument
+    add("--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo")
+    add = sub["eval"].add_argument
+    add("--dataset", required=True, help="as for `prune`")
+    add("--split", choices=("test", "val", "train", "all"), default="test", help="default: test")
+    sub["predict"].add_argument("images", nargs="+", metavar="IMAGE")
+    add = sub["bench"].add_argument
+    add("--dense", type=Path, metavar="MODEL", help="the model to beat (default: the run's dense one)")
+    add("--threads", type=_positive, default=1, help="default: 1")
+    add("--batch-size", type=_positive, default=1, help="default: 1")
+    add("--seconds", type=_positive, default=3, help="how long to time for (default: 3)")
+    add("--int8", action="store_true", help="also time the dense model quantised to int8")
+    add = sub["export"].add_argument
+    add("--format", choices=("onnx", "torch", "torch.export", "pt2"), default="onnx", help="all but onnx mean torch.export")
+    add("--out", type=Path, required=True, metavar="FILE")
+    sub["flops"].add_argument("--arch", nargs="+", help="built-in ResNets (default: all eleven depths)")
+    add = sub["sweep"].add_argument
+    add("grid", type=Path, metavar="GRID.yaml")
+    add("--out", type=Path, metavar="DIR", help="default: runs/ and the grid's name")
+    add("--dry-run", action="store_true", help="list the runs, and run nothing")
+    add("--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE", help="override a setting, an axis or seeds; so does --NAME VALUE")
+    add("--ray", nargs="?", const="auto", metavar="ADDRESS", help="run on a Ray cluster (`local` starts one)")
+    add("--runs-per-gpu", type=_positive, default=1, metavar="N", help="on Ray (default: 1)")
+    add("--cpus-per-run", type=_positive, default=1, metavar="N", help="on Ray (default: 1)")
+    add = sub["report"].add_argument
+    add("folders", nargs="+", type=Path, metavar="DIR", help="run folders, or folders of them")
+    add("--out", type=Path, metavar="DIR", help="default: the first folder, or beside several runs")
+    return parser, sub
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)

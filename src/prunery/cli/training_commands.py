@@ -1,0 +1,75 @@
+"""demo, prune, train and flops."""
+
+from argparse import Namespace
+
+from prunery.cli.flags import given_values
+from prunery.cli.output import print_json, print_line, print_table
+from prunery.runs.folder import RunFolder
+from prunery.settings.prune import PruneSettings
+from prunery.settings.train import TrainSettings
+
+DEMO = PruneSettings(
+    arch="resnet20", dataset="fashion-sample", sparsity=0.95, epochs=8, batch_size=64, lr=0.1,
+    dense_lr=0.1, seed=1,
+)
+_PAPER_RATES = (0.9, 0.8, 0.7)
+
+
+def demo_command(arguments: Namespace) -> None:
+    _prune(DEMO, arguments)
+
+
+def prune_command(arguments: Namespace) -> None:
+    _prune(PruneSettings.parse(given_values(arguments, PruneSettings)).resolved(), arguments)
+
+
+def _prune(settings: PruneSettings, arguments: Namespace) -> None:
+    from prunery.jobs.prune import run_prune
+
+    _show(run_prune(settings, arguments.out), arguments.json)
+
+
+def train_command(arguments: Namespace) -> None:
+    settings = TrainSettings.parse(given_values(arguments, TrainSettings))
+    from prunery.jobs.train import run_train
+
+    _show(run_train(settings, arguments.out), arguments.json)
+
+
+def _show(folder: RunFolder | None, as_json: bool) -> None:
+    from prunery.reports import summary
+
+    if folder is None:
+        return
+    result = folder.read_result()
+    if as_json:
+        print_json(result | {"out": str(folder.path)})
+        return
+    print_line()
+    print_table(summary.HEADER, summary.before_and_after(result))
+    print_line(summary.timing_note(result))
+    print_line()
+    print_line(result["verdict"]["headline"])
+    for reason in result["verdict"]["reasons"]:
+        print_line(f"  {reason}")
+    print_line()
+    print_line(f"Model:  {folder.model}")
+    print_line(f"Report: {folder.report}")
+
+
+def flops_command(arguments: Namespace) -> None:
+    from prunery.jobs.flops import flops_table
+    from prunery.models.resnet import DEPTHS
+
+    rows = flops_table(arguments.arch or [f"resnet{depth}" for depth in DEPTHS], _PAPER_RATES)
+    if arguments.json:
+        print_json(rows)
+        return
+    dense = {row["arch"]: row["true_macs"] for row in rows if row["rate"] == 1}
+    lines = []
+    for row in rows:
+        counts = (row["paper_macs"], row["true_macs"])
+        cells = [text for n in counts for text in (f"{n:,}", f"{1 - n / dense[row['arch']]:.2%}")]
+        lines.append([row["arch"], row["rate"], *cells])
+    print_table(("Model", "Rate", "Paper's MACs", "Cut", "True MACs", "Cut"), lines)
+    print_line("For 32x32 images. Fewer MACs is not a speed-up: `prunery bench` measures that.")

@@ -1,0 +1,159 @@
+"""From a trained model to the deliverable, its measurements and its report."""
+
+import copy
+import tempfile
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prunery import __version__
+from prunery.convert.capture import capture
+from prunery.data.augment import Normalise
+from prunery.data.dataset import Data
+from prunery.deliver import save
+from prunery.engine.engine import Engine
+from prunery.errors import PruneryError
+from prunery.graph.fold import fold
+from prunery.graph.model_file import ModelFile, write_model
+from prunery.graph.shrink import ignores_input, shrink
+from prunery.jobs.changes import changed_images
+from prunery.jobs.evaluate import engine_predictions
+from prunery.models.weights import read_state, write_state
+from prunery.pruning.scope import count_weights
+from prunery.reports.accuracy import at_chance, class_table, percent_right
+from prunery.reports.run_page import write_run_page
+from prunery.reports.verdict import verdict
+from prunery.runs.folder import RunFolder, write_versioned
+from prunery.settings.run import RunSettings
+from prunery.terminal import say
+from prunery.timing.compare import LARGEST_LOGIT_ERROR, compare, logit_error
+from prunery.training.feed import Feed
+from prunery.training.hardware import Hardware
+from prunery.training.loop import Trainer
+
+_IMAGES_CHECKED = 32
+TIMING_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The stage whose model is delivered, the dense start, and what the job adds to the result."""
+
+    stage: str
+    dense: nn.Module | None
+    facts: dict[str, Any]
+
+
+def deliver(command: str, settings: RunSettings, trainer: Trainer, outcome: Outcome) -> None:
+    say("Building, checking and timing the model file")
+    folder, data = trainer.folder, trainer.feed.data
+    model = copy.deepcopy(trainer.model).cpu().eval()
+    write_state(model, folder.weights)
+    result: dict[str, Any] = {
+        "prunery_version": __version__,
+        "command": command,
+        "arch": settings.arch,
+        "dataset": settings.dataset,
+        "seed": settings.seed,
+        "classes": data.classes,
+        "input_shape": data.shape,
+        "preprocess": asdict(data.preprocess) if data.normalisation_known else None,
+        "train_images": len(data.train),
+        **outcome.facts,
+        **_training_facts(trainer, outcome.stage),
+        **_write_models(model, outcome.dense, data, folder),
+    }
+    engine = Engine(folder.model, torch.get_num_threads())
+    result["logit_error"] = _check_engine(engine, model, data, folder)
+    result |= _scores(engine, outcome.dense, trainer)
+    dense_file = folder.dense_model if folder.dense_model.exists() else folder.model
+    result |= compare(folder.model, dense_file, seconds=TIMING_SECONDS)
+    for trial in result.get("search", {}).get("trials", ()):
+        model.load_state_dict(read_state(folder.stage_weights(trial["stage"])))
+        trial |= _measure_trial(model, data, dense_file)
+    result["verdict"] = verdict(result)
+    write_run_page(folder, result)
+    write_versioned(folder.result, result)
+
+
+def _example(data: Data) -> Tensor:
+    return torch.zeros(1, *data.shape)
+
+
+def _training_facts(trainer: Trainer, stage: str) -> dict[str, Any]:
+    epochs = [record for record in trainer.history if record["stage"] in ("dense", stage)]
+    total, nonzero = count_weights(trainer.weights.values())
+    return {
+        "stage": stage,
+        "epochs": dict(Counter(record["phase"] for record in epochs)),
+        "train_seconds": sum(record["seconds"] for record in trainer.history),
+        "device": str(trainer.hardware.device),
+        "precision": "bf16" if trainer.hardware.bf16 else "float32",
+        "prunable_weights": total,
+        "nonzero_weights": nonzero,
+        "sparsity": 1 - nonzero / total,
+        "layers": [
+            {"name": name, "weights": weight.numel(), "nonzero": int(weight.count_nonzero())}
+            for name, weight in trainer.weights.items()
+        ],
+    }
+
+
+def _write_models(model: nn.Module, dense: nn.Module | None, data: Data, folder: RunFolder) -> dict[str, Any]:
+    graph = fold(capture(model, _example(data)))
+    delivered = ModelFile(shrink(graph), data.classes, data.preprocess if data.normalisation_known else None)
+    write_model(delivered, folder.model)
+    before = graph if dense is None else fold(capture(dense, _example(data)))
+    if dense is not None or before.macs() != delivered.graph.macs():
+        write_model(replace(delivered, graph=before), folder.dense_model)
+    return {
+        "macs": delivered.graph.macs(),
+        "dense_macs": before.macs(),
+        "file_bytes": folder.model.stat().st_size,
+        "dense_bytes": 4 * sum(parameter.numel() for parameter in model.parameters()),
+        "ignores_input": ignores_input(delivered.graph),
+    }
+
+
+@torch.no_grad()
+def _check_engine(engine: Engine, model: nn.Module, data: Data, folder: RunFolder) -> float:
+    images = Normalise(data.preprocess)(data.val.images(torch.arange(len(data.val))[:_IMAGES_CHECKED]))
+    error = logit_error(engine(images.numpy()), model(images).numpy())
+    if not error <= LARGEST_LOGIT_ERROR:
+        folder.model.unlink()
+        raise PruneryError(
+            f"The engine's logits differ from the trained model's by {error:.1e}, so no model file "
+            f"was kept. The trained weights are safe in {folder.weights}. Please report this."
+        )
+    return error
+
+
+def _scores(engine: Engine, dense: nn.Module | None, trainer: Trainer) -> dict[str, Any]:
+    data = trainer.feed.data
+    labels, found = data.test.labels.numpy(), engine_predictions(engine, data.test, data.preprocess)
+    before: np.ndarray | None = None
+    if dense is not None:
+        alone = Feed(data, Hardware(trainer.hardware.device), trainer.feed.rank_batch, False)
+        before = alone.predict(dense, data.test).numpy()
+        write_versioned(trainer.folder.changes, changed_images(data, before, found))
+    val_found = engine_predictions(engine, data.val, data.preprocess)
+    return {
+        "test_images": len(labels),
+        "test_accuracy": percent_right(labels, found),
+        "dense_test_accuracy": None if before is None else percent_right(labels, before),
+        "val_accuracy": percent_right(data.val.labels.numpy(), val_found),
+        "at_chance": at_chance(labels, found),
+        "by_class": class_table(data.classes, labels, found, before),
+    }
+
+
+def _measure_trial(model: nn.Module, data: Data, dense_file: Path) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = save(model, _example(data), Path(scratch, "trial.prunery"), data.classes)
+        latency = compare(path, dense_file, seconds=TIMING_SECONDS / 3)["latency_ms"]["engine"]
+        return {"file_bytes": path.stat().st_size, "latency_ms": latency}

@@ -1,0 +1,81 @@
+"""What `train` and `prune` both do before and after their own work."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import torch
+
+from prunery.jobs.delivery import Outcome, deliver
+from prunery.jobs.inputs import Given, Inputs, gather_inputs
+from prunery.runs.claim import choose_seed, claimed, run_name
+from prunery.runs.folder import RunFolder
+from prunery.settings.prune import PruneSettings
+from prunery.settings.train import TrainSettings
+from prunery.terminal import say
+from prunery.training.feed import Feed
+from prunery.training.hardware import open_hardware
+from prunery.training.loop import Trainer
+from prunery.training.monitor import Monitor, open_monitor
+
+S = TypeVar("S", TrainSettings, PruneSettings)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A job's name, a check that may refuse it before anything is written, and its training."""
+
+    command: str
+    check: Callable[[Any, Inputs], None]
+    train: Callable[[Any, Inputs, Trainer], Outcome]
+
+
+def run_job(work: Work, settings: S, out: str | Path | None, given: Given) -> RunFolder | None:
+    """The finished folder; None on every rank but the first."""
+    settings = _with_absolute_paths(settings.resolved())
+    folder = RunFolder(out or Path("runs", run_name(settings, *given.fingerprint())))
+    with open_hardware(settings) as hardware, ExitStack() as stack:
+        seed = hardware.from_leader(choose_seed(folder, settings.seed))
+        settings = dataclasses.replace(settings, seed=seed)
+        inputs = gather_inputs(settings, given)
+        work.check(settings, inputs)
+        feed = Feed(inputs.data, hardware, settings.batch_size or 1, settings.balanced)
+        feed.check_batch_norm(inputs.model)
+        monitor = Monitor()
+        if hardware.leads:
+            stack.enter_context(claimed(folder, work.command, settings, inputs.digests))
+            if folder.finished:
+                say(f"{folder.path} is finished already.")
+            else:
+                _announce(settings, inputs, folder)
+                monitor = stack.enter_context(open_monitor(settings, folder.path))
+        if not hardware.from_leader(folder.finished):
+            model = inputs.model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            trainer = Trainer(model, feed, folder, seed, monitor, settings.exclude)
+            outcome = work.train(settings, inputs, trainer)
+            if hardware.leads:
+                deliver(work.command, settings, trainer, outcome)
+        return folder if hardware.leads else None
+
+
+def _with_absolute_paths(settings: S) -> S:
+    """So that config.yaml repeats the run from any folder."""
+    paths: dict[str, Any] = {}
+    for name in ("dataset", "weights", "pretrained_weights"):
+        value = getattr(settings, name)
+        if value and Path(value).expanduser().exists():
+            paths[name] = str(Path(value).expanduser().resolve())
+    return dataclasses.replace(settings, **paths)
+
+
+def _announce(settings: S, inputs: Inputs, folder: RunFolder) -> None:
+    data = inputs.data
+    say(
+        f"{settings.arch} on {len(data.train):,} training, {len(data.val):,} validation and "
+        f"{len(data.test):,} test images of {'x'.join(map(str, data.shape))}, "
+        f"{len(data.classes)} classes, seed {settings.seed}"
+    )
+    say(f"{'Resuming' if folder.checkpoint.exists() else 'Writing to'} {folder.path}")

@@ -1,0 +1,20 @@
+"""The `train` job."""
+
+from pathlib import Path
+
+from prunery.jobs.delivery import Outcome
+from prunery.jobs.inputs import Given, Inputs
+from prunery.jobs.runner import Work, run_job
+from prunery.recipes.training import training_phase
+from prunery.runs.folder import RunFolder
+from prunery.settings.train import TrainSettings
+from prunery.training.loop import Trainer
+
+
+def run_train(settings: TrainSettings, out: str | Path | None = None) -> RunFolder | None:
+    return run_job(Work("train", lambda *_: None, _train), settings, out, Given())
+
+
+def _train(settings: TrainSettings, _inputs: Inputs, trainer: Trainer) -> Outcome:
+    trainer.run_stage("train", [training_phase("train", settings, trainer.model, trainer.feed.example())])
+    return Outcome("train", None, {"recipe": None if settings.prune == "none" else settings.prune})

@@ -1,0 +1,85 @@
+"""One run's report.html."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from matplotlib.ticker import LogFormatter, MaxNLocator
+
+from prunery.atomic import write_atomically
+from prunery.reports import accuracy, summary
+from prunery.reports.pages import data_uri, new_plot, render
+from prunery.runs.folder import RunFolder, read_versioned
+
+Result = Mapping[str, Any]
+
+
+def write_run_page(folder: RunFolder, result: Result, target: Path | None = None) -> None:
+    changes = read_versioned(folder.changes)["changes"] if folder.changes.exists() else []
+    epochs = [e for e in folder.read_metrics() if e["stage"] in ("dense", result["stage"])]
+    page = render(
+        "run.html",
+        result=result,
+        dataset=Path(result["dataset"]).name,
+        header=summary.HEADER,
+        rows=summary.before_and_after(result),
+        timing_note=summary.timing_note(result),
+        size_text=summary.size_text,
+        classes=_class_rows(result),
+        pictures=[change for change in changes if "png" in change],
+        counts=Counter(change["kind"] for change in changes),
+        curves=_curves(epochs) if epochs else None,
+        trials=_trials(result) if result.get("search", {}).get("trials") else None,
+        config=folder.config.read_text("utf-8"),
+    )
+    write_atomically(target or folder.report, page)
+
+
+def _class_rows(result: Result) -> list[dict[str, Any]]:
+    compared = result["dense_test_accuracy"] is not None
+    paid = accuracy.classes_that_paid(result["by_class"]) if compared else []
+    rows = []
+    for row in result["by_class"]:
+        shown = {"name": row["name"], "images": row["images"], "paid": row in paid, "change": 0.0}
+        for side, key in (("before", "dense_correct"), ("after", "correct")):
+            if row["images"] and key in row:
+                low, high = accuracy.wilson_interval(row[key], row["images"])
+                shown[side] = {"value": 100 * row[key] / row["images"], "low": low, "high": high}
+        if compared and row["images"]:
+            shown["change"] = 0.0 - accuracy.class_drop(row)
+        rows.append(shown)
+    return sorted(rows, key=lambda row: row["change"])
+
+
+def _curves(epochs: list[dict[str, Any]]) -> str:
+    labels = {"loss": "Training loss", "val_accuracy": "Validation accuracy, %", "sparsity": "Sparsity"}
+    figure, axes = new_plot(*(("Epoch", label) for label in labels.values()))
+    for phase, numbered in itertools.groupby(enumerate(epochs, 1), lambda pair: pair[1]["phase"]):
+        numbers, records = zip(*numbered, strict=True)
+        for panel, key in zip(axes, labels, strict=True):
+            panel.plot(numbers, [record[key] for record in records], ".-", label=phase)
+            panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes[0].legend(frameon=False)
+    return data_uri(figure)
+
+
+def _trials(result: Result) -> str:
+    search, label = result["search"], "Validation accuracy, %"
+    figure, axes = new_plot(("File, KB", label), ("Time for an image, ms", label))
+    dense = {"file_bytes": result["dense_bytes"], "latency_ms": result["latency_ms"]["dense_onnxruntime"]}
+    dense |= {"val_accuracy": result["dense_val_accuracy"], "amount": "dense"}
+    for panel, key, unit in zip(axes, ("file_bytes", "latency_ms"), (1e3, 1), strict=True):
+        for trial in (dense, *search["trials"]):
+            point = trial[key] / unit, trial["val_accuracy"]
+            colour = {None: "grey", True: "tab:green", False: "tab:red"}[trial.get("fits")]
+            panel.plot(*point, "*" if trial["amount"] == search["chosen"] else "o", color=colour, ms=9)
+            panel.annotate(str(trial["amount"]), point, (6, 4), textcoords="offset points")
+        if search["max_drop"] is not None:
+            panel.axhline(dense["val_accuracy"] - search["max_drop"], ls="--", color="grey")
+        panel.margins(0.15)
+    axes[0].set_xscale("log")
+    axes[0].xaxis.set_major_formatter(LogFormatter())
+    axes[0].xaxis.set_minor_formatter(LogFormatter())
+    return data_uri(figure)

@@ -1,0 +1,76 @@
+"""What a run's figures mean, in plain words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from prunery.errors import name_some
+from prunery.reports.accuracy import change_interval, class_drop, classes_that_paid, wilson_interval
+
+Result = Mapping[str, Any]
+# Timing noise is a few percent.
+_FASTER = 1.05
+_WIDE_INTERVAL = 3.0
+
+
+def verdict(result: Result) -> dict[str, Any]:
+    """A `level` (good, caution or bad), a `headline`, and the `reasons` for it."""
+    level, headline, reasons = _accuracy(result)
+    if result["at_chance"] or result["ignores_input"]:
+        level, headline = "bad", "Do not ship: the model is no better than chance."
+    if result["ignores_input"]:
+        empty = name_some(layer["name"] for layer in result["layers"] if not layer["nonzero"])
+        reasons.append(f"No path is left from the image to the answer. Empty layers: {empty or 'none'}.")
+    if not result.get("dense_start", {"verified": True})["verified"]:
+        if level == "good":
+            level, headline = "caution", "The dense start was no better than chance."
+        reasons.append("The dense model was at chance in validation, so it is no fair yardstick.")
+    if search := result.get("search"):
+        if search["chosen"] is None:
+            level, headline = "bad", "No pruned model fits the budget. This is the dense one."
+        else:
+            reasons.append(
+                f"Of {len(search['trials'])} models tried, {search['setting']} {search['chosen']} "
+                "is the smallest within the budget on the validation images."
+            )
+    if filters := result.get("filters"):
+        reasons.append(
+            f"Asked to keep {filters['asked']:.0%} of the filters; with rounded widths "
+            f"{filters['achieved']:.1%} are kept."
+        )
+    return {"level": level, "headline": headline, "reasons": [*reasons, _speed(result)]}
+
+
+def _accuracy(result: Result) -> tuple[str, str, list[str]]:
+    table, images, after = result["by_class"], result["test_images"], result["test_accuracy"]
+    if result["dense_test_accuracy"] is None:
+        low, high = wilson_interval(sum(row["correct"] for row in table), images)
+        reason = f"The 95% interval on {images:,} test images is {low:.1f} to {high:.1f}%."
+        return "good", f"The model scores {after:.2f}%.", [reason]
+    change = after - result["dense_test_accuracy"]
+    low, high = change_interval(*(sum(row[key] for row in table) for key in ("lost", "gained")), images)
+    reasons = [
+        f"Accuracy changed by {change:+.2f} points on {images:,} test images "
+        f"(95% interval {low:+.1f} to {high:+.1f})."
+    ]
+    paid = classes_that_paid(table)
+    if paid:
+        named = name_some(f"{row['name']} ({-class_drop(row):+.1f})" for row in paid)
+        reasons.append(f"These classes lost more than luck explains: {named}.")
+    if absent := [row["name"] for row in table if not row["images"]]:
+        reasons.append(f"Not in the test images, so not judged: {name_some(absent)}.")
+    if high < 0:
+        return "caution", f"Pruning cost {-change:.1f} points. Ship it if you can spare them.", reasons
+    if paid:
+        return "caution", "Overall accuracy held, but some classes paid for it.", reasons
+    if low < -_WIDE_INTERVAL:
+        return "caution", f"Too few test images to rule out a loss of {-low:.0f} points.", reasons
+    return "good", "No loss of accuracy shows, overall or in any class.", reasons
+
+
+def _speed(result: Result) -> str:
+    latency, speedup = result["latency_ms"], result["speedup"]
+    ordinary = latency["dense_onnxruntime"] / latency.get("onnxruntime", latency["dense_onnxruntime"])
+    also = f" In ONNX Runtime it is {ordinary:.1f}x as fast." if ordinary > 1.2 else ""
+    if speedup < _FASTER:
+        return f"In the engine it is no faster than the dense model in ONNX Runtime ({speedup:.2f}x).{also}"
+    return f"In the engine it runs {speedup:.1f}x as fast as the dense model in ONNX Runtime.{also}"

@@ -1,0 +1,44 @@
+"""Timing rivals fairly on a noisy machine."""
+
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import llvmlite.binding as llvm
+
+Name = TypeVar("Name")
+_LEAST_ROUNDS = 5
+_TURN_SECONDS = 0.02
+
+
+def interleaved_ms(
+    rivals: Mapping[Name, Callable[[], object]], seconds: float, rest: float = 0.0
+) -> dict[Name, float]:
+    """Median milliseconds a call. Rivals take turns, so that a slow spell hits them all.
+
+    Each turn starts with an untimed call, which refills the caches. `rest` lets the last
+    rival's threads stop spinning.
+    """
+    turns: dict[Name, list[float]] = {name: [] for name in rivals}
+    end, rounds = time.perf_counter() + seconds, 0
+    while rounds < _LEAST_ROUNDS or time.perf_counter() < end:
+        rounds += 1
+        for name, call in rivals.items():
+            time.sleep(rest)
+            call()
+            marks = [time.perf_counter()]
+            while marks[-1] - marks[0] < _TURN_SECONDS:
+                call()
+                marks.append(time.perf_counter())
+            turns[name].append((marks[-1] - marks[0]) / (len(marks) - 1))
+    return {name: 1e3 * statistics.median(times) for name, times in turns.items()}
+
+
+def processor_name() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return f"{named[1] if named else platform.machine()} ({llvm.get_host_cpu_name()})"

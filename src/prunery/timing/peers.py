@@ -1,0 +1,55 @@
+"""Other runtimes, set up to run a model in float32 on a given number of threads."""
+
+import importlib.util
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+
+Runner = Callable[[np.ndarray], np.ndarray]
+
+
+def onnx_runtime(model: onnx.ModelProto, threads: int = 1) -> Runner:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return lambda images: session.run(None, {"images": images})[0]
+
+
+def has_openvino() -> bool:
+    return importlib.util.find_spec("openvino") is not None
+
+
+def openvino(model: onnx.ModelProto, shape: tuple[int, ...], threads: int = 1) -> Runner:
+    # OpenVINO reports usage on import, unless its telemetry package cannot be imported.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino as ov
+
+    core = ov.Core()
+    network = core.read_model(model.SerializeToString())
+    network.reshape(list(shape))
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings |= {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return lambda images: request.infer([images], share_inputs=True)[0]
+
+
+def quantised(model: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto:
+    """Static int8, calibrated on `images`: right for timing, not for judging accuracy."""
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    batches = iter([{"images": images}])
+    reader = SimpleNamespace(get_next=lambda: next(batches, None))
+    with tempfile.TemporaryDirectory() as folder:
+        before, after = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        onnx.save(model, before)
+        quantize_static(before, after, reader, activation_type=QuantType.QUInt8, per_channel=True)
+        return onnx.load(after)
