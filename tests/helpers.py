@@ -1,6 +1,13 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
+
+ROOT = Path(__file__).parent.parent
+TINY = "--arch tests.nets:tiny --batch-size 16 --seed 1 --no-tensorboard"
 
 TORCHVISION = """resnet18 resnet50 resnext50_32x4d vgg11 vgg11_bn mobilenet_v2 mobilenet_v3_small
 efficientnet_b0 densenet121 squeezenet1_1 shufflenet_v2_x1_0 regnet_y_400mf mnasnet0_5 googlenet
@@ -34,3 +41,39 @@ def relative_error(actual, expected):
     actual, expected = (np.asarray(torch.as_tensor(x).detach()) for x in (actual, expected))
     assert actual.shape == expected.shape
     return np.abs(actual - expected).max() / max(np.abs(expected).max(), 1e-6)
+
+
+def blobs(train=180, test=61):
+    """Noisy 8x8 images in three classes, each brighter in one colour."""
+    random = np.random.default_rng(0)
+    arrays = {"classes": np.array(["red", "green", "blue"])}
+    for part, count in (("train", train), ("test", test)):
+        labels = np.arange(count) % 3
+        images = random.integers(0, 160, (count, 8, 8, 3)) + 90 * np.eye(3)[labels][:, None, None]
+        arrays |= {f"x_{part}": images.astype(np.uint8), f"y_{part}": labels}
+    return arrays
+
+
+def write_folder(root, splits=(("train", "train"), ("test", "test")), classes=None):
+    arrays = blobs(60, 15)
+    for folder, part in splits:
+        for number, (image, label) in enumerate(
+            zip(arrays[f"x_{part}"], arrays[f"y_{part}"], strict=True)
+        ):
+            path = Path(root, folder, (classes or arrays["classes"])[label], f"{number}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(path)
+    return Path(root)
+
+
+def result_of(folder):
+    return json.loads(Path(folder, "result.json").read_text())
+
+
+def metrics_of(folder):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def weights_of(model):
+    layers = [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
+    return torch.cat([layer.weight.detach().flatten() for layer in layers])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from prunery.errors import PruneryError, suggestion
-from prunery.settings.schema import Settings, flag, kinds
+from prunery.settings.schema import Settings, flag
 from prunery.settings.yaml_file import read_yaml
 
 
@@ -15,7 +15,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
-        super().__init__(*args, **kwargs, allow_abbrev=False)
+        super().__init__(*args, **kwargs | {"allow_abbrev": False})
 
     def error(self, message: str) -> NoReturn:
         raise PruneryError(f"{message}. See `{self.prog} --help`.")
@@ -26,10 +26,14 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_settings(parser: argparse.ArgumentParser, settings: type[Settings]) -> None:
-    parser.add_argument("--out", type=Path, metavar="DIR", help="the run folder (default: under runs/)")
-    parser.add_argument("--config", type=Path, metavar="FILE", help="settings as YAML; flags override them")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="the run folder (default: under runs/)"
+    )
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="settings as YAML; flags override them"
+    )
     for field in dataclasses.fields(settings):
-        kind, about = kinds(settings)[field.name], field.metadata["about"]
+        kind, about = settings.kinds()[field.name], field.metadata["about"]
         if field.default not in (None, ()):
             shown = field.default if kind.many else [field.default]
             about += f" (default: {' '.join(map(str, shown))})"  # type: ignore[arg-type]
@@ -48,7 +52,7 @@ def given_values(arguments: argparse.Namespace, settings: type[Settings]) -> dic
     out = values.pop("out", None)
     arguments.out = arguments.out or (out and Path(str(out)))
     for name, value in vars(arguments).items():
-        if name in kinds(settings):
+        if name in settings.kinds():
             # One word may hold a whole list, with commas.
             values[name] = value[0] if isinstance(value, list) and len(value) == 1 else value
     return values

@@ -18,7 +18,9 @@ _RESUME = "Finished epochs are kept: give the same command again to go on."
 
 def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else list(words)
-    resumable = f" {_RESUME}" if words[:1] and words[0] in ("demo", "prune", "train", "sweep") else ""
+    resumable = (
+        f" {_RESUME}" if words[:1] and words[0] in ("demo", "prune", "train", "sweep") else ""
+    )
     try:
         return _run(words)
     except PruneryError as error:
@@ -30,7 +32,9 @@ def main(words: Sequence[str] | None = None) -> int:
         return 141
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return _fail(f"Error: the disk is full ({error.strerror}). Free some space.{resumable}", 2)
+            return _fail(
+                f"Error: the disk is full ({error.strerror}). Free some space.{resumable}", 2
+            )
         return _fail(f"Error: {error}", 2)
 
 

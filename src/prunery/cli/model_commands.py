@@ -22,16 +22,25 @@ _ZEROS_WORTH_A_WORD = 0.1
 def eval_command(arguments: Namespace) -> None:
     from prunery.jobs.evaluate import evaluate
 
-    scores = evaluate(model_path(arguments.model), arguments.dataset, arguments.split, arguments.threads)
+    scores = evaluate(
+        model_path(arguments.model), arguments.dataset, arguments.split, arguments.threads
+    )
     if arguments.json:
         print_json(scores)
         return
     rows = [
-        (row["name"], row["images"], f"{row['correct'] / row['images']:.1%}" if row["images"] else "absent")
+        (
+            row["name"],
+            row["images"],
+            f"{row['correct'] / row['images']:.1%}" if row["images"] else "absent",
+        )
         for row in scores["by_class"]
     ]
     print_table(("Class", "Images", "Accuracy"), rows)
-    print_line(f"Accuracy: {scores['accuracy']:.2f}% on {scores['images']:,} images (--split {scores['split']})")
+    print_line(
+        f"Accuracy: {scores['accuracy']:.2f}% on {scores['images']:,} images "
+        f"(--split {scores['split']})"
+    )
 
 
 def predict_command(arguments: Namespace) -> None:
@@ -55,7 +64,9 @@ def bench_command(arguments: Namespace) -> None:
     dense = model_path(arguments.dense) if arguments.dense else dense
     if dense != model and Engine(dense, 1).input_shape != engine.input_shape:
         raise PruneryError(f"{dense} and {model} take images of different shapes.")
-    options = {name: getattr(arguments, name) for name in ("threads", "batch_size", "seconds", "int8")}
+    options = {
+        name: getattr(arguments, name) for name in ("threads", "batch_size", "seconds", "int8")
+    }
     result = compare(model, dense, openvino=has_openvino(), **options)
     result |= options | {"dense": str(dense), "layers": engine.profile()}
     if arguments.json:
@@ -65,19 +76,31 @@ def bench_command(arguments: Namespace) -> None:
     print_table(
         ("Layer", "Kernel", "Channels", "MACs done", "Time, one thread", "Share"),
         [
-            (s["layer"], s["kernel"], s["channels"], f"{s['macs']:,}", ms_text(s["ms"]), f"{s['ms'] / total:.1%}")
+            (
+                s["layer"],
+                s["kernel"],
+                s["channels"],
+                f"{s['macs']:,}",
+                ms_text(s["ms"]),
+                f"{s['ms'] / total:.1%}",
+            )
             for s in result["layers"]
         ],
         text_columns=2,
     )
     print_line()
-    print_table(("Runtime", "Time for an image"), [(_RUNTIMES[n], ms_text(ms)) for n, ms in result["latency_ms"].items()])
+    print_table(
+        ("Runtime", "Time for an image"),
+        [(_RUNTIMES[n], ms_text(ms)) for n, ms in result["latency_ms"].items()],
+    )
     print_line(
         f"The engine is {result['speedup']:.2f}x as fast as the fastest dense float32 runtime: "
         f"batch {arguments.batch_size}, {arguments.threads} thread(s), {result['processor']}."
     )
     if dense == model:
-        print_line("Dense here is this file's own layers, zeros included. --dense names the original.")
+        print_line(
+            "Dense here is this file's own layers, zeros included. --dense names the original."
+        )
 
 
 def export_command(arguments: Namespace) -> None:
@@ -92,6 +115,9 @@ def export_command(arguments: Namespace) -> None:
     if arguments.json:
         print_json(result)
         return
-    print_line(f"Wrote {result['path']} ({size_text(result['file_bytes'])}); its logits match to {result['logit_error']:.0e}.")
+    print_line(
+        f"Wrote {result['path']} ({size_text(result['file_bytes'])}); "
+        f"its logits match to {result['logit_error']:.0e}."
+    )
     if "note" in result:
         print_line(result["note"])

@@ -18,10 +18,14 @@ def print_line(text: object = "") -> None:
     print(printable(text))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for number, title in enumerate(header):
-        table.add_column(printable(title), justify="left" if number < text_columns else "right", overflow="fold")
+        table.add_column(
+            printable(title), justify="left" if number < text_columns else "right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*map(printable, row))
     console = Console(markup=False, emoji=False, highlight=False)

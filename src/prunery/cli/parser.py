@@ -26,13 +26,22 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
     parser = Parser("prunery", description="Make an image classifier really smaller and faster.")
     parser.add_argument("--version", action="version", version=f"prunery {__version__}")
     group = parser.add_subparsers(dest="command", metavar="COMMAND", parser_class=Parser)
-    sub = {name: group.add_parser(name, help=about, description=about) for name, about in COMMANDS.items()}
+    sub = {
+        name: group.add_parser(name, help=about, description=about)
+        for name, about in COMMANDS.items()
+    }
     for each in sub.values():
-        each.add_argument("--json", action="store_true", help="print one JSON value, alone, on stdout")
+        each.add_argument(
+            "--json", action="store_true", help="print one JSON value, alone, on stdout"
+        )
     for name in ("eval", "predict", "bench", "export"):
-        sub[name].add_argument("model", type=Path, metavar="MODEL", help="a model file or a run folder")
+        sub[name].add_argument(
+            "model", type=Path, metavar="MODEL", help="a model file or a run folder"
+        )
     for name in ("eval", "predict"):
-        sub[name].add_argument("--threads", type=_positive, help="default: the cores available, up to 8")
+        sub[name].add_argument(
+            "--threads", type=_positive, help="default: the cores available, up to 8"
+        )
     add_settings(sub["prune"], PruneSettings)
     add_settings(sub["train"], TrainSettings)
 
@@ -43,21 +52,46 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
     add("--split", choices=("test", "val", "train", "all"), default="test", help="default: test")
     sub["predict"].add_argument("images", nargs="+", metavar="IMAGE")
     add = sub["bench"].add_argument
-    add("--dense", type=Path, metavar="MODEL", help="the model to beat (default: the run's dense one)")
+    add(
+        "--dense",
+        type=Path,
+        metavar="MODEL",
+        help="the model to beat (default: the run's dense one)",
+    )
     add("--threads", type=_positive, default=1, help="default: 1")
     add("--batch-size", type=_positive, default=1, help="default: 1")
     add("--seconds", type=_positive, default=3, help="how long to time for (default: 3)")
     add("--int8", action="store_true", help="also time the dense model quantised to int8")
     add = sub["export"].add_argument
-    add("--format", choices=("onnx", "torch", "torch.export", "pt2"), default="onnx", help="all but onnx mean torch.export")
+    add(
+        "--format",
+        choices=("onnx", "torch", "torch.export", "pt2"),
+        default="onnx",
+        help="all but onnx mean torch.export",
+    )
     add("--out", type=Path, required=True, metavar="FILE")
-    sub["flops"].add_argument("--arch", nargs="+", help="built-in ResNets (default: all eleven depths)")
+    sub["flops"].add_argument(
+        "--arch", nargs="+", help="built-in ResNets (default: all eleven depths)"
+    )
     add = sub["sweep"].add_argument
     add("grid", type=Path, metavar="GRID.yaml")
     add("--out", type=Path, metavar="DIR", help="default: runs/ and the grid's name")
     add("--dry-run", action="store_true", help="list the runs, and run nothing")
-    add("--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE", help="override a setting, an axis or seeds; so does --NAME VALUE")
-    add("--ray", nargs="?", const="auto", metavar="ADDRESS", help="run on a Ray cluster (`local` starts one)")
+    add(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=VALUE",
+        help="override a setting, an axis or seeds; so does --NAME VALUE",
+    )
+    add(
+        "--ray",
+        nargs="?",
+        const="auto",
+        metavar="ADDRESS",
+        help="run on a Ray cluster (`local` starts one)",
+    )
     add("--runs-per-gpu", type=_positive, default=1, metavar="N", help="on Ray (default: 1)")
     add("--cpus-per-run", type=_positive, default=1, metavar="N", help="on Ray (default: 1)")
     add = sub["report"].add_argument

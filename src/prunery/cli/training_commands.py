@@ -9,8 +9,14 @@ from prunery.settings.prune import PruneSettings
 from prunery.settings.train import TrainSettings
 
 DEMO = PruneSettings(
-    arch="resnet20", dataset="fashion-sample", sparsity=0.95, epochs=8, batch_size=64, lr=0.1,
-    dense_lr=0.1, seed=1,
+    arch="resnet20",
+    dataset="fashion-sample",
+    sparsity=0.95,
+    epochs=8,
+    batch_size=64,
+    lr=0.1,
+    dense_lr=0.1,
+    seed=1,
 )
 _PAPER_RATES = (0.9, 0.8, 0.7)
 

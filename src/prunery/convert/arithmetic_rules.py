@@ -49,7 +49,11 @@ def _elu(graph: Graph, source: int, call: Call) -> int:
 def _power(graph: Graph, source: int, call: Call) -> int:
     if isinstance(call.exponent, Tensor) or call.exponent not in (0.5, 2):
         raise Untraceable("only squares and square roots are supported")
-    return graph.binary("mul", source, source) if call.exponent == 2 else graph.activation(source, "sqrt")
+    return (
+        graph.binary("mul", source, source)
+        if call.exponent == 2
+        else graph.activation(source, "sqrt")
+    )
 
 
 def _prelu(recorder: Recorder, call: Call) -> Tensor:
@@ -96,10 +100,14 @@ def _with_stored(graph: Graph, kind: str, node: int, stored: np.ndarray, stored_
         if kind in ("mul", "div"):
             return graph.affine(node, values if kind == "mul" else 1 / values, 0)
         if kind == "sub":
-            return graph.affine(node, -1, values) if stored_first else graph.affine(node, 1, -values)
+            return (
+                graph.affine(node, -1, values) if stored_first else graph.affine(node, 1, -values)
+            )
         return graph.affine(node, 1, values)
     constant = graph.add(Node("constant", tensors={"value": stored}))
-    return graph.binary(kind, constant, node) if stored_first else graph.binary(kind, node, constant)
+    return (
+        graph.binary(kind, constant, node) if stored_first else graph.binary(kind, node, constant)
+    )
 
 
 def _reduce(kind: str, recorder: Recorder, call: Call) -> Tensor:
@@ -119,7 +127,9 @@ def _reduce(kind: str, recorder: Recorder, call: Call) -> Tensor:
     else:
         size = [1, 1] if axes & set(layout.space) else [height, width]
     if size != [height, width]:
-        node = graph.add(Node("resize", (node,), {"kind": "max" if kind == "max" else "avg", "size": size}))
+        node = graph.add(
+            Node("resize", (node,), {"kind": "max" if kind == "max" else "avg", "size": size})
+        )
     count = math.prod(layout.shape[axis] for axis in across)
     node = _combine_channels(graph, node, count, "max" if kind == "max" else "add")
     factor = {"mean": 1 / count, "sum": height * width / math.prod(size), "max": 1}[kind]
@@ -142,7 +152,9 @@ def _combine_channels(graph: Graph, node: int, count: int, kind: str) -> int:
 
 
 def _max(recorder: Recorder, call: Call) -> Tensor:
-    return (partial(_binary, "max") if hasattr(call, "other") else partial(_reduce, "max"))(recorder, call)
+    return (partial(_binary, "max") if hasattr(call, "other") else partial(_reduce, "max"))(
+        recorder, call
+    )
 
 
 def _softmax(kind: str, recorder: Recorder, call: Call) -> Tensor:
@@ -164,7 +176,9 @@ ARITHMETIC_RULES: dict[str, Rule] = {
     **dict.fromkeys(("hardtanh", "clamp", "clamp_min", "clamp_max"), _elementwise(_clip)),
     **{kind: partial(_binary, kind) for kind in ("add", "sub", "mul", "div")},
     "leaky_relu": _activation("leaky_relu", "negative_slope"),
-    "gelu": _elementwise(lambda g, x, c: g.activation(x, "gelu_tanh" if c.approximate == "tanh" else "gelu")),
+    "gelu": _elementwise(
+        lambda g, x, c: g.activation(x, "gelu_tanh" if c.approximate == "tanh" else "gelu")
+    ),
     "rsqrt": _elementwise(lambda g, x, _: g.activation(g.activation(x, "sqrt"), "reciprocal")),
     "neg": _elementwise(lambda g, x, _: g.affine(x, -1, 0)),
     "elu": _elementwise(_elu),

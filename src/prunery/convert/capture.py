@@ -37,7 +37,9 @@ class _Tracer(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = func.overloadpacket.__name__
-        if name in _READS_ONLY_THE_SHAPE or not any(map(self.shadows.follows, tree_leaves((args, kwargs)))):
+        if name in _READS_ONLY_THE_SHAPE or not any(
+            map(self.shadows.follows, tree_leaves((args, kwargs)))
+        ):
             return func(*args, **kwargs)
         try:
             return self._trace(func, name, args, kwargs)
@@ -101,7 +103,9 @@ def _naming_layers(model: nn.Module, stack: list[str]) -> Iterator[None]:
         for name, module in model.named_modules():
             if isinstance(module, torch.jit.ScriptModule):
                 raise UnsupportedModelError("TorchScript cannot be captured. Give the nn.Module.")
-            hooks.enter_context(module.register_forward_pre_hook(lambda *_, n=name: stack.append(n)))
+            hooks.enter_context(
+                module.register_forward_pre_hook(lambda *_, n=name: stack.append(n))
+            )
             hooks.enter_context(module.register_forward_hook(leave))
         yield
 
@@ -110,7 +114,9 @@ def capture(model: nn.Module, example: Tensor) -> Graph:
     """The model in eval mode at the example's image size. The model is left as it was."""
     example = torch.as_tensor(example)
     if example.ndim != 4:
-        raise PruneryError(f"The example must be a batch of images, NCHW, not {list(example.shape)}.")
+        raise PruneryError(
+            f"The example must be a batch of images, NCHW, not {list(example.shape)}."
+        )
     model = getattr(model, "_orig_mod", model)
     graph = Graph(list(example.shape[1:]))
     tracer = _Tracer(Recorder(model, graph))
@@ -134,4 +140,6 @@ def capture(model: nn.Module, example: Tensor) -> Graph:
         try:
             return graph.ending_at(tracer.recorder.image(output))
         except (Untraceable, GraphError) as error:
-            raise UnsupportedModelError(f"The model's output cannot be captured: {error}.") from None
+            raise UnsupportedModelError(
+                f"The model's output cannot be captured: {error}."
+            ) from None

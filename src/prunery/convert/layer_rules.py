@@ -18,7 +18,9 @@ def _pair(values: Sequence[int]) -> list[int]:
     return [values[0], values[-1]]
 
 
-def _weighted(recorder: Recorder, source: int, call: Call, weight: np.ndarray, attrs: dict) -> Tensor:
+def _weighted(
+    recorder: Recorder, source: int, call: Call, weight: np.ndarray, attrs: dict
+) -> Tensor:
     parameters = recorder.parameters(call.weight, call.bias)
     tensors = {"weight": weight, "bias": recorder.stored(call.bias, np.zeros(len(weight)))}
     name = parameters[0].removesuffix(".weight") if parameters else ""
@@ -37,7 +39,9 @@ def _conv2d(recorder: Recorder, call: Call) -> Tensor:
         padding = _pair(call.padding) * 2
     attrs = {"stride": _pair(call.stride), "padding": padding, "dilation": dilation}
     weight = recorder.stored(call.weight)
-    return _weighted(recorder, recorder.image(call.x), call, weight, attrs | {"groups": call.groups})
+    return _weighted(
+        recorder, recorder.image(call.x), call, weight, attrs | {"groups": call.groups}
+    )
 
 
 def _conv1d(recorder: Recorder, call: Call) -> Tensor:
@@ -86,7 +90,9 @@ def _batch_norm(recorder: Recorder, call: Call) -> Tensor:
 
 
 def _normalised(recorder: Recorder, source: int, call: Call, kind: str, groups: int) -> Tensor:
-    node = recorder.graph.add(Node("norm", (source,), {"kind": kind, "groups": groups, "eps": call.eps}))
+    node = recorder.graph.add(
+        Node("norm", (source,), {"kind": kind, "groups": groups, "eps": call.eps})
+    )
     node = recorder.graph.affine(node, recorder.stored(call.weight, 1), recorder.stored(call.bias))
     return recorder.shadows.codes(node)
 
@@ -116,7 +122,13 @@ def _pool(kind: str, recorder: Recorder, call: Call) -> Tensor:
     stride = _pair(call.stride or kernel)
     # With ceil_mode the last window may hang over the padding; that part never counts.
     over = [
-        max(0, (call.result.shape[2 + a] - 1) * stride[a] + kernel[a] - call.x.shape[2 + a] - 2 * before[a])
+        max(
+            0,
+            (call.result.shape[2 + a] - 1) * stride[a]
+            + kernel[a]
+            - call.x.shape[2 + a]
+            - 2 * before[a],
+        )
         for a in (0, 1)
     ]
     padding = [*before, before[0] + over[0], before[1] + over[1]]

@@ -69,7 +69,9 @@ class Shadows:
         if storage not in self.storages:
             length = storage.nbytes() // tensor.element_size()
             rest = None if fresh else self.read(tensor.as_strided((length,), (1,), 0))
-            self.storages[storage] = torch.empty(length, dtype=torch.double) if rest is None else rest
+            self.storages[storage] = (
+                torch.empty(length, dtype=torch.double) if rest is None else rest
+            )
         self._view(self.storages[storage], tensor).copy_(codes)
 
     @staticmethod
@@ -86,9 +88,12 @@ class Shadows:
         if codes.ndim != 4 or len(codes) != IMAGES:
             raise Untraceable("it does not get one image for each image of the batch")
         whole = int(codes[0, 0, 0, 0]) // _NODE - 1
-        if whole >= 0 and self.graph.nodes[whole].shape == codes.shape[1:]:
-            if torch.equal(codes, self.codes(whole)):
-                return whole
+        if (
+            whole >= 0
+            and self.graph.nodes[whole].shape == codes.shape[1:]
+            and torch.equal(codes, self.codes(whole))
+        ):
+            return whole
         return self._arrange(codes.numpy().astype(np.int64))
 
     def _arrange(self, codes: np.ndarray) -> int:
@@ -153,9 +158,9 @@ class Shadows:
         size = [1, 1]
         for codes in operands:
             codes = codes[(None,) * (len(shape) - codes.ndim)]
-            point = np.unravel_index(int(codes.argmax()), codes.shape)
+            point = [int(i) for i in np.unravel_index(int(codes.argmax()), codes.shape)]
             for axis in range(len(shape)):
-                line = codes[(*point[:axis], slice(None), *point[axis + 1 :])]
+                line = codes.movedim(axis, -1)[tuple(point[:axis] + point[axis + 1 :])]
                 role, plane = self._role(line)
                 if role and roles.setdefault(axis, role) != role:
                     raise Untraceable("its operands' axes do not line up")

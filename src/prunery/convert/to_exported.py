@@ -14,5 +14,7 @@ def exported_program(graph: Graph) -> bytes:
     example = torch.zeros(2, *graph.input_shape)
     shapes = ({0: torch.export.Dim.DYNAMIC},)
     buffer = io.BytesIO()
-    torch.export.save(torch.export.export(to_torch(graph), (example,), dynamic_shapes=shapes), buffer)
+    torch.export.save(
+        torch.export.export(to_torch(graph), (example,), dynamic_shapes=shapes), buffer
+    )
     return buffer.getvalue()

@@ -71,14 +71,24 @@ class _Writer:
     def conv(self, node: Node, x: str) -> str:
         weight, bias, attrs = np.asarray(node.tensors["weight"]), node.tensors["bias"], node.attrs
         if self.graph.is_linear(node) and self.graph.nodes[node.inputs[0]].op != "constant":
-            product = self._emit("Gemm", self._emit("Flatten", x), weight[:, :, 0, 0], bias, transB=1)
+            product = self._emit(
+                "Gemm", self._emit("Flatten", x), weight[:, :, 0, 0], bias, transB=1
+            )
             return self._emit("Reshape", product, [0, -1, 1, 1])
-        window = {"strides": attrs["stride"], "pads": attrs["padding"], "dilations": attrs["dilation"]}
-        return self._emit("Conv", x, weight, bias, group=attrs["groups"], kernel_shape=weight.shape[2:], **window)
+        window = {
+            "strides": attrs["stride"],
+            "pads": attrs["padding"],
+            "dilations": attrs["dilation"],
+        }
+        return self._emit(
+            "Conv", x, weight, bias, group=attrs["groups"], kernel_shape=weight.shape[2:], **window
+        )
 
     def affine(self, node: Node, x: str) -> str:
         scale, shift = node.tensors["scale"], node.tensors["shift"]
-        return self._emit("BatchNormalization", x, scale, shift, 0 * shift, 1 + 0 * shift, epsilon=0.0)
+        return self._emit(
+            "BatchNormalization", x, scale, shift, 0 * shift, 1 + 0 * shift, epsilon=0.0
+        )
 
     def activation(self, node: Node, x: str) -> str:
         emit, kind = self._emit, node.attrs["kind"]
@@ -110,7 +120,11 @@ class _Writer:
 
     def pool(self, node: Node, x: str) -> str:
         attrs = node.attrs
-        window = {"kernel_shape": attrs["kernel"], "strides": attrs["stride"], "pads": attrs["padding"]}
+        window = {
+            "kernel_shape": attrs["kernel"],
+            "strides": attrs["stride"],
+            "pads": attrs["padding"],
+        }
         if attrs["kind"] == "max":
             return self._emit("MaxPool", x, **window)
         return self._emit("AveragePool", x, count_include_pad=int(attrs["kind"] != "avg"), **window)
@@ -119,13 +133,17 @@ class _Writer:
         kind = node.attrs["kind"]
         if node.shape[1:] == (1, 1) and kind in ("avg", "max"):
             return self._emit("GlobalAveragePool" if kind == "avg" else "GlobalMaxPool", x)
-        rows, columns = (resize_matrix(kind, self._input_shape(node)[a], node.shape[a]) for a in (1, 2))
+        rows, columns = (
+            resize_matrix(kind, self._input_shape(node)[a], node.shape[a]) for a in (1, 2)
+        )
         if kind != "max":
             return self._emit("MatMul", self._emit("MatMul", rows, x), columns.T)
         for axis, matrix in ((2, rows), (3, columns)):
             windows = [np.flatnonzero(row) for row in matrix]
             index = [np.resize(window, max(map(len, windows))) for window in windows]
-            x = self._emit("ReduceMax", self._emit("Gather", x, index, axis=axis), axes=[axis + 1], keepdims=0)
+            x = self._emit(
+                "ReduceMax", self._emit("Gather", x, index, axis=axis), axes=[axis + 1], keepdims=0
+            )
         return x
 
     def gather(self, node: Node, *inputs: str) -> str:
@@ -133,13 +151,21 @@ class _Writer:
         index = node.tensors["index"]
         channels = sum(self.graph.nodes[source].shape[0] for source in node.inputs)
         if padding := padding_of(index, channels):
-            return self._emit("Pad", x, [0, padding[0], 0, 0, 0, padding[1], 0, 0]) if any(padding) else x
+            return (
+                self._emit("Pad", x, [0, padding[0], 0, 0, 0, padding[1], 0, 0])
+                if any(padding)
+                else x
+            )
         if index.min() < 0:
             x = self._emit("Pad", x, [0, 0, 0, 0, 0, 1, 0, 0])
         return self._pick(x, index, 1)
 
     def sample(self, node: Node, x: str) -> str:
-        rows, columns, fill = node.tensors["rows"], node.tensors["columns"], float(node.attrs["fill"])
+        rows, columns, fill = (
+            node.tensors["rows"],
+            node.tensors["columns"],
+            float(node.attrs["fill"]),
+        )
         if padding := sample_padding(self.graph, node):
             return self._emit("Pad", x, [0, 0, *padding[:2], 0, 0, *padding[2:]], fill)
         if min(rows.min(), columns.min()) < 0:

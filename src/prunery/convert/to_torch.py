@@ -74,7 +74,9 @@ class _Operation(nn.Module):
         return f"{self.op} {self.attrs or ''}"
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return getattr(self, f"_{self.op}")(*inputs, **self._buffers, **self._parameters, **self.attrs)
+        return getattr(self, f"_{self.op}")(
+            *inputs, **self._buffers, **self._parameters, **self.attrs
+        )
 
     def _constant(self, value: Tensor) -> Tensor:
         return value[None]
@@ -83,21 +85,29 @@ class _Operation(nn.Module):
         return x * scale[:, None, None] + shift[:, None, None]
 
     def _activation(self, x: Tensor, kind: str, parameters: Sequence[float]) -> Tensor:
-        function = _ACTIVATIONS.get(kind) or getattr(torch if hasattr(torch, kind) else functional, kind)
+        function = _ACTIVATIONS.get(kind) or getattr(
+            torch if hasattr(torch, kind) else functional, kind
+        )
         return function(x, *parameters)
 
     def _binary(self, left: Tensor, right: Tensor, kind: str) -> Tensor:
         return getattr(torch, "maximum" if kind == "max" else kind)(left, right)
 
-    def _pool(self, x: Tensor, kind: str, kernel: list[int], stride: list[int], padding: list[int]) -> Tensor:
+    def _pool(
+        self, x: Tensor, kind: str, kernel: list[int], stride: list[int], padding: list[int]
+    ) -> Tensor:
         even = padding[:2] == padding[2:] and all(2 * padding[a] <= kernel[a] for a in (0, 1))
         if kind == "max":
             x = x if even else _pad(x, padding, -math.inf)
             return functional.max_pool2d(x, kernel, stride, padding[:2] if even else 0)
         if even:
-            return functional.avg_pool2d(x, kernel, stride, padding[:2], False, kind == "avg_padded")
+            return functional.avg_pool2d(
+                x, kernel, stride, padding[:2], False, kind == "avg_padded"
+            )
         means = functional.avg_pool2d(_pad(x, padding), kernel, stride)
-        inside = functional.avg_pool2d(_pad(x.new_ones(1, 1, *x.shape[2:]), padding), kernel, stride)
+        inside = functional.avg_pool2d(
+            _pad(x.new_ones(1, 1, *x.shape[2:]), padding), kernel, stride
+        )
         return means / inside if kind == "avg" else means
 
     def _resize(self, x: Tensor, kind: str, size: Any) -> Tensor:
@@ -120,14 +130,18 @@ class _Operation(nn.Module):
     def _norm(self, x: Tensor, kind: str, groups: int, eps: float) -> Tensor:
         if kind == "group":
             return functional.group_norm(x, groups, eps=eps)
-        return functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2], eps=eps).permute(0, 3, 1, 2)
+        return functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2], eps=eps).permute(
+            0, 3, 1, 2
+        )
 
     def _softmax(self, x: Tensor, kind: str, groups: int) -> Tensor:
         grouped = x.unflatten(1, (groups, -1))
         return (grouped.log_softmax(2) if kind == "log" else grouped.softmax(2)).flatten(1, 2)
 
     def _channel_conv(self, x: Tensor, weight: Tensor) -> Tensor:
-        line = functional.conv1d(x.flatten(1)[:, None], weight[None, None], padding=len(weight) // 2)
+        line = functional.conv1d(
+            x.flatten(1)[:, None], weight[None, None], padding=len(weight) // 2
+        )
         return line[:, 0, :, None, None]
 
 
@@ -155,6 +169,11 @@ def _conv(graph: Graph, node: Node) -> nn.Module:
         layer, weight = _Linear(channels, len(weight), device="meta"), weight.flatten(1)
     else:
         kernel, padding = (weight.shape[2], weight.shape[3]), (top, left) if even else 0
-        layer = nn.Conv2d(channels, len(weight), kernel, stride, padding, dilation, groups, device="meta")
-    layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(torch.tensor(node.tensors["bias"]))
+        layer = nn.Conv2d(
+            channels, len(weight), kernel, stride, padding, dilation, groups, device="meta"
+        )
+    layer.weight, layer.bias = (
+        nn.Parameter(weight),
+        nn.Parameter(torch.tensor(node.tensors["bias"])),
+    )
     return layer if even else nn.Sequential(nn.ZeroPad2d((left, right, top, bottom)), layer)

@@ -51,7 +51,8 @@ def array_source(
                 f"but those of x_train are {arrays['x_train'].shape[1:]}."
             )
     classes = _classes(arrays.get("classes"), max(int(each.max()) for each in labels.values()))
-    shape = (channels or own_channels, *(size or (height, width)))
+    height, width = size or (height, width)
+    shape = (channels or own_channels, height, width)
     splits = {part: _split(images[part], labels[part], shape) for part in parts}
     return Source(splits["train"], splits.get("val"), splits.get("test"), classes, shape)
 

@@ -40,8 +40,14 @@ def open_source(name: str | Path, channels: int | None, size: tuple[int, int] | 
         return folder_source(named.imagenet_folder(), channels, size, check=False)
     if path.is_dir():
         return folder_source(path, channels, size)
-    if path.is_file():
-        return array_source(read_npz(path), channels, size)
+    check_dataset_name(name)
+    return array_source(read_npz(path), channels, size)
+
+
+def check_dataset_name(name: str | Path) -> None:
+    path = Path(name).expanduser()
+    if str(name) in named.NAMES or path.exists():
+        return
     beside = [str(each) for each in path.parent.glob("*")]
     raise PruneryError(
         f"There is no dataset {str(name)!r}: it is not a file, a folder, or one of "

@@ -125,7 +125,9 @@ def _split(
         images = torch.stack([pixels(row) for row in rows])
         if normalised_by is None:
             return images
-        mean, std = (torch.tensor(v)[:, None, None] for v in (normalised_by.mean, normalised_by.std))
+        mean, std = (
+            torch.tensor(v)[:, None, None] for v in (normalised_by.mean, normalised_by.std)
+        )
         return images.float() * std + mean
 
     return Split.whole(read, labels)

@@ -20,7 +20,9 @@ class Function:
     Addresses are in bytes.
     """
 
-    def __init__(self, module: ir.Module, target: Target, name: str, kind: ir.FunctionType = KERNEL) -> None:
+    def __init__(
+        self, module: ir.Module, target: Target, name: str, kind: ir.FunctionType = KERNEL
+    ) -> None:
         self.module, self.target, self.lanes = module, target, target.lanes
         self.function = ir.Function(module, kind, name)
         self.function.attributes.add("nounwind")
@@ -79,8 +81,15 @@ class Function:
     def fma(self, a: Any, b: Any, c: Any) -> Any:
         return self.intrinsic("fmuladd", a, b, c)
 
-    def loop(self, start: Any, stop: Any, step: Any, body: Callable[..., Values | None], carried: Values = ()) -> Values:
-        """Run `body(position, *carried)`, which returns the next `carried`, over integers or pointers."""
+    def loop(
+        self,
+        start: Any,
+        stop: Any,
+        step: Any,
+        body: Callable[..., Values | None],
+        carried: Values = (),
+    ) -> Values:
+        """`body(position, *carried)` returns the next `carried`. Positions may be pointers."""
         builder, start, stop = self.ir, _word(start), _word(stop)
         before, inside, after = builder.block, *(builder.append_basic_block() for _ in range(2))
         builder.cbranch(builder.icmp_unsigned("<", start, stop), inside, after)
@@ -95,7 +104,9 @@ class Function:
         builder.cbranch(builder.icmp_unsigned("<", following, stop), inside, after)
         return self._join(after, (carried, before), (results, builder.block))
 
-    def when(self, condition: Any, then: Callable[[], Values | None], otherwise: Values = ()) -> Values:
+    def when(
+        self, condition: Any, then: Callable[[], Values | None], otherwise: Values = ()
+    ) -> Values:
         builder = self.ir
         before, inside, after = builder.block, *(builder.append_basic_block() for _ in range(2))
         builder.cbranch(condition, inside, after)

@@ -83,7 +83,10 @@ def _run_together(f: Function, steps: Any, end: Any, arena: Any, flags: Any, thr
                 _run_calls(f, f.at(parts, f.times(part, 16)), arena)
                 b.atomic_rmw("add", done, I64(1), "release")
 
-            f.when(b.icmp_unsigned("==", b.atomic_rmw("xchg", flag, I64(1), "monotonic"), I64(0)), run_part)
+            f.when(
+                b.icmp_unsigned("==", b.atomic_rmw("xchg", flag, I64(1), "monotonic"), I64(0)),
+                run_part,
+            )
 
         f.loop(0, count, 1, try_part)
         _wait(f, done, count)
@@ -99,7 +102,9 @@ def _wait(f: Function, counter: Any, wanted: Any) -> None:
     b.position_at_end(check)
     spins = b.phi(I64)
     spins.add_incoming(I64(0), before)
-    b.cbranch(b.icmp_unsigned("==", b.load_atomic(counter, "acquire", 8, typ=I64), wanted), after, spin)
+    b.cbranch(
+        b.icmp_unsigned("==", b.load_atomic(counter, "acquire", 8, typ=I64), wanted), after, spin
+    )
     b.position_at_end(spin)
 
     def give_way() -> None:

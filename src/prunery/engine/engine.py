@@ -39,12 +39,16 @@ class Engine:
     `threads` defaults to the cores available, up to 8, and `isa` to the best the processor has.
     """
 
-    def __init__(self, path: str | Path, threads: int | None = None, *, isa: str | None = None) -> None:
+    def __init__(
+        self, path: str | Path, threads: int | None = None, *, isa: str | None = None
+    ) -> None:
         targets = host_targets()
         self.isa = isa or next(iter(targets))
         if self.isa not in targets:
             raise PruneryError(f"This processor runs {', '.join(targets)}, not {isa}.")
-        self.threads = min(_available_cores(), _DEFAULT_THREADS_AT_MOST) if threads is None else threads
+        self.threads = (
+            min(_available_cores(), _DEFAULT_THREADS_AT_MOST) if threads is None else threads
+        )
         if not isinstance(self.threads, int) or not 1 <= self.threads <= MAX_THREADS:
             raise PruneryError(f"threads must be from 1 to {MAX_THREADS}, not {threads}.")
         model = read_model(model_path(path), keep_sparse=True)
@@ -93,7 +97,9 @@ class Engine:
         pictures = [images] if isinstance(images, str | os.PathLike | Image.Image) else list(images)
         predictions = []
         for start in range(0, len(pictures), _PICTURES_AT_ONCE):
-            pixels = [fit(each, self.input_shape) for each in pictures[start : start + _PICTURES_AT_ONCE]]
+            pixels = [
+                fit(each, self.input_shape) for each in pictures[start : start + _PICTURES_AT_ONCE]
+            ]
             for logits in self(self.preprocess.normalise(np.stack(pixels))):
                 best = int(logits.argmax())
                 probability = 1 / float(np.exp(logits - logits[best]).sum())
@@ -101,11 +107,13 @@ class Engine:
         return predictions
 
     def profile(self, repeats: int = 20) -> list[dict[str, Any]]:
-        """Each step's layer, kernel, channels, multiply-accumulates and median time on one thread."""
+        """Each step's layer, kernel, channels, MACs and median time on one thread."""
         program, arena = self._program, self._take_arena()
         arena[program.input] = np.random.default_rng(0).normal(size=arena[program.input].shape)
         seconds = np.median([program.time_steps(arena) for _ in range(repeats)], axis=0)
-        return [label | {"ms": 1e3 * float(s)} for label, s in zip(program.labels, seconds, strict=True)]
+        return [
+            label | {"ms": 1e3 * float(s)} for label, s in zip(program.labels, seconds, strict=True)
+        ]
 
     def _take_arena(self) -> np.ndarray:
         try:

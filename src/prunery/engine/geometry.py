@@ -78,7 +78,9 @@ def window_axes(graph: Graph, node: Node) -> tuple[Axis, Axis]:
     for a in (0, 1):
         size, outputs = graph.nodes[node.inputs[0]].shape[1 + a], node.shape[1 + a]
         stride, dilation = node.attrs["stride"][a], node.attrs.get("dilation", (1, 1))[a]
-        offset, phase = np.divmod(np.arange(kernel[a]) * dilation - node.attrs["padding"][a], stride)
+        offset, phase = np.divmod(
+            np.arange(kernel[a]) * dilation - node.attrs["padding"][a], stride
+        )
         live = (offset * stride + phase < size) & (offset + outputs > 0) & (phase < size)
         axes.append(Axis(size, outputs, stride, phase, offset, live))
     return axes[0], axes[1]

@@ -37,7 +37,9 @@ class _Lowering:
 
     def input(self, node: Node) -> Value:
         channels, height, width = node.shape
-        packed = Planes(self.emitter.new_planes(channels), Geometry(height, width, width, packed=True))
+        packed = Planes(
+            self.emitter.new_planes(channels), Geometry(height, width, width, packed=True)
+        )
         self.emitter.plan.inputs = Step("input", packed.geometry, packed.ids)
         return self.emitter.sampled(packed, self.geometry, np.arange(height), np.arange(width))
 
@@ -51,10 +53,14 @@ class _Lowering:
         return self.emitter.constant(node.tensors["value"], self.geometry)
 
     def conv(self, node: Node, x: Value) -> Value:
-        return lower_conv(self.emitter, node, self.planes(x), window_axes(self.graph, node), self.geometry)
+        return lower_conv(
+            self.emitter, node, self.planes(x), window_axes(self.graph, node), self.geometry
+        )
 
     def pool(self, node: Node, x: Value) -> Value:
-        return lower_pool(self.emitter, node, self.planes(x), window_axes(self.graph, node), self.geometry)
+        return lower_pool(
+            self.emitter, node, self.planes(x), window_axes(self.graph, node), self.geometry
+        )
 
     def affine(self, node: Node, x: Value) -> Value:
         return self.emitter.scaled(x, node.tensors["scale"], node.tensors["shift"])
@@ -81,22 +87,26 @@ class _Lowering:
 
     def gather(self, node: Node, *values: Value) -> Value:
         index = node.tensors["index"]
-        if len(values) == 1 and isinstance(values[0], Sums):
-            if np.bincount(index[index >= 0], minlength=1).max() <= 1:
-                return values[0].select(index)
+        distinct = np.bincount(index[index >= 0], minlength=1).max() <= 1
+        if len(values) == 1 and isinstance(values[0], Sums) and distinct:
+            return values[0].select(index)
         parts = [self.planes(value) for value in values]
         ids = np.concatenate([*(part.ids for part in parts), [ZERO]])[index]
         return Planes(ids, self.geometry, all(part.non_negative for part in parts))
 
     def sample(self, node: Node, x: Value) -> Value:
         rows, columns = node.tensors["rows"], node.tensors["columns"]
-        return self.emitter.sampled(self.planes(x), self.geometry, rows, columns, node.attrs["fill"])
+        return self.emitter.sampled(
+            self.planes(x), self.geometry, rows, columns, node.attrs["fill"]
+        )
 
     def flatten(self, _node: Node, value: Value) -> Value:
         x, one = self.planes(value), np.ones((1, 1))
         pixels = x.geometry.positions()
         each = x.take(np.arange(len(x.ids)).repeat(len(pixels)))
-        return self.emitter.moved(Resample, each, self.geometry, np.tile(pixels, len(x.ids)), one, one)
+        return self.emitter.moved(
+            Resample, each, self.geometry, np.tile(pixels, len(x.ids)), one, one
+        )
 
     def channel_conv(self, node: Node, value: Value) -> Value:
         weight, count = node.tensors["weight"], node.shape[0]
@@ -104,7 +114,9 @@ class _Lowering:
         rows, taps = np.divmod(np.arange(count * len(weight)), len(weight))
         columns = rows + taps - len(weight) // 2
         inside = (columns >= 0) & (columns < count)
-        return self.emitter.mix(self.planes(value), count, rows[inside], columns[inside], weight[taps[inside]])
+        return self.emitter.mix(
+            self.planes(value), count, rows[inside], columns[inside], weight[taps[inside]]
+        )
 
     def norm(self, node: Node, value: Value) -> Value:
         each, group = _channel_groups(node)

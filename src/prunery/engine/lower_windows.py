@@ -35,7 +35,9 @@ def _matrix(weight: np.ndarray | SparseTensor, groups: int) -> Matrix:
     return SparseMatrix.of(height, rows, columns, sparse.values)
 
 
-def _columns(emitter: Emitter, x: Planes, axes: Axes, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
+def _columns(
+    emitter: Emitter, x: Planes, axes: Axes, geometry: Geometry
+) -> tuple[np.ndarray, np.ndarray]:
     """The plane and shift for each input channel, kernel row and kernel column."""
     rows, columns = axes
     emitter.spend(len(x.ids) * len(rows.live) * len(columns.live))
@@ -47,8 +49,13 @@ def _columns(emitter: Emitter, x: Planes, axes: Axes, geometry: Geometry) -> tup
                 ys = np.arange(row_phase, rows.size, rows.stride)
                 xs = np.arange(column_phase, columns.size, columns.stride)
                 margin = max(geometry.margin, margin_for(rows, columns, len(ys), geometry.pitch))
-                phase = emitter.sampled(x, Geometry(len(ys), len(xs), geometry.pitch, margin), ys, xs)
-            taps = np.outer(rows.live & (rows.phase == row_phase), columns.live & (columns.phase == column_phase))
+                phase = emitter.sampled(
+                    x, Geometry(len(ys), len(xs), geometry.pitch, margin), ys, xs
+                )
+            taps = np.outer(
+                rows.live & (rows.phase == row_phase),
+                columns.live & (columns.phase == column_phase),
+            )
             planes[:, taps] = phase.ids[:, None]
     shifts = np.where(planes == ZERO, 0, rows.offset[:, None] * geometry.pitch + columns.offset)
     return planes.ravel(), shifts.ravel()
@@ -59,9 +66,15 @@ def lower_pool(emitter: Emitter, node: Node, x: Planes, axes: Axes, geometry: Ge
     taps = math.prod(kernel)
     if kind == "max":
         # The borders hold zeros, which are harmless only among values that are not negative.
-        if x.non_negative and taps <= _LARGEST_VECTOR_WINDOW and axes[1].stride <= WIDEST_VECTOR_STRIDE:
+        if (
+            x.non_negative
+            and taps <= _LARGEST_VECTOR_WINDOW
+            and axes[1].stride <= WIDEST_VECTOR_STRIDE
+        ):
             origin = -padding[0] * x.geometry.pitch - padding[1]
-            return emitter.moved(Strided, x, geometry, origin, tuple(node.attrs["stride"]), tuple(kernel))
+            return emitter.moved(
+                Strided, x, geometry, origin, tuple(node.attrs["stride"]), tuple(kernel)
+            )
         return emitter.resampled(x, geometry, _covered(axes[0]), _covered(axes[1]), True)
     planes, shifts = _columns(emitter, x, axes, geometry)
     each = np.arange(len(planes))

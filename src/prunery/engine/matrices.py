@@ -13,7 +13,9 @@ class SparseMatrix:
     values: np.ndarray
 
     @classmethod
-    def of(cls, height: int, rows: np.ndarray, columns: np.ndarray, values: object) -> "SparseMatrix":
+    def of(
+        cls, height: int, rows: np.ndarray, columns: np.ndarray, values: object
+    ) -> "SparseMatrix":
         values = np.broadcast_to(np.asarray(values, np.float32), rows.shape)
         return cls(height, rows.astype(np.int32), columns.astype(np.int32), values)
 

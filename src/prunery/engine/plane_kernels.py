@@ -62,7 +62,11 @@ class StridedKernel:
 
             def one_vector(at: Any) -> None:
                 start = f.times(at, self.stride)
-                values = [f.load(wide, line, start, 4 * x) for line in lines for x in range(self.window[1])]
+                values = [
+                    f.load(wide, line, start, 4 * x)
+                    for line in lines
+                    for x in range(self.window[1])
+                ]
                 largest = functools.reduce(f.at_least, values)
                 result = f.ir.shuffle_vector(largest, largest, picks)
                 f.store(f.masked(result, f.load(f.integers, mask, at)), out, at)
@@ -84,7 +88,9 @@ class MeanKernel:
         def one_row(row: Any) -> None:
             out, source = _planes(f, arena, row, 2)
             (sums,) = f.loop(
-                0, length, f.vector_bytes,
+                0,
+                length,
+                f.vector_bytes,
                 lambda at, total: [f.ir.fadd(total, f.load(f.vector, source, at))],
                 [f.splat(0.0)],
             )
@@ -96,7 +102,7 @@ class MeanKernel:
 
 @dataclass(frozen=True)
 class ResampleKernel:
-    """A pixel is its offset, its starting value and its entries' bytes; an entry, an offset and a weight."""
+    """A pixel is an offset, a first value and its entries' bytes; an entry, offset and weight."""
 
     takes_max: bool
 

@@ -41,7 +41,9 @@ class Program:
         tables = self._parts.ctypes.data + 16 * first_parts[:-1]
         self._steps = np.stack([np.diff(first_parts), tables], axis=1)
         self._step_edges = edges[first_parts]
-        ends = [(4 * each.start, 4 * (each.stop - each.start)) for each in (self.input, self.output)]
+        ends = [
+            (4 * each.start, 4 * (each.stop - each.start)) for each in (self.input, self.output)
+        ]
         self._job = np.array([edges[0], edges[-1], *ends[0], *ends[1]], np.int64)
         self._job_address = self._job.ctypes.data
 
@@ -52,7 +54,11 @@ class Program:
     def run_images(self, arena: np.ndarray, images: np.ndarray, logits: np.ndarray) -> None:
         """One native call for a whole contiguous batch, on this thread."""
         self._run_images(
-            self._job_address, arena.ctypes.data, images.ctypes.data, logits.ctypes.data, len(images)
+            self._job_address,
+            arena.ctypes.data,
+            images.ctypes.data,
+            logits.ctypes.data,
+            len(images),
         )
 
     def new_flags(self) -> np.ndarray:
@@ -61,7 +67,9 @@ class Program:
     def run_together(self, arena: np.ndarray, flags: np.ndarray, thread: int) -> None:
         """Help with the image in `arena`, and return when it is done."""
         steps = self._steps.ctypes.data
-        self._run_together(steps, steps + self._steps.nbytes, arena.ctypes.data, flags.ctypes.data, thread)
+        self._run_together(
+            steps, steps + self._steps.nbytes, arena.ctypes.data, flags.ctypes.data, thread
+        )
 
     def time_steps(self, arena: np.ndarray) -> list[float]:
         """Seconds for each step, on the image in `arena`."""

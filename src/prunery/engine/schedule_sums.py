@@ -46,7 +46,9 @@ def schedule_sums(step: Sums, memory: Memory, target: Target, threads: int) -> l
             kernel = SumsKernel(rows, width, sets, bool(step.high < np.inf))
             where = (4 * target.lanes * start, 4 * target.lanes * stop, border_mask(step.geometry))
             bounds = float(step.low), float(step.high)
-            calls.append(Call(kernel, (*span(headers), sweep * headers[0].nbytes, entries, *where, *bounds)))
+            calls.append(
+                Call(kernel, (*span(headers), sweep * headers[0].nbytes, entries, *where, *bounds))
+            )
             start = stop
         return calls
 
@@ -76,10 +78,12 @@ def _dense_tables(step: Sums, memory: Memory, rows: int) -> Tables:
     entries[:, :, 0] = memory.offsets(step.planes[used], step.shifts[used])
     for row in range(rows):
         entries[: len(weights[row::rows]), :, 1 + row] = bits(weights[row::rows])
-    words = np.tile(np.int32([4 * memory.dump, 4 * memory.address[ZERO], 0, 0]), (blocks * rows, 1))
+    words = np.tile(
+        np.array([4 * memory.dump, 4 * memory.address[ZERO], 0, 0], np.int32), (blocks * rows, 1)
+    )
     words[:height] = _row_words(step, memory)
     flags = FINISHES | STARTS_FROM_PLANE * (step.residual != ZERO).any()
-    fixed = np.tile(np.int32([entries[0].nbytes, flags]), (blocks, 1))
+    fixed = np.tile(np.array([entries[0].nbytes, flags], np.int32), (blocks, 1))
     sweep = max(1, DENSE_SWEEP_BYTES // max(1, entries[0].nbytes))
     return np.hstack([fixed, words.reshape(blocks, -1)]), entries, sweep
 

@@ -23,14 +23,22 @@ def _skip_idle_residuals(steps: list[Step], plane_count: int) -> list[Step]:
     floor = np.full(plane_count, -np.inf, np.float32)
     read_whole = np.zeros(plane_count, bool)
     for step in steps:
-        read_whole[step.planes[step.matrix.used_columns()] if isinstance(step, Sums) else step.reads()] = True
+        read_whole[
+            step.planes[step.matrix.used_columns()] if isinstance(step, Sums) else step.reads()
+        ] = True
     rewritten = []
     for step in steps:
         if isinstance(step, Sums):
             old = step.residual
-            step = replace(step, residual=origin[old], floor=floor[old], bias=step.bias + shift[old])
+            step = replace(
+                step, residual=origin[old], floor=floor[old], bias=step.bias + shift[old]
+            )
             if step.high == np.inf:
-                idle = (step.matrix.row_counts() == 0) & (step.residual != ZERO) & ~read_whole[step.out]
+                idle = (
+                    (step.matrix.row_counts() == 0)
+                    & (step.residual != ZERO)
+                    & ~read_whole[step.out]
+                )
                 origin[step.out[idle]] = step.residual[idle]
                 shift[step.out[idle]] = step.bias[idle]
                 floor[step.out[idle]] = np.maximum(step.floor, step.low - step.bias)[idle]

@@ -38,7 +38,9 @@ class SumsKernel:
             def one_tile(position: Any, _reached: Any) -> Values:
                 tile, tile_mask = f.at(arena, position), f.at(mask, position)
                 return f.loop(
-                    start, stop, header_bytes,
+                    start,
+                    stop,
+                    header_bytes,
                     lambda header, at: [self._segment(f, tile, tile_mask, bounds, header, at)],
                     [entries],
                 )
@@ -47,7 +49,9 @@ class SumsKernel:
 
         f.loop(headers, end, sweep, one_sweep, [entries])
 
-    def _segment(self, f: Function, tile: Any, mask: Any, bounds: Any, header: Any, entries: Any) -> Any:
+    def _segment(
+        self, f: Function, tile: Any, mask: Any, bounds: Any, header: Any, entries: Any
+    ) -> Any:
         across = range(0, self.vectors * f.vector_bytes, f.vector_bytes)
         rows = [f.at(header, 4 * (HEADER_WORDS + ROW_WORDS * row)) for row in range(self.rows)]
         flags, end = f.load(I32, header, 4), f.at(entries, f.index(header))
@@ -61,7 +65,9 @@ class SumsKernel:
             sums = []
             for row, bias in zip(rows, biases, strict=True):
                 plane, floor = f.at(tile, f.index(row, 4)), f.splat(f.load(F32, row, 12))
-                sums += [f.ir.fadd(f.at_least(f.load(f.vector, plane, at), floor), bias) for at in across]
+                sums += [
+                    f.ir.fadd(f.at_least(f.load(f.vector, plane, at), floor), bias) for at in across
+                ]
             return sums
 
         sums = f.when(flagged(STARTS_FROM_PLANE), from_planes, [b for b in biases for _ in across])
@@ -75,7 +81,10 @@ class SumsKernel:
                 high = f.splat(f.load(F32, bounds, 8))
                 clipped = [f.at_most(each, high) for each in clipped]
             masks = [*across] * self.rows
-            return [f.masked(each, f.load(f.integers, mask, at)) for each, at in zip(clipped, masks, strict=True)]
+            return [
+                f.masked(each, f.load(f.integers, mask, at))
+                for each, at in zip(clipped, masks, strict=True)
+            ]
 
         results = iter(f.when(flagged(FINISHES), finished, sums))
         for row in rows:

@@ -76,7 +76,9 @@ class Emitter:
         shifts, bias = np.broadcast_to(shifts, planes.shape), bias.astype(np.float32)
         return Sums(self.name, geometry, none, matrix, planes, shifts, bias, none, floor)
 
-    def mix(self, x: Planes, height: int, rows: np.ndarray, columns: np.ndarray, weights: Any) -> Sums:
+    def mix(
+        self, x: Planes, height: int, rows: np.ndarray, columns: np.ndarray, weights: Any
+    ) -> Sums:
         """Weighted sums of channels, position by position."""
         matrix = SparseMatrix.of(height, rows, columns, weights)
         return self.weighted(x.geometry, matrix, x.ids, 0, np.zeros(height))
@@ -103,7 +105,9 @@ class Emitter:
         first = self._without_residual(first)
         return replace(
             second,
-            name=first.name if len(first.matrix.values) > len(second.matrix.values) else second.name,
+            name=first.name
+            if len(first.matrix.values) > len(second.matrix.values)
+            else second.name,
             matrix=second.matrix.plus(first.matrix, len(second.planes)),  # type: ignore[union-attr, arg-type]
             planes=np.concatenate([second.planes, first.planes]),
             shifts=np.concatenate([second.shifts, first.shifts]),
@@ -126,7 +130,9 @@ class Emitter:
         step = Elementwise(self.name, geometry, ids[0], kind, ids, spread, tuple(parameters))
         return self.emit(step, kind == "mul" and all(each.non_negative for each in operands))
 
-    def moved(self, kind: type[FromPlanes], x: Planes, geometry: Geometry, origin: Any, *rest: Any) -> Planes:
+    def moved(
+        self, kind: type[FromPlanes], x: Planes, geometry: Geometry, origin: Any, *rest: Any
+    ) -> Planes:
         origins = np.broadcast_to(origin, x.ids.shape)
         step = kind(self.name, geometry, x.ids, x.ids, x.geometry, origins, *rest)
         return self.emit(step, x.non_negative)
@@ -134,15 +140,29 @@ class Emitter:
     def resampled(
         self, x: Planes, geometry: Geometry, rows: np.ndarray, columns: np.ndarray, *how: Any
     ) -> Planes:
-        self.spend(max(np.count_nonzero(rows) * np.count_nonzero(columns), rows.size, columns.size))
+        self.spend(
+            max(int(np.count_nonzero(rows) * np.count_nonzero(columns)), rows.size, columns.size)
+        )
         return self.moved(Resample, x, geometry, 0, rows, columns, *how)
 
-    def sampled(self, x: Planes, geometry: Geometry, rows: np.ndarray, columns: np.ndarray, fill: float = 0.0) -> Planes:
+    def sampled(
+        self,
+        x: Planes,
+        geometry: Geometry,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        fill: float = 0.0,
+    ) -> Planes:
         """Rows and columns by index, as a vector copy if they are evenly spaced."""
         strides = (_even_stride(rows), _even_stride(columns))
         if min(strides) > 0 and strides[1] <= WIDEST_VECTOR_STRIDE and not geometry.packed:
-            return self.moved(Strided, x, geometry, rows[0] * x.geometry.pitch + columns[0], strides)
-        picks = rows[:, None] == np.arange(x.geometry.height), columns[:, None] == np.arange(x.geometry.width)
+            return self.moved(
+                Strided, x, geometry, rows[0] * x.geometry.pitch + columns[0], strides
+            )
+        picks = (
+            rows[:, None] == np.arange(x.geometry.height),
+            columns[:, None] == np.arange(x.geometry.width),
+        )
         planes = self.resampled(x, geometry, *picks, False, fill)
         return replace(planes, non_negative=x.non_negative and fill >= 0)
 

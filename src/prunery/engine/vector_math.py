@@ -42,7 +42,9 @@ def apply(f: Function, kind: str, x: Any, other: Any) -> Any:
             return _gelu(f, x)
         case "gelu_tanh":
             scale = math.sqrt(8 / math.pi)
-            return _times_sigmoid(f, x, b.fmul(x, f.fma(b.fmul(x, x), k(0.044715 * scale), k(scale))))
+            return _times_sigmoid(
+                f, x, b.fmul(x, f.fma(b.fmul(x, x), k(0.044715 * scale), k(scale)))
+            )
         case "mish":
             power = _exp(f, f.at_most(x, k(20)))
             grown = b.fmul(power, b.fadd(power, k(2)))

@@ -90,5 +90,7 @@ def _units(graph: Graph) -> list[np.ndarray]:
         links += [(own, shared.setdefault(name, own)) for name in node.parameters]
         ids.append(own)
     left, right = (np.concatenate(side) for side in zip(*links, strict=True))
-    _, unit_of = connected_components(coo_array((np.ones(len(left)), (left, right)), (count, count)))
+    _, unit_of = connected_components(
+        coo_array((np.ones(len(left)), (left, right)), (count, count))
+    )
     return [unit_of[each] for each in ids]

@@ -30,7 +30,9 @@ def _merged(graph: Graph, first: Node, second: Node, sole_reader: bool) -> Node 
         factor, offset = ("weight", "bias") if first.op == "conv" else ("scale", "shift")
         scale, shift = second.tensors["scale"], second.tensors["shift"]
         scaled = first.tensors[factor] * scale.reshape(-1, *[1] * (first.tensors[factor].ndim - 1))
-        return replace(first, tensors={factor: scaled, offset: first.tensors[offset] * scale + shift})
+        return replace(
+            first, tensors={factor: scaled, offset: first.tensors[offset] * scale + shift}
+        )
     if second.op == first.op == "gather":
         index = np.append(first.tensors["index"], np.int32(-1))[second.tensors["index"]]
         return replace(first, tensors={"index": index})

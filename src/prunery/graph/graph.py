@@ -128,5 +128,8 @@ def padding_of(index: np.ndarray, size: int) -> tuple[int, int] | None:
 def sample_padding(graph: Graph, node: Node) -> list[int] | None:
     """Top, left, bottom and right, if a `sample` node only pads."""
     _, height, width = graph.nodes[node.inputs[0]].shape
-    rows, columns = padding_of(node.tensors["rows"], height), padding_of(node.tensors["columns"], width)
+    rows, columns = (
+        padding_of(node.tensors["rows"], height),
+        padding_of(node.tensors["columns"], width),
+    )
     return [rows[0], columns[0], rows[1], columns[1]] if rows and columns else None

@@ -47,7 +47,8 @@ def encode_model(model: ModelFile) -> bytes:
         _check_totals(model.graph)
     except GraphError as error:
         raise PruneryError(f"The model is past a limit of the model file: {error}.") from None
-    arrays, nodes = {}, []
+    arrays: dict[str, np.ndarray] = {}
+    nodes = []
     for number, node in enumerate(model.graph.nodes[1:], 1):
         tensors: dict[str, list[int] | None] = {}
         for role, tensor in node.tensors.items():

@@ -29,7 +29,7 @@ def ignores_input(graph: Graph) -> bool:
 
 
 class _Shrinker:
-    """`kept[n]` are the channels that node n still computes; `reads[n]`, those it asks of each input."""
+    """`kept[n]` are the channels that node n still computes; `reads[n]`, those it needs."""
 
     def __init__(self, graph: Graph, constants: list[Constants]) -> None:
         self.graph, self.constants = graph, constants
@@ -71,7 +71,9 @@ class _Shrinker:
         """An add needs only one operand if the other, a dead branch, is all constants."""
         if node.op == "binary" and node.attrs["kind"] == "add":
             for live, other in (node.inputs, node.inputs[::-1]):
-                stands_alone = self.follows_input[live] and self.graph.nodes[live].shape == node.shape
+                stands_alone = (
+                    self.follows_input[live] and self.graph.nodes[live].shape == node.shape
+                )
                 if stands_alone and np.isfinite(self.constants[other][kept]).all():
                     return (live,)
         return node.inputs
@@ -99,7 +101,9 @@ class _Shrinker:
             return self._rebuild_gather(node, kept, reads)
         provided = {source: self._provide(source, channels) for source, channels in reads.items()}
         if dead := [source for source in node.inputs if source not in provided]:
-            return self.result.affine(*provided.values(), 1, self.constants[dead[0]][kept])
+            return self.result.affine(
+                next(iter(provided.values())), 1, self.constants[dead[0]][kept]
+            )
         if node.op in ("affine", "constant"):
             node = replace(node, tensors={name: t[kept] for name, t in node.tensors.items()})
         return self.result.add(node, inputs=tuple(provided[source] for source in node.inputs))
@@ -111,7 +115,9 @@ class _Shrinker:
             provided, weight = self.new[source], weight[:, self.kept[source]]
         else:
             groups = len(np.unique(columns // weight.shape[1]))
-            within = np.repeat(columns.reshape(groups, -1) % weight.shape[1], len(kept) // groups, 0)
+            within = np.repeat(
+                columns.reshape(groups, -1) % weight.shape[1], len(kept) // groups, 0
+            )
             provided = self._provide(source, columns)
             weight = np.take_along_axis(weight, within[:, :, None, None], 1)
         tensors = {"weight": np.ascontiguousarray(weight), "bias": node.tensors["bias"][kept]}
@@ -139,7 +145,7 @@ def _conv_channels(node: Node, rows: Channels) -> tuple[Channels, Channels]:
     if groups == 1:
         return rows, np.flatnonzero(reads[rows].any(0))
     wanted = np.isin(np.arange(len(reads)), rows).reshape(groups, -1)
-    alive = wanted.any(1)
+    alive = np.count_nonzero(wanted, axis=1) > 0
     wanted = _levelled(wanted, alive)
     columns = (reads.reshape(groups, -1, reads.shape[1]) & wanted[:, :, None]).any(1)
     return np.flatnonzero(wanted), np.flatnonzero(_levelled(columns, alive))

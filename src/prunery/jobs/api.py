@@ -39,7 +39,9 @@ def prune(
     settings of `prunery prune`. Under torchrun, only the first rank gets a result.
     """
     if not isinstance(model, nn.Module | str):
-        raise PruneryError(f"The model must be an nn.Module or a name, not a {type(model).__name__}.")
+        raise PruneryError(
+            f"The model must be an nn.Module or a name, not a {type(model).__name__}."
+        )
     values = read_yaml(Path(settings.pop("config"))) if "config" in settings else {}
     module = model if isinstance(model, nn.Module) else None
     if module is None:
@@ -50,7 +52,9 @@ def prune(
     values |= settings | ({} if sparsity is None else {"sparsity": sparsity})
     parsed = PruneSettings.parse(values)
     parts = {"train": data, "val": val, "test": test}
-    folder = run_prune(parsed, out, Given(module, {k: v for k, v in parts.items() if v is not None}))
+    folder = run_prune(
+        parsed, out, Given(module, {k: v for k, v in parts.items() if v is not None})
+    )
     if folder is None:
         return None
     result = folder.read_result()

@@ -27,7 +27,9 @@ def changed_images(data: Data, before: np.ndarray, after: np.ndarray) -> dict[st
             names = (data.classes[each[position]] for each in (labels, before, after))
             change = dict(zip(("label", "before", "after"), names, strict=True))
             change |= {"kind": kind, "image": data.test.name(position)}
-            changes.append(change | ({"png": _thumbnail(data, position)} if position in shown else {}))
+            changes.append(
+                change | ({"png": _thumbnail(data, position)} if position in shown else {})
+            )
     return {"changes": changes}
 
 

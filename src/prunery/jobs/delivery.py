@@ -23,7 +23,7 @@ from prunery.graph.model_file import ModelFile, write_model
 from prunery.graph.shrink import ignores_input, shrink
 from prunery.jobs.changes import changed_images
 from prunery.jobs.evaluate import engine_predictions
-from prunery.models.weights import read_state, write_state
+from prunery.models.weights import read_state, state_digest, write_state
 from prunery.pruning.scope import count_weights
 from prunery.reports.accuracy import at_chance, class_table, percent_right
 from prunery.reports.run_page import write_run_page
@@ -64,6 +64,7 @@ def deliver(command: str, settings: RunSettings, trainer: Trainer, outcome: Outc
         "input_shape": data.shape,
         "preprocess": asdict(data.preprocess) if data.normalisation_known else None,
         "train_images": len(data.train),
+        "weights_digest": state_digest(model.state_dict()),
         **outcome.facts,
         **_training_facts(trainer, outcome.stage),
         **_write_models(model, outcome.dense, data, folder),
@@ -104,9 +105,13 @@ def _training_facts(trainer: Trainer, stage: str) -> dict[str, Any]:
     }
 
 
-def _write_models(model: nn.Module, dense: nn.Module | None, data: Data, folder: RunFolder) -> dict[str, Any]:
+def _write_models(
+    model: nn.Module, dense: nn.Module | None, data: Data, folder: RunFolder
+) -> dict[str, Any]:
     graph = fold(capture(model, _example(data)))
-    delivered = ModelFile(shrink(graph), data.classes, data.preprocess if data.normalisation_known else None)
+    delivered = ModelFile(
+        shrink(graph), data.classes, data.preprocess if data.normalisation_known else None
+    )
     write_model(delivered, folder.model)
     before = graph if dense is None else fold(capture(dense, _example(data)))
     if dense is not None or before.macs() != delivered.graph.macs():
@@ -122,7 +127,9 @@ def _write_models(model: nn.Module, dense: nn.Module | None, data: Data, folder:
 
 @torch.no_grad()
 def _check_engine(engine: Engine, model: nn.Module, data: Data, folder: RunFolder) -> float:
-    images = Normalise(data.preprocess)(data.val.images(torch.arange(len(data.val))[:_IMAGES_CHECKED]))
+    images = Normalise(data.preprocess)(
+        data.val.images(torch.arange(len(data.val))[:_IMAGES_CHECKED])
+    )
     error = logit_error(engine(images.numpy()), model(images).numpy())
     if not error <= LARGEST_LOGIT_ERROR:
         folder.model.unlink()

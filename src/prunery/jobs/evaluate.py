@@ -18,7 +18,9 @@ from prunery.terminal import messages
 
 def engine_predictions(engine: Engine, split: Split, preprocess: Preprocess) -> np.ndarray:
     chunks, quiet = -(-len(split) // CHUNK), not messages.is_terminal
-    batches = track(split.batches(), "Scoring", chunks, console=messages, transient=True, disable=quiet)
+    batches = track(
+        split.batches(), "Scoring", chunks, console=messages, transient=True, disable=quiet
+    )
     found = [engine(preprocess.standardise(unit_scale(x).numpy())).argmax(1) for x, _ in batches]
     return np.concatenate(found)
 
@@ -41,7 +43,9 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
     else:
         classes = source.classes
     labels = np.concatenate([split.labels.numpy() for split in splits])
-    found = np.concatenate([engine_predictions(engine, split, engine.preprocess) for split in splits])
+    found = np.concatenate(
+        [engine_predictions(engine, split, engine.preprocess) for split in splits]
+    )
     accuracy = percent_right(labels, found)
     return {
         "split": part,

@@ -33,7 +33,9 @@ def export_model(path: Path, kind: str, out: Path) -> dict[str, Any]:
         logits = module(torch.from_numpy(images)).detach().numpy()
     error = logit_error(logits, Engine(path, 1)(images))
     if not error <= LARGEST_LOGIT_ERROR:
-        raise PruneryError(f"The exported model's logits are off by {error:.1e}. Nothing was written.")
+        raise PruneryError(
+            f"The exported model's logits are off by {error:.1e}. Nothing was written."
+        )
     write_atomically(out, content)
     weights = [node.tensors["weight"] for node in model.graph.nodes if node.op == "conv"]
     zeros = sum(int((w == 0).sum()) for w in weights) / max(1, sum(w.size for w in weights))

@@ -24,23 +24,29 @@ def flops_table(archs: Sequence[str], rates: Sequence[float]) -> list[dict[str, 
     rows = []
     for arch in archs:
         if arch not in resnet.NAMES:
-            raise PruneryError(f"flops knows the built-in ResNets, not {arch!r}.{suggestion(arch, resnet.NAMES)}")
+            raise PruneryError(
+                f"flops knows the built-in ResNets, not {arch!r}.{suggestion(arch, resnet.NAMES)}"
+            )
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             model, example = build_model(arch, 10, _SHAPE), torch.zeros(1, *_SHAPE)
         dense = capture(model, example)
         filters = convolution_filters(model, example, shortcuts=False)
-        with_classifier = model.stages == 4
+        with_classifier = hasattr(model, "layer4")
         # Each rate's weakest filters include those of the rate above, so one model serves.
         for rate in sorted({1.0, *rates}, reverse=True):
             graph = dense if rate == 1 else _pruned(model, example, filters, rate)
             true = sum(_layer_macs(graph, with_classifier).values())
-            paper = sum(m * rate ** _exponent(n) for n, m in _layer_macs(dense, with_classifier).items())
+            paper = sum(
+                m * rate ** _exponent(n) for n, m in _layer_macs(dense, with_classifier).items()
+            )
             rows.append({"arch": arch, "rate": rate, "paper_macs": round(paper), "true_macs": true})
     return rows
 
 
-def _pruned(model: nn.Module, example: torch.Tensor, filters: dict[str, list[str]], rate: float) -> Graph:
+def _pruned(
+    model: nn.Module, example: torch.Tensor, filters: dict[str, list[str]], rate: float
+) -> Graph:
     SoftFilterPruner(model, filters, rate=rate, epochs=1, fixed_from=0).end_epoch(0)
     return shrink(capture(model, example))
 

@@ -16,13 +16,13 @@ from prunery.jobs.search import search_within_budget
 from prunery.models.weights import state_digest
 from prunery.pruning.filters import FilterChoice, choose_filters
 from prunery.pruning.scope import count_weights, prunable_weights
-from prunery.pruning.threshold import check_sparsity, removed_count
+from prunery.pruning.threshold import check_sparsity
 from prunery.recipes.context import Context
 from prunery.recipes.pruning import pruning_phases
 from prunery.recipes.training import training_phase
 from prunery.reports.accuracy import at_chance, percent_right
 from prunery.runs.folder import RunFolder
-from prunery.settings.prune import PAPER_ARMS, PruneSettings
+from prunery.settings.prune import PruneSettings, removed_count
 from prunery.training.loop import Trainer
 
 
@@ -35,7 +35,9 @@ def run_prune(
 def _check(settings: PruneSettings, inputs: Inputs) -> None:
     weights = prunable_weights(inputs.model, settings.exclude)
     if settings.recipe == "filters":
-        halved = _filters(replace(settings, keep=0.5), inputs.model, torch.zeros(1, *inputs.data.shape))
+        halved = _filters(
+            replace(settings, keep=0.5), inputs.model, torch.zeros(1, *inputs.data.shape)
+        )
         if not halved.masks:
             reasons = "; ".join(f"{n}: {why}" for n, why in list(halved.left_whole.items())[:5])
             raise PruneryError(f"No filter of this model can be removed safely. {reasons}.")
@@ -50,7 +52,9 @@ def _check(settings: PruneSettings, inputs: Inputs) -> None:
 
 
 def _filters(settings: Any, model: torch.nn.Module, example: torch.Tensor) -> FilterChoice:
-    return choose_filters(model, example, settings.keep, round_to=settings.round_to, exclude=settings.exclude)
+    return choose_filters(
+        model, example, settings.keep, round_to=settings.round_to, exclude=settings.exclude
+    )
 
 
 def _train(settings: PruneSettings, inputs: Inputs, trainer: Trainer) -> Outcome:
@@ -64,11 +68,16 @@ def _train(settings: PruneSettings, inputs: Inputs, trainer: Trainer) -> Outcome
     labels, dense_found = feed.data.val.labels.numpy(), feed.predict(dense, feed.data.val).numpy()
     verified = not at_chance(labels, dense_found)
     if not verified and feed.hardware.leads:
-        warnings.warn(_chance_warning(inputs, percent_right(labels, dense_found)), PruneryWarning, 1)
+        warnings.warn(
+            _chance_warning(inputs, percent_right(labels, dense_found)), PruneryWarning, 1
+        )
+    digest = (
+        state_digest(dense.state_dict()) if settings.dense_epochs else inputs.digests["weights"]
+    )
     facts: dict[str, Any] = {
         "recipe": settings.recipe,
-        "criterion": settings.criterion if settings.recipe in PAPER_ARMS else "magnitude",
-        "dense_start": {"digest": state_digest(dense.state_dict()), "verified": verified},
+        "criterion": settings.criterion,
+        "dense_start": {"digest": digest, "verified": verified},
         "dense_val_accuracy": percent_right(labels, dense_found),
     }
     stage, amount = "pruned", getattr(settings, settings.amount_name)
@@ -79,7 +88,9 @@ def _train(settings: PruneSettings, inputs: Inputs, trainer: Trainer) -> Outcome
         trainer.run_stage(stage, pruning_phases(settings, context))
     if settings.recipe == "filters" and amount is not None:
         choice = _filters(replace(settings, keep=amount), dense, feed.example())
-        facts["filters"] = {name: getattr(choice, name) for name in ("asked", "achieved", "left_whole")}
+        facts["filters"] = {
+            name: getattr(choice, name) for name in ("asked", "achieved", "left_whole")
+        }
     return Outcome(stage, dense, facts)
 
 

@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import torch
@@ -21,7 +21,7 @@ from prunery.training.hardware import open_hardware
 from prunery.training.loop import Trainer
 from prunery.training.monitor import Monitor, open_monitor
 
-S = TypeVar("S", TrainSettings, PruneSettings)
+S = TypeVar("S", bound=TrainSettings | PruneSettings)
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,11 @@ class Work:
     train: Callable[[Any, Inputs, Trainer], Outcome]
 
 
-def run_job(work: Work, settings: S, out: str | Path | None, given: Given) -> RunFolder | None:
+def run_job(
+    work: Work, settings: TrainSettings | PruneSettings, out: str | Path | None, given: Given
+) -> RunFolder | None:
     """The finished folder; None on every rank but the first."""
-    settings = _with_absolute_paths(settings.resolved())
+    settings = with_absolute_paths(settings.resolved())
     folder = RunFolder(out or Path("runs", run_name(settings, *given.fingerprint())))
     with open_hardware(settings) as hardware, ExitStack() as stack:
         seed = hardware.from_leader(choose_seed(folder, settings.seed))
@@ -61,7 +63,7 @@ def run_job(work: Work, settings: S, out: str | Path | None, given: Given) -> Ru
         return folder if hardware.leads else None
 
 
-def _with_absolute_paths(settings: S) -> S:
+def with_absolute_paths(settings: S) -> S:
     """So that config.yaml repeats the run from any folder."""
     paths: dict[str, Any] = {}
     for name in ("dataset", "weights", "pretrained_weights"):

@@ -16,5 +16,7 @@ def run_train(settings: TrainSettings, out: str | Path | None = None) -> RunFold
 
 
 def _train(settings: TrainSettings, _inputs: Inputs, trainer: Trainer) -> Outcome:
-    trainer.run_stage("train", [training_phase("train", settings, trainer.model, trainer.feed.example())])
+    trainer.run_stage(
+        "train", [training_phase("train", settings, trainer.model, trainer.feed.example())]
+    )
     return Outcome("train", None, {"recipe": None if settings.prune == "none" else settings.prune})

@@ -72,7 +72,9 @@ def build_model(
 ) -> nn.Module:
     """A model with a new classifier, and otherwise the `pretrained` weights if they are given."""
     check_arch(arch)
-    large_images = imagenet_stem or pretrained is not None or min(shape[1:]) > resnet.LARGEST_SMALL_IMAGE
+    large_images = (
+        imagenet_stem or pretrained is not None or min(shape[1:]) > resnet.LARGEST_SMALL_IMAGE
+    )
     model = _construct(arch, classes, shape[0], large_images)
     if pretrained is not None:
         load_backbone(model, pretrained)
@@ -150,5 +152,7 @@ def _factory(module_name: str, name: str) -> Any:
         hint = suggestion(module_name, ("torchvision", "timm"))
         raise PruneryError(f"{module_name} cannot be imported: {error}.{hint}") from error
     if not callable(getattr(module, name, None)):
-        raise PruneryError(f"{module_name} has no function {name!r}.{suggestion(name, dir(module))}")
+        raise PruneryError(
+            f"{module_name} has no function {name!r}.{suggestion(name, dir(module))}"
+        )
     return getattr(module, name)

@@ -27,7 +27,9 @@ def weighted_layers(model: nn.Module) -> dict[str, nn.Conv2d | nn.Linear]:
 def input_channels(model: nn.Module) -> int | None:
     """What the first layer takes, if it is a convolution of grey or colour pictures."""
     first = next(iter(weighted_layers(model).values()), None)
-    return first.in_channels if isinstance(first, nn.Conv2d) and first.in_channels in (1, 3) else None
+    return (
+        first.in_channels if isinstance(first, nn.Conv2d) and first.in_channels in (1, 3) else None
+    )
 
 
 def shrink_stem(model: nn.Module) -> None:
@@ -36,7 +38,9 @@ def shrink_stem(model: nn.Module) -> None:
     if not isinstance(stem, nn.Conv2d):
         raise PruneryError("--small-stem needs a model that starts with a convolution.")
     if stem.kernel_size[0] > 3:
-        smaller = nn.Conv2d(stem.in_channels, stem.out_channels, 3, 1, 1, bias=stem.bias is not None)
+        smaller = nn.Conv2d(
+            stem.in_channels, stem.out_channels, 3, 1, 1, bias=stem.bias is not None
+        )
         model.set_submodule(name, smaller)
     else:
         stem.stride = (1, 1)

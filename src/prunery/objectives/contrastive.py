@@ -93,7 +93,9 @@ class Contrastive(Objective):
         head = copy.deepcopy(self.head).requires_grad_(False)
         head.load_state_dict(head_state)
         self.spare[0].load_state_dict(model_state)
-        self.snapshots.append(nn.Sequential(frozen_copy(Backbone(self.spare[0]), self.example), head))
+        self.snapshots.append(
+            nn.Sequential(frozen_copy(Backbone(self.spare[0]), self.example), head)
+        )
         self.snapshot_states.append((model_state, head_state))
 
     def get_extra_state(self) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -24,13 +24,10 @@ class FilterChoice:
     `achieved` is the fraction of filters kept, in the layers that could be pruned.
     """
 
-    masks: dict[str, Tensor]
+    masks: dict[str, Tensor] = field(repr=False)
     left_whole: dict[str, str]
     asked: float
     achieved: float
-
-    def __repr__(self) -> str:
-        return f"FilterChoice(asked={self.asked}, achieved={self.achieved:.3f}, left_whole={self.left_whole})"
 
 
 def prune_filters(
@@ -51,7 +48,9 @@ def choose_filters(
     model: nn.Module, example: Tensor, keep: float, *, round_to: int, exclude: Sequence[str]
 ) -> FilterChoice:
     if not 0 < keep <= 1 or round_to < 1:
-        raise PruneryError(f"keep is a fraction above 0 and at most 1, not {keep}; round_to is 1 or more.")
+        raise PruneryError(
+            f"keep is a fraction above 0 and at most 1, not {keep}; round_to is 1 or more."
+        )
     graph = capture(model, example)
     excluded = excluded_layers(model, exclude)
     convs = {number: node for number, node in enumerate(graph.nodes) if node.op == "conv"}
@@ -80,7 +79,7 @@ def choose_filters(
 
 
 def _rounded(size: int, keep: float, multiple: int) -> int:
-    """Runtimes pad channels to whole vectors, so odd widths save nothing. Narrow groups are exempt."""
+    """Runtimes pad channels to whole vectors, so odd widths save nothing, unless very narrow."""
     multiple = multiple if size * keep >= multiple and size >= 2 * multiple else 1
     return size if keep == 1 else min(size, max(1, round(size * keep / multiple)) * multiple)
 
@@ -96,7 +95,10 @@ def _importance(graph: Graph, coupling: Coupling) -> tuple[np.ndarray, np.ndarra
         squares = np.square(node.tensors["weight"]).sum((2, 3))
         squares = squares * np.square(scales.get(number, np.ones(1)))[:, None]
         columns = squares.reshape(node.attrs["groups"], -1, squares.shape[1]).sum(1).ravel()
-        for total, source, sums in ((written, number, squares.sum(1)), (read, node.inputs[0], columns)):
+        for total, source, sums in (
+            (written, number, squares.sum(1)),
+            (read, node.inputs[0], columns),
+        ):
             np.add.at(total, coupling.units[source], sums / (sums.mean() or 1))
         width = np.maximum(width, np.bincount(coupling.units[number], minlength=count))
     return written * read, width

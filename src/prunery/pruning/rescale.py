@@ -20,7 +20,11 @@ def rescale_for_sgd(model: nn.Module, example: Tensor) -> None:
     """Shrink each oversized convolution, and its BatchNorm's statistics with it, in place."""
     for name, behind in convolution_filters(model, example, shortcuts=True).items():
         norm = model.get_submodule(behind[-1].rpartition(".")[0]) if behind else None
-        if not isinstance(norm, nn.BatchNorm2d) or norm.running_mean is None or norm.running_var is None:
+        if (
+            not isinstance(norm, nn.BatchNorm2d)
+            or norm.running_mean is None
+            or norm.running_var is None
+        ):
             continue
         weight = model.get_parameter(name)
         length = float(weight.square().sum() / len(weight)) ** 0.5

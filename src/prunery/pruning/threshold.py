@@ -1,6 +1,5 @@
 """One exact threshold over every layer's scores."""
 
-import math
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -9,11 +8,7 @@ import torch
 from torch import Tensor
 
 from prunery.errors import PruneryError, PruneryWarning, name_some
-
-
-def removed_count(total: int, fraction: float) -> int:
-    """floor(total * fraction) as on paper: in binary, 10 * (1 - 0.9) falls just short of 1."""
-    return math.floor(round(total * fraction, 6))
+from prunery.settings.prune import removed_count
 
 
 def check_sparsity(sparsity: float, weights: Mapping[str, Tensor], floor: int = 0) -> None:

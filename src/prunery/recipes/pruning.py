@@ -98,12 +98,17 @@ def _contrastive(settings: PruneSettings, context: Context, epochs: int) -> Obje
 
 
 def _schedule(settings: Resolved, steps: int) -> pruning.CubicSchedule:
-    return pruning.CubicSchedule(settings.sparsity, steps, settings.ramp_end, settings.mask_interval)
+    return pruning.CubicSchedule(
+        settings.sparsity, steps, settings.ramp_end, settings.mask_interval
+    )
 
 
 def _straight_through(settings: PruneSettings, context: Context, steps: int) -> pruning.Pruner:
     return pruning.StraightThroughPruner(
-        context.model, _schedule(settings, steps), exclude=settings.exclude, floor=settings.layer_floor
+        context.model,
+        _schedule(settings, steps),
+        exclude=settings.exclude,
+        floor=settings.layer_floor,
     )
 
 

@@ -18,7 +18,9 @@ def percent_right(labels: np.ndarray, found: np.ndarray) -> float:
 def at_chance(labels: np.ndarray, found: np.ndarray) -> bool:
     """Whether answers this good are to be expected (5%) from ones unrelated to the images."""
     size = 1 + max(labels.max(), found.max())
-    luck = np.bincount(labels, minlength=size) @ np.bincount(found, minlength=size) / len(labels) ** 2
+    luck = (
+        np.bincount(labels, minlength=size) @ np.bincount(found, minlength=size) / len(labels) ** 2
+    )
     right = int((labels == found).sum())
     return right == 0 or bool(bdtrc(right - 1, len(labels), luck) > 0.05)
 
@@ -32,8 +34,13 @@ def class_table(
     if before is not None:
         was = before == labels
         columns |= {"dense_correct": was, "lost": was & ~right, "gained": right & ~was}
-    counts = {key: np.bincount(labels[which], minlength=len(classes)) for key, which in columns.items()}
-    return [{"name": name} | {key: int(counts[key][n]) for key in counts} for n, name in enumerate(classes)]
+    counts = {
+        key: np.bincount(labels[which], minlength=len(classes)) for key, which in columns.items()
+    }
+    return [
+        {"name": name} | {key: int(counts[key][n]) for key in counts}
+        for n, name in enumerate(classes)
+    ]
 
 
 def class_drop(row: Row) -> float:
@@ -61,5 +68,9 @@ def change_interval(lost: int, gained: int, total: int) -> tuple[float, float]:
 def classes_that_paid(table: Sequence[Row]) -> list[Row]:
     """Those whose loss is beyond luck: an exact sign test, at 5% shared among the classes."""
     present = [row for row in table if row["images"]]
-    paid = [r for r in present if r["lost"] and bdtr(r["gained"], r["lost"] + r["gained"], 0.5) < 0.05 / len(present)]
+    paid = [
+        r
+        for r in present
+        if r["lost"] and bdtr(r["gained"], r["lost"] + r["gained"], 0.5) < 0.05 / len(present)
+    ]
     return sorted(paid, key=class_drop, reverse=True)

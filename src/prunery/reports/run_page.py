@@ -54,7 +54,11 @@ def _class_rows(result: Result) -> list[dict[str, Any]]:
 
 
 def _curves(epochs: list[dict[str, Any]]) -> str:
-    labels = {"loss": "Training loss", "val_accuracy": "Validation accuracy, %", "sparsity": "Sparsity"}
+    labels = {
+        "loss": "Training loss",
+        "val_accuracy": "Validation accuracy, %",
+        "sparsity": "Sparsity",
+    }
     figure, axes = new_plot(*(("Epoch", label) for label in labels.values()))
     for phase, numbered in itertools.groupby(enumerate(epochs, 1), lambda pair: pair[1]["phase"]):
         numbers, records = zip(*numbered, strict=True)
@@ -68,13 +72,18 @@ def _curves(epochs: list[dict[str, Any]]) -> str:
 def _trials(result: Result) -> str:
     search, label = result["search"], "Validation accuracy, %"
     figure, axes = new_plot(("File, KB", label), ("Time for an image, ms", label))
-    dense = {"file_bytes": result["dense_bytes"], "latency_ms": result["latency_ms"]["dense_onnxruntime"]}
+    dense = {
+        "file_bytes": result["dense_bytes"],
+        "latency_ms": result["latency_ms"]["dense_onnxruntime"],
+    }
     dense |= {"val_accuracy": result["dense_val_accuracy"], "amount": "dense"}
     for panel, key, unit in zip(axes, ("file_bytes", "latency_ms"), (1e3, 1), strict=True):
         for trial in (dense, *search["trials"]):
             point = trial[key] / unit, trial["val_accuracy"]
             colour = {None: "grey", True: "tab:green", False: "tab:red"}[trial.get("fits")]
-            panel.plot(*point, "*" if trial["amount"] == search["chosen"] else "o", color=colour, ms=9)
+            panel.plot(
+                *point, "*" if trial["amount"] == search["chosen"] else "o", color=colour, ms=9
+            )
             panel.annotate(str(trial["amount"]), point, (6, 4), textcoords="offset points")
         if search["max_drop"] is not None:
             panel.axhline(dense["val_accuracy"] - search["max_drop"], ls="--", color="grey")

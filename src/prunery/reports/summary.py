@@ -20,20 +20,46 @@ def _ratio(ratio: float, more: str, less: str) -> str:
 
 def before_and_after(result: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
     before, after = result["dense_test_accuracy"], result["test_accuracy"]
-    latency, dense_bytes, file_bytes = result["latency_ms"], result["dense_bytes"], result["file_bytes"]
+    latency, dense_bytes, file_bytes = (
+        result["latency_ms"],
+        result["dense_bytes"],
+        result["file_bytes"],
+    )
     dense_ms = latency["dense_onnxruntime"]
     known = before is not None
     rows = [
-        ("Test accuracy", f"{before:.2f}%" if known else "-", f"{after:.2f}%", f"{after - before:+.2f} points" if known else ""),
-        ("Weights", f"{result['prunable_weights']:,}", f"{result['nonzero_weights']:,}", f"{result['sparsity']:.2%} removed"),
-        ("File", size_text(dense_bytes), size_text(file_bytes), _ratio(dense_bytes / file_bytes, "smaller", "larger")),
-        ("MACs by shape", f"{result['dense_macs']:,}", f"{result['macs']:,}", f"{1 - result['macs'] / result['dense_macs']:.1%} fewer"),
+        (
+            "Test accuracy",
+            f"{before:.2f}%" if known else "-",
+            f"{after:.2f}%",
+            f"{after - before:+.2f} points" if known else "",
+        ),
+        (
+            "Weights",
+            f"{result['prunable_weights']:,}",
+            f"{result['nonzero_weights']:,}",
+            f"{result['sparsity']:.2%} removed",
+        ),
+        (
+            "File",
+            size_text(dense_bytes),
+            size_text(file_bytes),
+            _ratio(dense_bytes / file_bytes, "smaller", "larger"),
+        ),
+        (
+            "MACs by shape",
+            f"{result['dense_macs']:,}",
+            f"{result['macs']:,}",
+            f"{1 - result['macs'] / result['dense_macs']:.1%} fewer",
+        ),
     ]
     for name, label in (("engine", "Time, engine"), ("onnxruntime", "Time, ONNX Runtime")):
         if name in latency:
             change = _ratio(dense_ms / latency[name], "faster", "slower")
             same = 0.95 < dense_ms / latency[name] < 1.05
-            rows.append((label, ms_text(dense_ms), ms_text(latency[name]), "no faster" if same else change))
+            rows.append(
+                (label, ms_text(dense_ms), ms_text(latency[name]), "no faster" if same else change)
+            )
     return rows
 
 

@@ -19,7 +19,9 @@ def verdict(result: Result) -> dict[str, Any]:
         level, headline = "bad", "Do not ship: the model is no better than chance."
     if result["ignores_input"]:
         empty = name_some(layer["name"] for layer in result["layers"] if not layer["nonzero"])
-        reasons.append(f"No path is left from the image to the answer. Empty layers: {empty or 'none'}.")
+        reasons.append(
+            f"No path is left from the image to the answer. Empty layers: {empty or 'none'}."
+        )
     if not result.get("dense_start", {"verified": True})["verified"]:
         if level == "good":
             level, headline = "caution", "The dense start was no better than chance."
@@ -47,7 +49,8 @@ def _accuracy(result: Result) -> tuple[str, str, list[str]]:
         reason = f"The 95% interval on {images:,} test images is {low:.1f} to {high:.1f}%."
         return "good", f"The model scores {after:.2f}%.", [reason]
     change = after - result["dense_test_accuracy"]
-    low, high = change_interval(*(sum(row[key] for row in table) for key in ("lost", "gained")), images)
+    lost, gained = (sum(row[key] for row in table) for key in ("lost", "gained"))
+    low, high = change_interval(lost, gained, images)
     reasons = [
         f"Accuracy changed by {change:+.2f} points on {images:,} test images "
         f"(95% interval {low:+.1f} to {high:+.1f})."
@@ -59,7 +62,11 @@ def _accuracy(result: Result) -> tuple[str, str, list[str]]:
     if absent := [row["name"] for row in table if not row["images"]]:
         reasons.append(f"Not in the test images, so not judged: {name_some(absent)}.")
     if high < 0:
-        return "caution", f"Pruning cost {-change:.1f} points. Ship it if you can spare them.", reasons
+        return (
+            "caution",
+            f"Pruning cost {-change:.1f} points. Ship it if you can spare them.",
+            reasons,
+        )
     if paid:
         return "caution", "Overall accuracy held, but some classes paid for it.", reasons
     if low < -_WIDE_INTERVAL:
@@ -69,8 +76,10 @@ def _accuracy(result: Result) -> tuple[str, str, list[str]]:
 
 def _speed(result: Result) -> str:
     latency, speedup = result["latency_ms"], result["speedup"]
-    ordinary = latency["dense_onnxruntime"] / latency.get("onnxruntime", latency["dense_onnxruntime"])
+    ordinary = latency["dense_onnxruntime"] / latency.get(
+        "onnxruntime", latency["dense_onnxruntime"]
+    )
     also = f" In ONNX Runtime it is {ordinary:.1f}x as fast." if ordinary > 1.2 else ""
     if speedup < _FASTER:
-        return f"In the engine it is no faster than the dense model in ONNX Runtime ({speedup:.2f}x).{also}"
+        return f"In the engine it is no faster than the dense one in ONNX Runtime.{also}"
     return f"In the engine it runs {speedup:.1f}x as fast as the dense model in ONNX Runtime.{also}"

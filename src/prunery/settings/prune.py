@@ -1,6 +1,7 @@
 """The settings of `prune`, and the defaults that each recipe gives them."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -11,6 +12,11 @@ from prunery.settings.train import TrainSettings
 
 PAPER_ARMS = ("iterative", "bacp", "ce-only")
 ANCHORS = ("pretrained", "finetuned", "snapshot")
+
+
+def removed_count(total: int, fraction: float) -> int:
+    """floor(total * fraction) as on paper: in binary, 10 * (1 - 0.9) falls just short of 1."""
+    return math.floor(round(total * fraction, 6))
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Kind:
 
 
 @functools.cache
-def kinds(settings: type) -> dict[str, Kind]:
+def _kinds(settings: type) -> dict[str, Kind]:
     found = {}
     for name, hint in typing.get_type_hints(settings).items():
         optional = typing.get_origin(hint) in (typing.Union, types.UnionType)
@@ -59,14 +59,19 @@ class Settings:
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Check and convert loose values. Keys may have dashes or underscores."""
-        fields = {field.name: field for field in dataclasses.fields(cls)}
-        parsed = {}
-        for key, value in values.items():
-            name = setting_name(key)
-            if name not in fields:
-                raise PruneryError(f"There is no setting {key!r}.{suggestion(name, fields)}")
-            parsed[name] = _convert(name, value, kinds(cls)[name], fields[name].metadata["within"])
-        return cls(**parsed)
+        named = {setting_name(key): value for key, value in values.items()}
+        return cls(**{name: cls.parse_one(name, value) for name, value in named.items()})
+
+    @classmethod
+    def parse_one(cls, name: str, value: Any) -> Any:
+        fields = cls.__dataclass_fields__
+        if name not in fields:
+            raise PruneryError(f"There is no setting {name!r}.{suggestion(name, fields)}")
+        return _convert(name, value, cls.kinds()[name], fields[name].metadata["within"])
+
+    @classmethod
+    def kinds(cls) -> dict[str, Kind]:
+        return _kinds(typing.cast(type, cls))
 
     def as_dict(self) -> dict[str, Any]:
         values = dataclasses.asdict(self)

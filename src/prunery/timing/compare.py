@@ -35,7 +35,9 @@ def compare(
         runners["dense_openvino"] = peers.openvino(dense_onnx, images.shape, threads)
     baselines = list(runners)
     if int8:
-        runners["dense_onnxruntime_int8"] = peers.onnx_runtime(peers.quantised(dense_onnx, images), threads)
+        runners["dense_onnxruntime_int8"] = peers.onnx_runtime(
+            peers.quantised(dense_onnx, images), threads
+        )
     if model != dense:
         runners["onnxruntime"] = peers.onnx_runtime(to_onnx(read_model(model)), threads)
     runners["engine"] = engine

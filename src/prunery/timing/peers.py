@@ -20,7 +20,9 @@ def onnx_runtime(model: onnx.ModelProto, threads: int = 1) -> Runner:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
     return lambda images: session.run(None, {"images": images})[0]
 
 

@@ -43,7 +43,9 @@ class Feed:
         generator = torch.Generator().manual_seed(seed)
         labels = self.data.train.labels
         if self.balanced:
-            order = torch.multinomial(1 / labels.bincount()[labels], len(labels), True, generator=generator)
+            order = torch.multinomial(
+                1 / labels.bincount()[labels], len(labels), True, generator=generator
+            )
         else:
             order = torch.randperm(len(labels), generator=generator)
         shape = (self.steps_per_epoch, self.hardware.ranks, self.rank_batch)

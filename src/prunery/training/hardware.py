@@ -65,7 +65,7 @@ def choose_device(name: str) -> torch.device:
         return torch.device("cpu")
     if kind != "cuda" or not (number or "0").isdecimal():
         raise PruneryError(f"--device is cpu, cuda, cuda:N or auto, not {name!r}.")
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise PruneryError(f"--device {name}: torch sees {torch.cuda.device_count()} GPU(s).")
     return torch.device("cuda", index)

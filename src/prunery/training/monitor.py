@@ -47,7 +47,12 @@ class _LiveMonitor(Monitor):
         self.done += 1
         left, going = self._time_left(), self.done < self.steps
         self.bar.update(
-            self.task, description=label, completed=self.done, total=self.steps, left=left, visible=going
+            self.task,
+            description=label,
+            completed=self.done,
+            total=self.steps,
+            left=left,
+            visible=going,
         )
         if self.bar.disable and time.monotonic() - self.last_line > _SECONDS_BETWEEN_PLAIN_LINES:
             self._line(f"{label}  ...")
@@ -110,7 +115,11 @@ def _wandb(settings: RunSettings, folder: Path) -> Iterator[Curves]:
     wandb = require_wandb()
     try:
         run = wandb.init(
-            project=settings.wandb, name=folder.name, id=name, resume="allow", dir=folder,
+            project=settings.wandb,
+            name=folder.name,
+            id=name,
+            resume="allow",
+            dir=folder,
             config=settings.as_dict(),
         )
     except wandb.Error as error:

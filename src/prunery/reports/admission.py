@@ -1,0 +1,104 @@
+"""Finding runs, and admitting only those that did what their cell asked."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prunery.errors import PruneryError
+from prunery.runs.folder import RunFolder, read_versioned
+from prunery.runs.manifest import Manifest
+from prunery.settings.prune import PruneSettings, removed_count
+from prunery.settings.train import TrainSettings
+from prunery.settings.yaml_file import read_yaml
+
+
+@dataclass(frozen=True)
+class Admitted:
+    settings: TrainSettings | PruneSettings
+    result: Mapping[str, Any]
+
+
+def admit_runs(folders: Sequence[Path]) -> tuple[list[Admitted], list[tuple[str, str]]]:
+    """The runs that count, and each other one's name with the reason."""
+    admitted, refused, seen = [], [], set()
+    for root in folders:
+        if not root.is_dir():
+            raise PruneryError(f"There is no folder {root}.")
+        manifest = Manifest(root)
+        found = sorted(path.parent.relative_to(root).as_posix() for path in root.rglob("run.json"))
+        for key in [
+            *manifest.runs,
+            *(
+                k
+                for k in found
+                if k not in manifest.runs and not (manifest.runs and k.startswith("dense/"))
+            ),
+        ]:
+            try:
+                run, dense = _read_run(root, key, manifest)
+                identity = repr(
+                    (run.settings.binding(), run.settings.dataset, run.result.get("dense_start"))
+                )
+                reasons = [
+                    *mismatches(run, dense),
+                    *["it repeats another run"] * (identity in seen),
+                ]
+            except PruneryError as error:
+                reasons = [str(error)]
+            except (KeyError, TypeError, OSError) as error:
+                reasons = [f"its record is incomplete ({error})"]
+            if reasons:
+                refused.append((str(root / key), "; ".join(reasons)))
+            else:
+                admitted.append(run)
+                seen.add(identity)
+    if not admitted and not refused:
+        raise PruneryError(f"There are no runs in {', '.join(map(str, folders))}.")
+    return admitted, refused
+
+
+def _read_run(
+    root: Path, key: str, manifest: Manifest
+) -> tuple[Admitted, Mapping[str, Any] | None]:
+    folder = RunFolder(root / key)
+    if not folder.finished:
+        raise PruneryError(
+            f"failed: {manifest.failures[key]}" if key in manifest.failures else "not finished"
+        )
+    # Outside a sweep, a run's own settings are its cell.
+    cell = manifest.runs.get(key) or {
+        "command": read_versioned(folder.identity)["command"],
+        "settings": read_yaml(folder.config),
+        "dense": None,
+    }
+    settings = (TrainSettings if cell["command"] == "train" else PruneSettings).parse(
+        cell["settings"]
+    )
+    dense = RunFolder(root / cell["dense"]).read_result() if cell["dense"] else None
+    return Admitted(settings, folder.read_result()), dense
+
+
+def mismatches(run: Admitted, dense: Mapping[str, Any] | None) -> Iterator[str]:
+    settings, result = run.settings, run.result
+    epochs = sum(count for phase, count in result["epochs"].items() if phase != "dense")
+    facts = {"seed": (result["seed"], settings.seed), "arch": (result["arch"], settings.arch)}
+    if isinstance(settings, PruneSettings) or not settings.patience:
+        facts["epochs"] = epochs, settings.epochs
+    if isinstance(settings, PruneSettings):
+        facts["recipe"] = result["recipe"], settings.recipe
+        facts["criterion"] = result["criterion"], settings.criterion
+        if settings.sparsity is not None:
+            total = result["prunable_weights"]
+            wanted = total - removed_count(total, settings.sparsity)
+            facts[f"surviving weights at sparsity {settings.sparsity}"] = (
+                result["nonzero_weights"],
+                wanted,
+            )
+        if not result["dense_start"]["verified"]:
+            yield "its dense start is not verified: it was at chance"
+        if dense and dense["weights_digest"] != result["dense_start"]["digest"]:
+            yield "its dense start is not its seed's dense checkpoint"
+    for name, (recorded, asked) in facts.items():
+        if recorded != asked:
+            yield f"{name}: recorded {recorded}, but its cell has {asked}"

@@ -1,0 +1,74 @@
+"""Running a sweep: what is left to do, one run of it, and all of it in sequence."""
+
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from prunery.errors import PruneryError, RunBusyError
+from prunery.jobs.prune import run_prune
+from prunery.jobs.train import run_train
+from prunery.runs.claim import locked
+from prunery.runs.folder import RunFolder
+from prunery.runs.manifest import Manifest
+from prunery.settings.train import TrainSettings
+from prunery.sweeps.plan import Run
+from prunery.terminal import say
+
+# Each run with the reason that it failed, or None, as it ends.
+Outcomes = Iterator[tuple[Run, str | None]]
+Executor = Callable[[Sequence[Run], Path], Outcomes]
+DENSE_FAILED = "its dense run failed"
+
+
+def run_sweep(runs: Sequence[Run], out: Path, executor: Executor) -> dict[str, list[str]]:
+    """The keys of the runs that were skipped, that finished, and that failed."""
+    with locked(out):
+        manifest = Manifest(out)
+        for run in runs:
+            if not run.is_dense:
+                command = "train" if isinstance(run.settings, TrainSettings) else "prune"
+                manifest.runs[run.key] = {
+                    "command": command,
+                    "dense": run.dense,
+                    "settings": run.settings.as_dict(),
+                }
+        manifest.write()
+        left = [run for run in runs if not RunFolder(out / run.key).finished]
+        tally: dict[str, list[str]] = {"finished": [], "failed": []}
+        skipped = [run.key for run in runs if RunFolder(out / run.key).finished]
+        for number, (run, failure) in enumerate(executor(left, out.resolve()) if left else (), 1):
+            manifest.failures.pop(run.key, None)
+            manifest.failures |= {run.key: failure} if failure else {}
+            manifest.write()
+            tally["failed" if failure else "finished"].append(run.key)
+            ending = f"failed: {failure}" if failure else "finished"
+            say(f"[{number}/{len(left)}] {run.key} {ending}")
+    return tally | {"skipped": skipped}
+
+
+def attempt(run: Run, out: Path) -> str | None:
+    """Run or resume one run. A failure comes back as its reason, and stops nothing else."""
+    if run.dense and not RunFolder(out / run.dense).finished:
+        return DENSE_FAILED
+    settings = run.settings_in(out)
+    try:
+        if isinstance(settings, TrainSettings):
+            run_train(settings, out / run.key)
+        else:
+            run_prune(settings, out / run.key)
+    except RunBusyError:
+        raise
+    except PruneryError as error:
+        return str(error)
+    except Exception as error:
+        traceback.print_exc()
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def in_sequence(runs: Sequence[Run], out: Path) -> Outcomes:
+    for run in runs:
+        try:
+            yield run, attempt(run, out)
+        except RunBusyError as error:
+            yield run, str(error)

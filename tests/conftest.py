@@ -1,0 +1,63 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from prunery.cli.main import main
+from prunery.jobs import delivery
+from tests.helpers import ROOT, TINY, blobs
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=30,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
+delivery.TIMING_SECONDS = 0
+
+
+@pytest.fixture(autouse=True)
+def seeded_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def npz(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "blobs.npz"
+    np.savez(path, **blobs())
+    return path
+
+
+@pytest.fixture(scope="session")
+def pruned_run(tmp_path_factory, npz):
+    out = tmp_path_factory.mktemp("run")
+    words = f"prune {TINY} --dataset {npz} --epochs 4 --sparsity 0.8 --out {out}"
+    assert main(words.split()) == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def dense_weights(pruned_run):
+    return pruned_run / "stages" / "dense.safetensors"
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line, checks its exit status, and returns what it printed."""
+
+    def run(words, status=0):
+        capsys.readouterr()
+        actual = main(words.split() if isinstance(words, str) else [str(word) for word in words])
+        printed = capsys.readouterr()
+        assert actual == status, printed.err
+        return printed
+
+    return run

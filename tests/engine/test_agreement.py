@@ -1,0 +1,90 @@
+"""Every back end against torch itself."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import prunery
+from prunery.convert.to_onnx import to_onnx
+from prunery.engine import jit
+from prunery.engine.engine import Engine
+from prunery.engine.program import Program
+from prunery.engine.target import TARGETS, host_targets
+from prunery.graph.model_file import read_model
+from prunery.models.build import build_model
+from prunery.timing.peers import onnx_runtime
+from tests.helpers import ZOO, lived_in, relative_error
+from tests.nets import random_model
+
+pytestmark = pytest.mark.filterwarnings("ignore:Pruning has emptied", "ignore:Using padding")
+
+
+@pytest.mark.parametrize("seed", range(120))
+@torch.no_grad()
+def test_random_graphs_in_every_back_end(seed):
+    model, images = random_model(seed)
+    expected = model(images)
+    path = prunery.save(model, images, "m.prunery")
+    assert relative_error(prunery.load(path)(images), expected) < 1e-4
+    assert relative_error(onnx_runtime(to_onnx(read_model(path)))(images.numpy()), expected) < 1e-4
+    for isa in host_targets():
+        assert relative_error(Engine(path, 1, isa=isa)(images.numpy()), expected) < 1e-4, isa
+
+
+@pytest.mark.parametrize("arch", [*ZOO, "resnet20", "preresnet20", "preresnet50"])
+@torch.no_grad()
+def test_common_cnns_compact_exactly_and_run_in_the_engine(arch):
+    images = torch.randn(3, 3, 64, 64)
+    model = lived_in(build_model(arch, 10, (3, 64, 64)), images)
+    dense_macs = prunery.count_macs(model, images)
+    prunery.prune_filters(model, images, keep=0.5)
+    small, expected = prunery.compact(model, images), model(images)
+    assert relative_error(small(images), expected) < 1e-4
+    assert prunery.count_macs(small, images) <= 0.8 * dense_macs
+    # Every second layer becomes sparse, so that both kernels run.
+    for weight in [each for each in small.parameters() if each.ndim > 1][::2]:
+        weight *= (torch.rand_like(weight) < 0.25) * 2
+    engine = Engine(prunery.save(small, images, "m.prunery"), 2)
+    assert relative_error(engine(images.numpy()), small(images)) < 1e-4
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("sparsity", [0.9, 0.995])
+def test_a_residual_stream_with_idle_channels(sparsity):
+    images = torch.randn(2, 3, 32, 32)
+    model = lived_in(build_model("resnet32", 10, (3, 32, 32)), images)
+    prunery.prune_weights(model, sparsity, exclude=["conv1", "fc"])
+    engine = Engine(prunery.save(model, images, "m.prunery"), 1)
+    assert relative_error(engine(images.numpy()), model(images)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [nn.Sigmoid(), nn.SiLU(), nn.Tanh(), nn.GELU(), nn.GELU("tanh"), nn.Mish(), nn.ELU()],
+)
+def test_activations_over_the_whole_range(activation):
+    x = torch.cat(
+        [torch.linspace(-12, 12, 992), torch.tensor([-1e4, -200, -88, 0, 88, 89, 200, 1e4])]
+    )
+    x = x.view(1, 1, 25, 40)
+    actual = Engine(prunery.save(activation, x, "m.prunery"))(x.numpy())
+    np.testing.assert_allclose(actual, activation(x.double()), rtol=2e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("isa", TARGETS)
+def test_every_instruction_set_compiles_to_its_own_vectors(isa, monkeypatch):
+    kernels = []
+
+    def collect(wanted, _target):
+        kernels.extend(wanted)
+        return dict.fromkeys([*kernels, *jit.DRIVERS], 1)
+
+    monkeypatch.setattr(jit, "addresses", collect)
+    for seed in range(25):
+        Program(read_model(prunery.save(*random_model(seed), "m.prunery")).graph, TARGETS[isa], 1)
+    module = jit.build_module(list(dict.fromkeys(kernels)), TARGETS[isa], with_drivers=True)
+    assembly = jit.target_machine(TARGETS[isa]).emit_assembly(module)
+    marks = {"avx512": "%zmm", "avx2": "vfmadd", "sse2": "mulps", "neon": "fmla"}
+    assert marks[isa] in assembly
+    assert len({type(kernel) for kernel in kernels}) == 5

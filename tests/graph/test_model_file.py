@@ -1,0 +1,64 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import prunery
+from prunery.graph.tensors import SparseTensor
+from prunery.models.build import build_model
+from tests.helpers import ROOT, lived_in, relative_error, result_of
+
+FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
+
+
+@given(st.sets(st.integers(0, 200_000) | st.sampled_from([254, 255, 256, 510, 65535, 65536])))
+def test_gaps_round_trip(positions):
+    dense = np.zeros(200_001, np.float32)
+    dense[list(positions)] = 1 + np.arange(len(positions))
+    sparse = SparseTensor.of(dense)
+    assert np.array_equal(SparseTensor.from_gaps(dense.shape, sparse.gaps(), sparse.values), dense)
+
+
+@pytest.mark.filterwarnings("ignore:Pruning has emptied")
+def test_size_falls_with_sparsity_and_never_passes_dense_plus_a_header():
+    images = torch.randn(2, 3, 32, 32)
+    model = lived_in(build_model("resnet20", 10, (3, 32, 32)), images)
+    sizes = [
+        os.path.getsize(prunery.save(prunery.prune_weights(model, sparsity), images, "m"))
+        for sparsity in (0, 0.5, 0.9, 0.99, 0.9995)
+    ]
+    assert sizes == sorted(set(sizes), reverse=True)
+    assert sizes[0] < 4 * 269_722 + 16_000
+    assert sizes[1] < 0.65 * sizes[0]
+
+
+def test_a_file_loads_in_a_new_process_without_its_class(pruned_run):
+    script = f"import prunery, torch; print(prunery.load({str(pruned_run / 'model.prunery')!r})(torch.ones(5, 3, 8, 8)).shape)"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": ""}
+    )
+    assert b"[5, 3]" in printed
+
+
+def test_a_version_1_model_file_opens():
+    known = np.load(FIXTURES / "answers.npz")
+    path = FIXTURES / "every-operation.prunery"
+    assert relative_error(prunery.Engine(path)(known["images"]), known["logits"]) < 1e-4
+    assert relative_error(prunery.load(path)(torch.tensor(known["images"])), known["logits"]) < 1e-4
+
+
+def test_a_version_1_run_folder_opens_and_resumes(cli, npz):
+    shutil.copytree(FIXTURES / "run", "old")
+    recorded = result_of("old")
+    assert f"{recorded['test_accuracy']:.2f}%" in cli(f"eval old --dataset {npz}").out
+    cli("report old")
+    for finished_work in ("result.json", "stages/pruned.safetensors"):
+        os.remove(f"old/{finished_work}")
+    cli(f"prune --config old/config.yaml --dataset {npz} --out old")
+    assert result_of("old")["weights_digest"] == recorded["weights_digest"]

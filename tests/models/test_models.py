@@ -1,0 +1,116 @@
+import json
+
+import pytest
+import torch
+import torchvision
+from torch import nn
+
+import prunery
+from prunery.models.build import build_model
+from prunery.models.weights import load_state, read_state
+from tests.helpers import weights_of
+from tests.nets import tiny
+
+SHAPE = (3, 32, 32)
+
+
+@pytest.mark.parametrize(
+    ("depth", "parameters"),
+    [
+        (20, 269_722),
+        (32, 464_154),
+        (44, 658_586),
+        (56, 853_018),
+        (110, 1_727_962),
+        (1202, 19_421_274),
+    ],
+)
+def test_published_parameter_counts(depth, parameters):
+    with torch.device("meta"):
+        assert (
+            sum(p.numel() for p in build_model(f"resnet{depth}", 10, SHAPE).parameters())
+            == parameters
+        )
+
+
+@pytest.mark.parametrize(
+    ("depth", "macs"),
+    [
+        (18, 555_422_720),
+        (34, 1_159_402_496),
+        (50, 1_297_829_888),
+        (101, 2_509_983_744),
+        (152, 3_722_137_600),
+    ],
+)
+def test_published_macs(depth, macs):
+    assert (
+        prunery.count_macs(build_model(f"resnet{depth}", 10, SHAPE), torch.zeros(1, *SHAPE)) == macs
+    )
+
+
+def test_the_flops_table(cli):
+    rows = json.loads(cli("flops --arch resnet20 resnet56 --json").out)
+    for table, dense, cuts in (
+        (rows[:4], 40_550_400, [15.24, 29.31, 42.22]),
+        (rows[4:], 125_485_056, [14.74, 28.42, 41.06]),
+    ):
+        assert [row["rate"] for row in table] == [1.0, 0.9, 0.8, 0.7]
+        assert table[0]["paper_macs"] == table[0]["true_macs"] == dense
+        assert [round(100 * (1 - row["paper_macs"] / dense), 2) for row in table[1:]] == cuts
+        assert round(100 * (1 - table[1]["true_macs"] / dense), 1) == 12.2
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("resnet34", 21_265_088),
+        ("resnet50", 23_467_712),
+        ("vgg11", 128_796_352),
+        ("vgg19", 139_597_504),
+        ("mobilenet_v2", 2_202_560),
+    ],
+)
+def test_bacps_prunable_counts(name, count):
+    with torch.device("meta"):
+        model = build_model(f"torchvision:{name}", 10, SHAPE, small_stem=True)
+        assert len(weights_of(model)) == count
+    assert next(m for m in model.modules() if isinstance(m, nn.Conv2d)).stride == (1, 1)
+
+
+@pytest.mark.parametrize("arch", ["resnet18", "resnet50", "timm:resnet18"])
+@torch.no_grad()
+def test_imagenet_weights_give_torchvisions_features(arch):
+    reference = torchvision.models.get_model(arch.removeprefix("timm:")).eval()
+    model = build_model(arch, 10, SHAPE, pretrained=reference.state_dict()).eval()
+    assert model.fc.out_features == 10
+    model.fc = reference.fc
+    images = torch.randn(1, 3, 64, 64)
+    torch.testing.assert_close(model(images), reference(images))
+
+
+@pytest.mark.parametrize("prefix", ["", "module.", "model.", "model._orig_mod."])
+def test_state_dicts_as_lightning_and_ddp_save_them(prefix):
+    source, model = tiny(), tiny()
+    state = {prefix + name: value for name, value in source.state_dict().items()}
+    torch.save(
+        {"state_dict": state | {"loss.weight": torch.ones(3)}, "epoch": 3} if prefix else state,
+        "w.ckpt",
+    )
+    load_state(model, read_state("w.ckpt"), "w.ckpt")
+    assert torch.equal(weights_of(model), weights_of(source))
+
+
+def test_weights_that_do_not_match_are_named():
+    state = tiny(5).state_dict() | {"extra": torch.ones(1)}
+    del state["0.1.bias"]
+    with pytest.raises(
+        prunery.PruneryError, match=r"missing: 0.1.bias; unexpected: extra; .*3.2.weight"
+    ):
+        load_state(tiny(), state, "here")
+
+
+def test_a_pickled_model_is_refused():
+    torch.save(nn.Linear(2, 2), "whole.pt")
+    with pytest.raises(prunery.PruneryError, match="no pickled code"):
+        read_state("whole.pt")
