@@ -50,6 +50,7 @@ def test_more_than_two_to_the_24_weights():
     assert int(zeros(layer).sum()) == 4099**2 * 9995 // 10000
 
 
+@pytest.mark.filterwarnings("ignore:Pruning has emptied")
 def test_mostly_zero_snip_scores_still_give_the_exact_count():
     model = tiny()
     pruner = GradualPruner(model, CubicSchedule(0.3, 1), criteria.snip)

@@ -34,6 +34,11 @@ class _Tracer(TorchDispatchMode):
         self.recorder, self.shadows = recorder, recorder.shadows
         self.modules = [""]
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise torch imports its compiler, which takes seconds, to keep it out of here."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = func.overloadpacket.__name__

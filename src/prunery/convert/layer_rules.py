@@ -59,7 +59,10 @@ def _conv1d(recorder: Recorder, call: Call) -> Tensor:
 
 def _channels_last(recorder: Recorder, tensor: Tensor) -> tuple[int, Layout]:
     codes = recorder.shadows.read(tensor)
-    layout = recorder.shadows.layout(codes, channel_axis=-1)
+    if codes.ndim == 4:
+        layout = Layout(tuple(codes.shape), 0, (3,), (1, 2), (codes.shape[1], codes.shape[2]))
+    else:
+        layout = recorder.shadows.layout(codes)
     if math.prod(codes.shape[axis] for axis in layout.channels) != codes.shape[-1]:
         raise Untraceable("its last axis is not the channels")
     return recorder.shadows.node(layout.to_image(codes)), layout

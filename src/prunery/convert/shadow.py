@@ -21,6 +21,7 @@ IMAGES = 2
 # A code is (node + 1) * _NODE + flat index. Codes are doubles, which every torch operation moves.
 _NODE = 1 << 32
 ZERO, FOREIGN = 0.0, -1.0
+_NCHW = dict(enumerate(("batch", "channels", "rows", "columns")))
 
 
 class Untraceable(Exception):
@@ -151,9 +152,11 @@ class Shadows:
             self.derived[key] = self.graph.add(node)
         return self.derived[key]
 
-    def layout(self, *operands: Tensor, channel_axis: int | None = None) -> Layout:
+    def layout(self, *operands: Tensor) -> Layout:
         """Tell the axes apart by what changes along each. An idle axis counts as channels."""
         shape = tuple(torch.broadcast_shapes(*(codes.shape for codes in operands)))
+        if len(shape) == 2 and shape[0] == IMAGES:
+            return Layout(shape, 0, (1,), (), (1, 1))
         roles: dict[int, str] = {}
         size = [1, 1]
         for codes in operands:
@@ -168,8 +171,8 @@ class Shadows:
                     size[role == "columns"] = shape[axis]
                 elif role == "pixels":
                     size = list(plane)
-        if channel_axis is not None:
-            roles[channel_axis % len(shape)] = "channels"
+        if len(shape) == 4 and roles.items() <= _NCHW.items() and shape[0] == IMAGES:
+            return Layout(shape, 0, (1,), (2, 3), (shape[2], shape[3]))
         space = tuple(a for r in ("pixels", "rows", "columns") for a in roles if roles[a] == r)
         batch = [axis for axis, role in roles.items() if role == "batch"]
         pixels = math.prod(shape[axis] for axis in space)

@@ -75,6 +75,10 @@ class Function:
         callee = self.module.globals.get(name) or ir.Function(self.module, kind, name)
         return self.ir.call(callee, arguments)
 
+    def prefetch(self, pointer: Any) -> None:
+        """For reading, into every level of the data cache. It never faults."""
+        self.call("llvm.prefetch.p0", VOID, pointer, I32(0), I32(3), I32(1))
+
     def intrinsic(self, name: str, *arguments: Any) -> Any:
         return self.call(f"llvm.{name}.v{self.lanes}f32", self.vector, *arguments)
 

@@ -12,7 +12,7 @@ from prunery.graph.graph import Node
 from prunery.graph.tensors import SparseTensor
 
 # Above this share of surviving weights the dense kernel, which reuses each load, is faster.
-DENSE_ABOVE = 0.5
+DENSE_ABOVE = 0.65
 _LARGEST_VECTOR_WINDOW = 25
 Axes = tuple[Axis, Axis]
 

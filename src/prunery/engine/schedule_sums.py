@@ -8,7 +8,7 @@ from prunery.engine.calls import Call, Part, bits, border_mask, span
 from prunery.engine.matrices import DenseMatrix, SparseMatrix
 from prunery.engine.memory import Memory
 from prunery.engine.steps import ZERO, Sums
-from prunery.engine.sums_kernel import FINISHES, STARTS_FROM_PLANE, SumsKernel
+from prunery.engine.sums_kernel import FINISHES, LOOK_AHEAD, STARTS_FROM_PLANE, SumsKernel
 from prunery.engine.target import Target, level_one_cache
 
 # Multiply-adds in flight that keep two units of latency four busy.
@@ -115,7 +115,8 @@ def _sparse_tables(step: Sums, memory: Memory, sets: int, tile: int) -> Tables:
     entries[:, 0] = 4 * memory.address[ZERO]
     entries[places, 0] = memory.offsets(step.planes, step.shifts)[matrix.columns[by_segment]]
     entries[places, 1] = bits(matrix.values[by_segment])
-    return headers[order], entries, 1 if streams else len(headers)
+    with_spares = headers[np.resize(order, len(order) + LOOK_AHEAD)]
+    return with_spares[: len(order)], entries, 1 if streams else len(headers)
 
 
 def _input_blocks(step: Sums, tile: int) -> tuple[np.ndarray, int, bool]:

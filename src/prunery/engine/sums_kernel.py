@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from prunery.engine.codegen import F32, I32, I64, POINTER, Function, Values
+from prunery.engine.geometry import LINE
 
 # A segment's header is its entries' bytes and these flags; then, for each of its rows, the
 # output's offset, the offset to start from, the bias and the floor.
 STARTS_FROM_PLANE, FINISHES = 1, 2
 HEADER_WORDS, ROW_WORDS = 2, 4
+# The sparse kernel reads this many headers ahead, so a table has as many spare ones at its end.
+LOOK_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,12 @@ class SumsKernel:
         across = range(0, self.vectors * f.vector_bytes, f.vector_bytes)
         rows = [f.at(header, 4 * (HEADER_WORDS + ROW_WORDS * row)) for row in range(self.rows)]
         flags, end = f.load(I32, header, 4), f.at(entries, f.index(header))
+
+        if self.rows == 1:
+            # Short segments hop between more planes than the processor's prefetcher follows.
+            coming = f.at(tile, f.index(rows[0], 4 * (HEADER_WORDS + ROW_WORDS) * LOOK_AHEAD))
+            for line in range(0, self.vectors * f.vector_bytes, 4 * LINE):
+                f.prefetch(f.at(coming, line))
 
         def flagged(flag: int) -> Any:
             return f.ir.icmp_unsigned("!=", f.ir.and_(flags, I32(flag)), I32(0))

@@ -12,6 +12,8 @@ from prunery.settings.train import TrainSettings
 
 PAPER_ARMS = ("iterative", "bacp", "ce-only")
 ANCHORS = ("pretrained", "finetuned", "snapshot")
+# Less weight decay measured better on short runs; long ones keep the published value.
+_SHORT_RUN = 20
 
 
 def removed_count(total: int, fraction: float) -> int:
@@ -44,7 +46,10 @@ class PruneSettings(RunSettings):
     lr: float | None = setting(None, "learning rate while pruning (default: by recipe)", "(0, inf)")
     dense_lr: float | None = setting(None, "learning rate of dense training", "(0, inf)")
     finetune_lr: float = setting(1e-4, "AdamW's rate in the last stage of BaCP's arms", "(0, inf)")
-    decay: float = setting(5e-4, "weight decay", "[0, inf)")
+    decay: float | None = setting(
+        None, "weight decay while pruning (default: by recipe)", "[0, inf)"
+    )
+    dense_decay: float = setting(5e-4, "weight decay of dense training", "[0, inf)")
     augment: bool = setting(True, "pad, crop and flip")
     criterion: Literal["magnitude", "snip-it", "wanda"] = setting(
         "magnitude", "how BaCP's arms rank weights"
@@ -106,7 +111,7 @@ class PruneSettings(RunSettings):
         values: dict[str, Any] = {
             field.name: getattr(self, field.name) for field in dataclasses.fields(RunSettings)
         }
-        values |= {"epochs": self.dense_epochs, "lr": self.dense_lr, "decay": self.decay}
+        values |= {"epochs": self.dense_epochs, "lr": self.dense_lr, "decay": self.dense_decay}
         values |= {"batch_size": self.batch_size, "augment": self.augment, "exclude": ()}
         if self.recipe in PAPER_ARMS:
             values |= {"schedule": "linear", "warmup": 0.1, "clip": 10.0}
@@ -122,7 +127,8 @@ class PruneSettings(RunSettings):
             batch_size=128,
             lr=rate,
             dense_lr=rate / 5 if self.pretrained or self.weights else rate,
-            ramp_end=0.5,
+            ramp_end=0.7,
+            decay=1e-4 if epochs <= _SHORT_RUN else 5e-4,
             mask_interval=4,
             distill=0.5,
             rescale=True,
@@ -141,6 +147,7 @@ class PruneSettings(RunSettings):
             lr=rate,
             dense_lr=0.01,
             ramp_end=0.8,
+            decay=5e-4,
             mask_interval=100,
             distill=0.0,
             rescale=False,
