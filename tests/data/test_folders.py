@@ -38,8 +38,10 @@ def test_clutter_is_neither_a_class_nor_an_image():
 
 @pytest.mark.parametrize("name", ["val", "Valid", "VALIDATION"])
 def test_a_validation_folder_is_used(name):
-    data = load(write_folder("d", (("train", "train"), (name, "test"))))
-    assert (len(data.train), len(data.val), len(data.test)) == (54, 15, 6)
+    alone = load(write_folder("d", (("train", "train"), (name, "test"))))
+    assert (len(alone.train), len(alone.val), len(alone.test)) == (54, 6, 15)
+    beside_test = load(write_folder("d", (("test", "train"),)))
+    assert (len(beside_test.train), len(beside_test.val), len(beside_test.test)) == (60, 15, 60)
 
 
 def test_class_folders_alone_split_reproducibly_even_with_a_class_called_train():
@@ -127,7 +129,8 @@ def test_streaming_trains_to_the_same_bits(cli):
     Image.new("RGB", (40, 13), "red").save(root / "train" / "red" / "wide.jpg")
     for limit in (0, 512):
         cli(
-            f"train {TINY} --dataset d --image-size 8 --epochs 2 --augment --memory-limit {limit} --out {limit}"
+            f"train {TINY} --dataset d --image-size 8 --epochs 2 --augment "
+            f"--memory-limit {limit} --out {limit}"
         )
     assert callable(load(root, memory_limit=0).train.source)
     assert result_of("0")["weights_digest"] == result_of("512")["weights_digest"]
@@ -138,4 +141,4 @@ def test_imagenet_is_a_folder_in_the_home_directory(tmp_path, monkeypatch):
     with pytest.raises(PruneryError, match="data/imagenet"):
         open_source("imagenet", None, None)
     write_folder("data/imagenet", (("train", "train"), ("val", "test")))
-    assert next(open_source("imagenet", None, None).val.batches())[0].shape == (15, 3, 224, 224)
+    assert next(open_source("imagenet", None, None).test.batches())[0].shape == (15, 3, 224, 224)

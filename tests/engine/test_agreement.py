@@ -1,5 +1,7 @@
 """Every back end against torch itself."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -30,6 +32,18 @@ def test_random_graphs_in_every_back_end(seed):
     assert relative_error(onnx_runtime(to_onnx(read_model(path)))(images.numpy()), expected) < 1e-4
     for isa in host_targets():
         assert relative_error(Engine(path, 1, isa=isa)(images.numpy()), expected) < 1e-4, isa
+
+
+@pytest.mark.parametrize("isa", ["avx512", "neon"])
+@torch.no_grad()
+def test_other_processors_tilings_in_this_ones_instructions(isa, monkeypatch):
+    host = next(iter(host_targets().values()))
+    lent = replace(TARGETS[isa], triple=host.triple, cpu=host.cpu, features=host.features)
+    monkeypatch.setitem(host_targets(), isa, lent)
+    for seed in range(40):
+        model, images = random_model(seed)
+        engine = Engine(prunery.save(model, images, "m.prunery"), 2, isa=isa)
+        assert relative_error(engine(images.numpy()), model(images)) < 1e-4, seed
 
 
 @pytest.mark.parametrize("arch", [*ZOO, "resnet20", "preresnet20", "preresnet50"])

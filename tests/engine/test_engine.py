@@ -73,7 +73,8 @@ def test_predict_gives_torchs_class_and_probability():
 def test_serving_imports_only_the_serving_packages(pruned_run):
     script = (
         "import sys, prunery; from PIL import Image;"
-        f"print(prunery.Engine({str(pruned_run)!r}).predict(Image.new('RGB', (9, 9), 'red'))[0].label);"
+        f"engine = prunery.Engine({str(pruned_run)!r});"
+        "print(engine.predict(Image.new('RGB', (9, 9), 'red'))[0].label);"
         "assert not {'torch', 'scipy', 'onnx', 'rich', 'yaml', 'filelock'} & set(sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "red\n"

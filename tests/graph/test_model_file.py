@@ -39,7 +39,8 @@ def test_size_falls_with_sparsity_and_never_passes_dense_plus_a_header():
 
 
 def test_a_file_loads_in_a_new_process_without_its_class(pruned_run):
-    script = f"import prunery, torch; print(prunery.load({str(pruned_run / 'model.prunery')!r})(torch.ones(5, 3, 8, 8)).shape)"
+    path = str(pruned_run / "model.prunery")
+    script = f"import prunery, torch; print(prunery.load({path!r})(torch.ones(5, 3, 8, 8)).shape)"
     printed = subprocess.check_output(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": ""}
     )

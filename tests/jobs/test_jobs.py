@@ -74,8 +74,10 @@ def test_a_drawn_seed_is_recorded_and_reused(cli, npz):
 def test_the_soft_filter_papers_command_hands_over_a_smaller_network(cli, npz, extra):
     cli(
         f"train --arch resnet20 --dataset {npz} --regularize cutout --prune soft_filter --epochs 2 "
-        "--lr 0.1 --batch-size 128 --pruning-rate 0.9 --n-holes-cutout 1 --length-cutout 2 --augment "
-        f"--alpha-mixup 1.0 --epoch-prune 1 --prune-start-epoch 1 --momentum 0.9 --decay 1e-4 --seed 3 --out o {extra}"
+        "--lr 0.1 --batch-size 128 --pruning-rate 0.9 --n-holes-cutout 1 --length-cutout 2 "
+        "--augment "
+        "--alpha-mixup 1.0 --epoch-prune 1 --prune-start-epoch 1 --momentum 0.9 "
+        f"--decay 1e-4 --seed 3 --out o {extra}"
     )
     result = result_of("o")
     assert result["macs"] < 0.88 * result["dense_macs"]
@@ -88,7 +90,8 @@ def test_the_soft_filter_papers_command_hands_over_a_smaller_network(cli, npz, e
 def test_bacp_logs_its_four_losses(cli, npz, dense_weights, ablation):
     torch.save(tiny(9).state_dict(), "imagenet.pt")
     cli(
-        f"prune {TINY} --dataset {npz} --recipe bacp --weights {dense_weights} --pretrained-weights imagenet.pt --epochs 3 --out o {ablation}"
+        f"prune {TINY} --dataset {npz} --recipe bacp --weights {dense_weights} "
+        f"--pretrained-weights imagenet.pt --epochs 3 --out o {ablation}"
     )
     first, second, finetune = metrics_of("o")
     assert set(first["losses"]) == {"cross_entropy", "pretrained", "finetuned", "snapshot"}
@@ -99,7 +102,8 @@ def test_bacp_logs_its_four_losses(cli, npz, dense_weights, ablation):
 
 def test_the_filters_recipe_gives_an_ordinary_narrower_network(cli, npz, pruned_run, dense_weights):
     cli(
-        f"prune {TINY} --dataset {npz} --recipe filters --keep 0.5 --weights {dense_weights} --epochs 2 --out o"
+        f"prune {TINY} --dataset {npz} --recipe filters --keep 0.5 "
+        f"--weights {dense_weights} --epochs 2 --out o"
     )
     assert [tuple(p.shape[:2]) for p in prunery.load("o").parameters() if p.ndim > 1] == [
         (4, 3),
@@ -125,7 +129,8 @@ def test_exports_have_a_free_batch(cli, pruned_run):
 
 def test_the_search_delivers_the_sparsest_model_that_fits(cli, npz, dense_weights):
     cli(
-        f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 2 --max-drop 6 --max-class-drop 20 --out o"
+        f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 2 --max-drop 6 "
+        "--max-class-drop 20 --out o"
     )
     result = result_of("o")
     trials = result["search"]["trials"]
@@ -139,7 +144,8 @@ def test_the_search_delivers_the_sparsest_model_that_fits(cli, npz, dense_weight
 
 def test_a_search_in_which_nothing_fits_says_so(cli, npz, dense_weights):
     printed = cli(
-        f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 1 --max-drop 0 --lr 3 --decay 0.3 --out o"
+        f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 1 --max-drop 0 "
+        "--lr 3 --decay 0.3 --out o"
     )
     assert "No pruned model fits" in printed.out
     assert result_of("o")["sparsity"] == 0
@@ -147,7 +153,8 @@ def test_a_search_in_which_nothing_fits_says_so(cli, npz, dense_weights):
 
 def test_a_cut_network_is_named_at_once_and_flagged(cli, npz, dense_weights):
     printed = cli(
-        f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 2 --sparsity 0.999 --out o"
+        f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 2 "
+        "--sparsity 0.999 --out o"
     )
     assert printed.err.index("Pruning has emptied") < printed.err.index("prune 2/2")
     assert "Do not ship" in printed.out

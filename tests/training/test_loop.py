@@ -23,7 +23,7 @@ from tests.helpers import TINY, blobs, metrics_of, result_of
 from tests.nets import tiny
 
 RECIPES = {
-    "straight-through": "prune --sparsity 0.8 --ramp-end 0.9 --regularize mixup cutout --length-cutout 2",
+    "straight-through": "prune --sparsity 0.8 --regularize mixup cutout --length-cutout 2",
     "filters": "prune --recipe filters --keep 0.5",
     "iterative": "prune --recipe iterative --sparsity 0.8 --criterion wanda",
     "ce-only": "prune --recipe ce-only --sparsity 0.8 --criterion snip-it",
@@ -68,7 +68,8 @@ def test_only_an_epoch_at_the_target_can_be_kept(cli, npz, dense_weights, monkey
     rising = iter(range(100))
     monkeypatch.setattr(Step, "mean_losses", lambda self: original(self) | {"total": next(rising)})
     cli(
-        f"prune {TINY} --dataset {npz} --weights {dense_weights} --recipe ce-only --epochs 6 --sparsity 0.75 --out o"
+        f"prune {TINY} --dataset {npz} --weights {dense_weights} --recipe ce-only "
+        "--epochs 6 --sparsity 0.75 --out o"
     )
     assert metrics_of("o")[0]["sparsity"] < 0.7
     assert result_of("o")["sparsity"] == 0.75

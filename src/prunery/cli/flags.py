@@ -14,8 +14,9 @@ class Parser(argparse.ArgumentParser):
     """A mistake gives one message, with a suggestion, and no page of usage."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         # An abbreviation that works today would break when a flag is added.
-        super().__init__(*args, **kwargs | {"allow_abbrev": False})
+        self.allow_abbrev = False
 
     def error(self, message: str) -> NoReturn:
         raise PruneryError(f"{message}. See `{self.prog} --help`.")

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from prunery.cli.parser import COMMANDS, build_parser
 from prunery.errors import PruneryError, PruneryWarning, suggestion
@@ -50,7 +51,9 @@ def _run(words: list[str]) -> int:
         parser.print_help()
         return 0
     module = importlib.import_module(f"prunery.cli.{_MODULES[arguments.command]}")
-    with warnings.catch_warnings():
+    from prunery.cli.output import json_alone
+
+    with warnings.catch_warnings(), json_alone() if arguments.json else nullcontext():
         warnings.simplefilter("always", PruneryWarning)
         warnings.showwarning = _show_warning
         return getattr(module, f"{arguments.command}_command")(arguments) or 0

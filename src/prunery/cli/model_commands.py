@@ -41,6 +41,8 @@ def eval_command(arguments: Namespace) -> None:
         f"Accuracy: {scores['accuracy']:.2f}% on {scores['images']:,} images "
         f"(--split {scores['split']})"
     )
+    if scores["drawn"]:
+        print_line("These are the tenth that training holds out. --split all scores every image.")
 
 
 def predict_command(arguments: Namespace) -> None:

@@ -1,7 +1,9 @@
 """Results on stdout."""
 
 import json
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 
 from rich import box
 from rich.console import Console
@@ -9,9 +11,21 @@ from rich.table import Table
 
 from prunery.terminal import printable
 
+_held: list[str] = []
+
+
+@contextmanager
+def json_alone() -> Iterator[None]:
+    """Whatever libraries or the user's model print goes to stderr, and the JSON comes last."""
+    with redirect_stdout(sys.stderr):
+        yield
+    if _held:
+        print(_held.pop())
+
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=1))
+    """Inside `json_alone`."""
+    _held.append(json.dumps(value, indent=1))
 
 
 def print_line(text: object = "") -> None:

@@ -26,7 +26,7 @@ class Data:
     shape: ImageShape
     preprocess: Preprocess
     normalisation_known: bool
-    # Users' Datasets may draw random numbers, which a second thread would make unrepeatable.
+    test_from_train: bool
     read_ahead: bool
     digest: str
 
@@ -92,8 +92,11 @@ def relabel(split: Split, own: tuple[str, ...], wanted: tuple[str, ...]) -> Spli
 
 
 def three_splits(source: Source) -> tuple[Split, Split, Split]:
-    """A missing test or validation split is a tenth of the training images."""
+    """A missing split is a tenth of the training images, or half of the validation ones."""
     train, val, test = source.train, source.val, source.test
+    if test is None and val is not None and len(val) > 1:
+        # A model that arrives trained has seen the training images, so they cannot test it.
+        test, val = val.divide(len(val) // 2)
     if test is None:
         test, train = train.divide(max(1, len(train) // 10))
     if val is None:
@@ -118,18 +121,18 @@ def prepare(
         raise PruneryError(f"A classifier needs two classes or more; found {name_some(classes)}.")
     sample = train.divide(4 * CHUNK)[0]
     train = train.divide(subset)[0] if subset else train
-    repeatable = source.normalised_by is None and (
-        train.files is not None or isinstance(train.source, torch.Tensor)
-    )
-    digest = _digest(source, (train, val, test), sample if repeatable else None)
+    digest = _digest(source, (train, val, test), sample if source.repeatable else None)
     preprocess = source.normalised_by or preprocess or _statistics(sample)
     preprocess.check_channels(source.shape[0])
     fits = (len(train) + len(val) + len(test)) * math.prod(source.shape) <= memory_limit << 20
-    if train.files is not None and fits:
+    on_demand = source.repeatable and not isinstance(train.source, torch.Tensor)
+    if on_demand and fits:
         train, val, test = (_resident(split) for split in (train, val, test))
-    read_ahead = train.files is not None and not fits
-    known = source.normalisation_known
-    return Data(train, val, test, classes, source.shape, preprocess, known, read_ahead, digest)
+    read_ahead = on_demand and not fits
+    known, drawn = source.normalisation_known, source.test is None and source.val is None
+    return Data(
+        train, val, test, classes, source.shape, preprocess, known, drawn, read_ahead, digest
+    )
 
 
 def _statistics(sample: Split) -> Preprocess:

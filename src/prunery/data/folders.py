@@ -44,7 +44,9 @@ def folder_source(
     shape = (channels or 3, *size)
     splits = {part: _split(root, listing, classes, shape) for part, listing in listings.items()}
     train = splits.get("train") or Split.whole(torch.empty(0, *shape, dtype=torch.uint8), [])
-    return Source(train, splits.get("val"), splits.get("test"), classes, shape)
+    # As with ImageNet, a lone held-out folder is the one to report on, whatever its name.
+    test = splits.get("test") or splits.pop("val", None)
+    return Source(train, splits.get("val"), test, classes, shape)
 
 
 def _visible(folder: Path) -> list[Path]:

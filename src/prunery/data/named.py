@@ -1,7 +1,5 @@
 """The datasets known by name."""
 
-import contextlib
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +54,7 @@ def _torchvision_split(name: str, part: str) -> Any:
     loader = getattr(datasets, class_name)
     which = {"train": part == "train"} if "cifar" in name else {"split": part}
     try:
-        with contextlib.redirect_stdout(sys.stderr):
-            return loader(data_root(), download=True, **which)
+        return loader(data_root(), download=True, **which)
     except (OSError, RuntimeError) as error:
         url = loader.split_list[part][0] if name == "svhn" else loader.url
         raise PruneryError(

@@ -91,6 +91,8 @@ class Source:
     # Set when the images came already normalised: how they were mapped back to pixels.
     normalised_by: Preprocess | None = None
     normalisation_known: bool = True
+    # A user's Dataset may give other pixels each time, and may draw random numbers to do so.
+    repeatable: bool = True
 
 
 def unit_scale(images: Tensor) -> Tensor:

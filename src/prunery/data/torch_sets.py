@@ -49,7 +49,14 @@ def torch_source(
     names = _inherited(parts["train"], "classes")
     classes = tuple(map(str, names if names is not None and len(names) >= count else range(count)))
     return Source(
-        splits["train"], splits.get("val"), splits.get("test"), classes, shape, normalised_by, known
+        splits["train"],
+        splits.get("val"),
+        splits.get("test"),
+        classes,
+        shape,
+        normalised_by,
+        known,
+        repeatable=False,
     )
 
 

@@ -49,6 +49,7 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
     accuracy = percent_right(labels, found)
     return {
         "split": part,
+        "drawn": part == "test" and source.test is None,
         "images": len(labels),
         "accuracy": accuracy,
         **({"test_accuracy": accuracy} if part == "test" else {}),

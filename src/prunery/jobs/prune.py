@@ -71,6 +71,8 @@ def _train(settings: PruneSettings, inputs: Inputs, trainer: Trainer) -> Outcome
         warnings.warn(
             _chance_warning(inputs, percent_right(labels, dense_found)), PruneryWarning, 1
         )
+    if not verified:
+        settings = replace(settings, distill=0.0)
     digest = (
         state_digest(dense.state_dict()) if settings.dense_epochs else inputs.digests["weights"]
     )
@@ -98,4 +100,7 @@ def _chance_warning(inputs: Inputs, accuracy: float) -> str:
     advice = "Train it for longer (--dense-epochs)."
     if inputs.trained:
         advice = "Check the class order (--classes) and the normalisation (--mean, --std)."
-    return f"The dense model scores {accuracy:.1f}% in validation, no better than chance. {advice}"
+    return (
+        f"The dense model scores {accuracy:.1f}% in validation, no better than chance, "
+        f"so nothing is distilled from it. {advice}"
+    )

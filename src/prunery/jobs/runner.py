@@ -80,4 +80,6 @@ def _announce(settings: S, inputs: Inputs, folder: RunFolder) -> None:
         f"{len(data.test):,} test images of {'x'.join(map(str, data.shape))}, "
         f"{len(data.classes)} classes, seed {settings.seed}"
     )
+    if data.test_from_train and inputs.trained:
+        say("There is no test split, so one is drawn. A model trained on it will score too high.")
     say(f"{'Resuming' if folder.checkpoint.exists() else 'Writing to'} {folder.path}")

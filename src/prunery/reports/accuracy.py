@@ -22,6 +22,9 @@ def at_chance(labels: np.ndarray, found: np.ndarray) -> bool:
         np.bincount(labels, minlength=size) @ np.bincount(found, minlength=size) / len(labels) ** 2
     )
     right = int((labels == found).sum())
+    # With a handful of images even a perfect score is not significant, but it is no sign of chance.
+    if right / len(labels) > (1 + luck) / 2:
+        return False
     return right == 0 or bool(bdtrc(right - 1, len(labels), luck) > 0.05)
 
 

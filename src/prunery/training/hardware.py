@@ -11,6 +11,7 @@ from torch import Tensor, distributed
 
 from prunery.errors import PruneryError
 from prunery.settings.run import RunSettings
+from prunery.training.allocator import keep_freed_memory
 
 T = TypeVar("T")
 
@@ -82,6 +83,8 @@ def open_hardware(settings: RunSettings) -> Iterator[Hardware]:
     if on_gpu:
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
+    else:
+        keep_freed_memory()
     joins = ranks > 1 and not distributed.is_initialized()
     if joins:
         distributed.init_process_group("nccl" if on_gpu else "gloo")

@@ -38,10 +38,12 @@ class Trainer:
         self.seed, self.monitor, self.hardware = seed, monitor, feed.hardware
         self.weights = prunable_weights(model, exclude)
         self.saved = read_checkpoint(folder.checkpoint)
-        self.history: list[dict[str, Any]] = self.saved["history"] if self.saved else []
-        if not self.saved:
-            finished = folder.read_metrics()
-            self.history = [e for e in finished if folder.stage_weights(e["stage"]).exists()]
+        under_way = self.saved and self.saved["stage"]
+        self.history: list[dict[str, Any]] = [
+            epoch
+            for epoch in (self.saved["history"] if self.saved else folder.read_metrics())
+            if epoch["stage"] == under_way or folder.stage_weights(epoch["stage"]).exists()
+        ]
 
     def run_stage(self, stage: str, phases: Sequence[Phase]) -> None:
         """Leave the model as the stage ends it, training only what has not been trained."""
@@ -61,6 +63,8 @@ class Trainer:
         if self.hardware.leads:
             self.folder.write_metrics(self.history)
             write_state(self.model, weights)
+            # The optimiser's and pruner's state is several times the model, and no longer needed.
+            write_checkpoint(self.folder.checkpoint, {"stage": None, "history": self.history})
 
     def _run_phase(self, stage: str, phase: Phase, saved: dict[str, Any] | None) -> None:
         torch.manual_seed(derived_seed(self.seed, phase.name))
