@@ -9,8 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from prunery.jobs.inputs import Given, gather_inputs
 from prunery.objectives import Contrastive
 from prunery.recipes.context import Context
@@ -41,8 +39,8 @@ def validation_accuracy(variant: str, dataset: str, weights: str, out: Path) -> 
     settings = PruneSettings.parse(values).resolved()
     with open_hardware(settings) as hardware:
         inputs = gather_inputs(settings, Given())
-        model = inputs.model.to(hardware.device, memory_format=torch.channels_last)
-        feed = Feed(inputs.data, hardware, settings.batch_size, balanced=False)
+        model = inputs.model.to(hardware.device)
+        feed = Feed(inputs.data, hardware, settings.batch_size, False, inputs.layout)
         dense = copy.deepcopy(model).eval()
         (phase,) = pruning_phases(settings, Context(model, feed, dense))
         if variant == "anchors":

@@ -35,7 +35,6 @@ WAYS = ("the papers' way", "prunery")
 
 
 def our_way(model: torch.nn.Module, feed: Feed, phase: Phase, seed: int) -> Iterator[None]:
-    model.to(memory_format=torch.channels_last)
     steps, objective = (
         phase.epochs * feed.steps_per_epoch,
         phase.objective().to(feed.hardware.device),
@@ -55,7 +54,7 @@ def our_way(model: torch.nn.Module, feed: Feed, phase: Phase, seed: int) -> Iter
 def train_by_turns(way: str, settings: Any, hardware: Hardware, pipe: Connection) -> None:
     inputs = gather_inputs(settings, Given())
     model, data = inputs.model.to(hardware.device), inputs.data
-    feed = Feed(data, hardware, settings.batch_size, balanced=False)
+    feed = Feed(data, hardware, settings.batch_size, False, inputs.layout)
     if isinstance(settings, TrainSettings):
         phase = training_phase("train", settings, model, feed.example())
     else:
@@ -66,6 +65,7 @@ def train_by_turns(way: str, settings: Any, hardware: Hardware, pipe: Connection
     if way == "prunery":
         epochs = our_way(model, feed, phase, settings.seed)
     else:
+        model.to(memory_format=torch.contiguous_format)
         sparsity = getattr(settings, "sparsity", None)
         epochs = papers_way.train(model, data, phase, settings.batch_size, hardware, sparsity)
     pipe.send(phase.epochs)

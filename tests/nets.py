@@ -34,6 +34,10 @@ def tiny(num_classes=3):
     return nn.Sequential(conv_bn(3, 8, bias=False), block, nn.Dropout(0.05), head(8, num_classes))
 
 
+def flattens_with_view():
+    return nn.Sequential(conv_bn(1, 4), Apply(lambda x: x.view(len(x), -1)), nn.Linear(256, 3))
+
+
 def attention():
     mix = Apply(lambda x: (x.flatten(2) @ x.flatten(2).transpose(1, 2))[:, :, :, None])
     return nn.Sequential(conv_bn(3, 4), mix, head(4))

@@ -11,6 +11,7 @@ import prunery
 from prunery.convert.to_onnx import to_onnx
 from prunery.engine import jit
 from prunery.engine.engine import Engine
+from prunery.engine.lower import lower
 from prunery.engine.program import Program
 from prunery.engine.target import TARGETS, host_targets
 from prunery.graph.model_file import read_model
@@ -96,7 +97,9 @@ def test_every_instruction_set_compiles_to_its_own_vectors(isa, monkeypatch):
 
     monkeypatch.setattr(jit, "addresses", collect)
     for seed in range(25):
-        Program(read_model(prunery.save(*random_model(seed), "m.prunery")).graph, TARGETS[isa], 1)
+        Program(
+            lower(read_model(prunery.save(*random_model(seed), "m.prunery")).graph), TARGETS[isa], 1
+        )
     module = jit.build_module(list(dict.fromkeys(kernels)), TARGETS[isa], with_drivers=True)
     assembly = jit.target_machine(TARGETS[isa]).emit_assembly(module)
     marks = {"avx512": "%zmm", "avx2": "vfmadd", "sse2": "mulps", "neon": "fmla"}

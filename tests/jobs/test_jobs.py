@@ -194,6 +194,16 @@ def test_prune_from_python_leaves_the_callers_model_alone(form, npz):
     assert result.test_accuracy > 80
 
 
+@pytest.mark.parametrize("recipe", ["straight-through", "bacp", "filters"])
+def test_a_grey_model_that_flattens_with_view(cli, npz, recipe):
+    cli(
+        f"prune {TINY} --arch tests.nets:flattens_with_view --dataset {npz} --epochs 2 --out o "
+        f"--recipe {recipe} --pretrained-loss-weight 0 --regularize cutout --length-cutout 2"
+    )
+    assert result_of("o")["input_shape"] == [1, 8, 8]
+    assert result_of("o")["logit_error"] < 1e-4
+
+
 def test_a_datasets_own_normalisation_is_recorded():
     steps = transforms.Compose([transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.2] * 3)])
     train, test = (

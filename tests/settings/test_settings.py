@@ -35,6 +35,8 @@ def test_yaml_as_people_save_it(content):
     [
         ("epochs: 1\nepochs: 2", "line 2.*twice"),
         ("epochs:\n\t- 2", "line 2"),
+        ("", "name: value"),
+        ("epochs:\xa02\nlr: 1", "no-break"),
         ("epochs:2", "name: value"),
         ("epoch: 2", "Did you mean epochs"),
         ("sparsity: 0,9", "takes a number"),

@@ -125,7 +125,13 @@ def test_a_step_reads_nothing_back_from_the_device(cli, npz, dense_weights, monk
 
 def test_balanced_sampling_evens_the_classes():
     np.savez("d.npz", **blobs(2000) | {"y_train": (np.arange(2000) % 20 == 0).astype(int)})
-    feed = Feed(prepare(open_source("d.npz", None, None)), Hardware(torch.device("cpu")), 50, True)
+    feed = Feed(
+        prepare(open_source("d.npz", None, None)),
+        Hardware(torch.device("cpu")),
+        50,
+        True,
+        torch.channels_last,
+    )
     assert 0.45 < torch.cat([labels for _, labels in feed.epoch(1)]).float().mean() < 0.55
 
 

@@ -23,13 +23,17 @@ class Normalise(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, preprocess: Preprocess) -> None:
+    def __init__(
+        self, preprocess: Preprocess, layout: torch.memory_format = torch.contiguous_format
+    ) -> None:
         super().__init__()
+        self.layout = layout
         self.register_buffer("mean", torch.tensor(preprocess.mean)[:, None, None])
         self.register_buffer("std", torch.tensor(preprocess.std)[:, None, None])
 
     def forward(self, images: Tensor) -> Tensor:
-        return (unit_scale(images) - self.mean) / self.std
+        # Not `contiguous`, which leaves a single channel's strides as they are.
+        return ((unit_scale(images) - self.mean) / self.std).clone(memory_format=self.layout)
 
 
 def make_views(images: Tensor, how: Augmentation, normalise: Normalise) -> list[Tensor]:
@@ -56,7 +60,7 @@ def crop_and_flip(images: Tensor) -> Tensor:
 
 
 def cutout(images: Tensor, holes: int, length: int) -> Tensor:
-    """Zero squares whose centres are uniform over the image, clipped at its border."""
+    """Zero squares whose centres are uniform over the image, clipped at its border. In place."""
 
     def band(size: int) -> Tensor:
         start = torch.randint(size, (len(images), 1), device=images.device) - length // 2
@@ -65,5 +69,5 @@ def cutout(images: Tensor, holes: int, length: int) -> Tensor:
 
     for _ in range(holes):
         hole = band(images.shape[2])[:, None, :, None] & band(images.shape[3])[:, None, None, :]
-        images = images.masked_fill(hole, 0)
+        images.masked_fill_(hole, 0)
     return images

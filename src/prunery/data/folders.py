@@ -63,11 +63,10 @@ def _split_folders(root: Path) -> dict[str, Path]:
             if part in found:
                 raise PruneryError(f"{found[part]} and {folder} are the same split. Keep one.")
             found[part] = folder
-    if not found:
-        return {"train": root}
-    if flat := [f for f in folders if f.name.lower() in _SPLITS and f not in found.values()]:
+    flat = [f for f in folders if f.name.lower() in _SPLITS and f not in found.values()]
+    if flat and (found or flat == folders):
         raise PruneryError(f"{flat[0]} has no class folders. Sort its images, or move it away.")
-    return found
+    return found or {"train": root}
 
 
 def _list_classes(folder: Path) -> Listing:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from prunery.engine.lower import lower
 from prunery.engine.program import Program
 from prunery.engine.target import host_targets
 from prunery.errors import ModelFileError, PruneryError
@@ -58,7 +59,10 @@ class Engine:
         self._output_shape = graph.output_shape[:1] if graph.flat_output else graph.output_shape
         try:
             with np.errstate(over="ignore", invalid="ignore"):
-                self._program = Program(graph, targets[self.isa], self.threads)
+                plan = lower(graph)
+                # Their weights can then go layer by layer, as the tables are made.
+                del model, graph
+                self._program = Program(plan, targets[self.isa], self.threads)
         except ModelFileError as error:
             raise ModelFileError(f"{path} is past a limit of the engine: {error}.") from None
         self._idle_arenas: list[np.ndarray] = []

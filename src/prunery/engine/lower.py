@@ -7,6 +7,7 @@ import numpy as np
 
 from prunery.engine.geometry import Geometry, choose_geometries, window_axes
 from prunery.engine.lower_windows import lower_conv, lower_pool
+from prunery.engine.simplify import simplify
 from prunery.engine.steps import ZERO, Mean, Plan, Resample, Step, Sums
 from prunery.engine.values import Emitter, Planes, Value
 from prunery.graph.graph import Graph, Node
@@ -22,7 +23,7 @@ def lower(graph: Graph) -> Plan:
         value = getattr(lowering, node.op)(node, *(values[source] for source in node.inputs))
         values.append(value if uses[number] == 1 else lowering.emitter.planes(value))
     lowering.output(lowering.emitter.planes(values[-1]))
-    return lowering.emitter.plan
+    return simplify(lowering.emitter.plan)
 
 
 class _Lowering:

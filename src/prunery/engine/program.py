@@ -1,6 +1,5 @@
-"""A graph compiled: kernels, tables and a memory plan. It never changes, so threads share it."""
+"""A plan compiled: kernels, tables and a memory plan. It never changes, so threads share it."""
 
-import math
 import time
 
 import numpy as np
@@ -8,25 +7,21 @@ import numpy as np
 from prunery.engine import jit
 from prunery.engine.calls import CALL_WORDS
 from prunery.engine.drivers import FLAG_BYTES, SIGNATURE
-from prunery.engine.lower import lower
 from prunery.engine.matrices import DenseMatrix
 from prunery.engine.memory import plan_memory
 from prunery.engine.schedule import schedule, work
-from prunery.engine.simplify import simplify
-from prunery.engine.steps import Step, Sums
+from prunery.engine.steps import Plan, Step, Sums
 from prunery.engine.target import Target
-from prunery.graph.graph import Graph
 
 
 class Program:
-    def __init__(self, graph: Graph, target: Target, threads: int) -> None:
-        plan = simplify(lower(graph))
+    def __init__(self, plan: Plan, target: Target, threads: int) -> None:
         assert plan.inputs is not None
         self.memory = plan_memory(plan)
         self.work = sum(work(step, target) for step in plan.steps)
         self.labels = [_label(step) for step in plan.steps]
-        self.input = self._floats(plan.inputs, graph.input_shape)
-        self.output = self._floats(plan.steps[-1], graph.output_shape)
+        self.input = self._floats(plan.inputs)
+        self.output = self._floats(plan.steps[-1])
         # Popping lets each step's weights go as soon as its tables are made.
         steps = [schedule(plan.steps.pop(0), self.memory, target, threads) for _ in self.labels]
         parts = [part for step in steps for part in step]
@@ -47,9 +42,9 @@ class Program:
         self._job = np.array([edges[0], edges[-1], *ends[0], *ends[1]], np.int64)
         self._job_address = self._job.ctypes.data
 
-    def _floats(self, step: Step, shape: tuple[int, ...]) -> slice:
+    def _floats(self, step: Step) -> slice:
         start = int(self.memory.address[step.out[0]])
-        return slice(start, start + math.prod(shape))
+        return slice(start, start + len(step.out) * step.geometry.length)
 
     def run_images(self, arena: np.ndarray, images: np.ndarray, logits: np.ndarray) -> None:
         """One native call for a whole contiguous batch, on this thread."""

@@ -32,7 +32,7 @@ class SparseTensor:
         positions = np.cumsum(gaps.astype(np.int64) + has_value)[has_value] - 1
         if len(positions) != len(values) or (len(values) and positions[-1] >= math.prod(shape)):
             raise ValueError("a sparse tensor's entries do not fit its shape")
-        return cls(shape, positions, values)
+        return cls(shape, positions.astype(np.int32), values)
 
     def gaps(self) -> np.ndarray:
         """The zeros before each value. The type's largest number skips that many, with no value."""

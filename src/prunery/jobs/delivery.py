@@ -145,7 +145,13 @@ def _scores(engine: Engine, dense: nn.Module | None, trainer: Trainer) -> dict[s
     labels, found = data.test.labels.numpy(), engine_predictions(engine, data.test, data.preprocess)
     before: np.ndarray | None = None
     if dense is not None:
-        alone = Feed(data, Hardware(trainer.hardware.device), trainer.feed.rank_batch, False)
+        alone = Feed(
+            data,
+            Hardware(trainer.hardware.device),
+            trainer.feed.rank_batch,
+            False,
+            trainer.feed.normalise.layout,
+        )
         before = alone.predict(dense, data.test).numpy()
         write_versioned(trainer.folder.changes, changed_images(data, before, found))
     val_found = engine_predictions(engine, data.val, data.preprocess)

@@ -45,6 +45,7 @@ class Inputs:
     pretrained: nn.Module | None
     trained: bool
     digests: dict[str, str | None]
+    layout: torch.memory_format
 
 
 def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
@@ -67,6 +68,7 @@ def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
             small_stem=settings.small_stem,
         )
     else:
+        prunable_weights(given.model, settings.exclude)
         model = copy.deepcopy(given.model).float().cpu()
     pretrained = None if imagenet is None else copy.deepcopy(model)
     if pretrained is not None and imagenet is not None and given.model is not None:
@@ -83,7 +85,9 @@ def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
     }
     if settings.rescale and (trained or settings.pretrained):
         rescale_for_sgd(model, torch.zeros(1, *data.shape))
-    return Inputs(model.requires_grad_(), data, pretrained, trained, digests)
+    layout = _training_layout(model, data)
+    model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]
+    return Inputs(model, data, pretrained, trained, digests, layout)
 
 
 def _load_data(settings: RunSettings, given: Given) -> Data:
@@ -130,3 +134,19 @@ def _check_outputs(model: nn.Module, data: Data) -> None:
             f"image, but the dataset has {len(data.classes)} classes. If the model knows more "
             "classes than the dataset has, name them all, in its order, with --classes."
         )
+
+
+def _training_layout(model: nn.Module, data: Data) -> torch.memory_format:
+    """Channels-last is faster, but a model that flattens with `view` cannot run in it."""
+    for layout in (torch.channels_last, torch.contiguous_format):
+        trial = copy.deepcopy(model).train().to(memory_format=layout)  # type: ignore[call-overload]
+        try:
+            with torch.no_grad():
+                logits = trial(torch.zeros(2, *data.shape).clone(memory_format=layout))
+        except RuntimeError as error:
+            failure = str(error)
+            continue
+        if isinstance(logits, torch.Tensor):
+            return layout
+        failure = f"it returns a {type(logits).__name__}; turn off any auxiliary outputs"
+    raise PruneryError(f"The model cannot be trained: {failure}.")

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
 from prunery.jobs.delivery import Outcome, deliver
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
 from prunery.runs.claim import choose_seed, claimed, run_name
@@ -44,7 +42,9 @@ def run_job(
         settings = dataclasses.replace(settings, seed=seed)
         inputs = gather_inputs(settings, given)
         work.check(settings, inputs)
-        feed = Feed(inputs.data, hardware, settings.batch_size or 1, settings.balanced)
+        feed = Feed(
+            inputs.data, hardware, settings.batch_size or 1, settings.balanced, inputs.layout
+        )
         feed.check_batch_norm(inputs.model)
         monitor = Monitor()
         if hardware.leads:
@@ -55,7 +55,7 @@ def run_job(
                 _announce(settings, inputs, folder)
                 monitor = stack.enter_context(open_monitor(settings, folder.path))
         if not hardware.from_leader(folder.finished):
-            model = inputs.model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            model = inputs.model.to(hardware.device)
             trainer = Trainer(model, feed, folder, seed, monitor, settings.exclude)
             outcome = work.train(settings, inputs, trainer)
             if hardware.leads:

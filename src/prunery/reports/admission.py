@@ -26,24 +26,15 @@ def admit_runs(folders: Sequence[Path]) -> tuple[list[Admitted], list[tuple[str,
         if not root.is_dir():
             raise PruneryError(f"There is no folder {root}.")
         manifest = Manifest(root)
-        found = sorted(path.parent.relative_to(root).as_posix() for path in root.rglob("run.json"))
-        for key in [
-            *manifest.runs,
-            *(
-                k
-                for k in found
-                if k not in manifest.runs and not (manifest.runs and k.startswith("dense/"))
-            ),
-        ]:
+        for key in _keys(root, manifest):
             try:
                 run, dense = _read_run(root, key, manifest)
                 identity = repr(
                     (run.settings.binding(), run.settings.dataset, run.result.get("dense_start"))
                 )
-                reasons = [
-                    *mismatches(run, dense),
-                    *["it repeats another run"] * (identity in seen),
-                ]
+                reasons = list(mismatches(run, dense))
+                if identity in seen:
+                    reasons.append("it repeats another run")
             except PruneryError as error:
                 reasons = [str(error)]
             except (KeyError, TypeError, OSError) as error:
@@ -56,6 +47,13 @@ def admit_runs(folders: Sequence[Path]) -> tuple[list[Admitted], list[tuple[str,
     if not admitted and not refused:
         raise PruneryError(f"There are no runs in {', '.join(map(str, folders))}.")
     return admitted, refused
+
+
+def _keys(root: Path, manifest: Manifest) -> list[str]:
+    """What a sweep asked for, and any other run in the folder but a sweep's dense ones."""
+    found = sorted(path.parent.relative_to(root).as_posix() for path in root.rglob("run.json"))
+    others = [key for key in found if not (manifest.runs and key.startswith("dense/"))]
+    return list(dict.fromkeys([*manifest.runs, *others]))
 
 
 def _read_run(

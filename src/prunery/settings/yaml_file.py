@@ -35,14 +35,16 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise PruneryError(f"There is no settings file at {path}.")
     if path.stat().st_size > MAX_BYTES:
         raise PruneryError(f"{path} is over 1 MiB, the limit for a settings file.")
+    content = path.read_bytes()
     try:
-        values = yaml.load(path.read_bytes(), _TextLoader)
+        values = yaml.load(content, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise PruneryError(f"{path}{line} is not valid YAML: {error.problem}.") from None
+        pasted = " It has no-break spaces: retype them." if "\xa0".encode() in content else ""
+        raise PruneryError(f"{path}{line} is not valid YAML: {error.problem}.{pasted}") from None
     except (yaml.YAMLError, RecursionError) as error:
         cause = str(error).splitlines()[0]
         raise PruneryError(f"{path} is not YAML text in UTF-8: {cause}.") from None
-    if values is not None and not isinstance(values, dict):
+    if not isinstance(values, dict):
         raise PruneryError(f"{path} must hold lines of the form `name: value`.")
-    return {setting_name(key): value for key, value in (values or {}).items()}
+    return {setting_name(key): value for key, value in values.items()}

@@ -21,10 +21,17 @@ def derived_seed(*parts: object) -> int:
 class Feed:
     """Every step has the same shape: an epoch leaves out its last, partial batch."""
 
-    def __init__(self, data: Data, hardware: Hardware, batch_size: int, balanced: bool) -> None:
+    def __init__(
+        self,
+        data: Data,
+        hardware: Hardware,
+        batch_size: int,
+        balanced: bool,
+        layout: torch.memory_format,
+    ) -> None:
         self.data, self.hardware, self.balanced = data, hardware, balanced
         self.train = data.train.to(hardware.device)
-        self.normalise = Normalise(data.preprocess).to(hardware.device)
+        self.normalise = Normalise(data.preprocess, layout).to(hardware.device)
         self.rank_batch = min(batch_size, len(data.train)) // hardware.ranks
         if self.rank_batch == 0:
             raise PruneryError(f"A batch of {batch_size} cannot feed {hardware.ranks} ranks.")

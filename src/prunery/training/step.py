@@ -79,7 +79,6 @@ class Step:
     def _run(self, images: Tensor, labels: Tensor) -> None:
         self.optimizer.zero_grad()
         views = make_views(images, self.phase.augmentation, self.normalise)
-        views = [view.contiguous(memory_format=torch.channels_last) for view in views]
         with self.hardware.autocast():
             losses = self.task(views, labels)
         losses["total"].backward()
