@@ -99,7 +99,9 @@ def test_the_papers_interval_and_a_short_runs():
 def test_an_emptied_layer_is_named_and_a_floor_prevents_it():
     model = tiny()
     model[0][0].weight.data *= 1e-6
-    floored = copy.deepcopy(model)
+    floored, by_default = copy.deepcopy(model), copy.deepcopy(model)
+    StraightThroughPruner(by_default, CubicSchedule(0.5, 1)).after_step()
+    assert int(by_default[0][0].weight.count_nonzero()) == TOTAL // 2 // 6
     with pytest.warns(prunery.PruneryWarning, match="emptied 0.0"):
         prunery.prune_weights(model, 0.5)
     StraightThroughPruner(floored, CubicSchedule(0.5, 1), floor=7).after_step()

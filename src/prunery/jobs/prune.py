@@ -42,7 +42,7 @@ def _check(settings: PruneSettings, inputs: Inputs) -> None:
             reasons = "; ".join(f"{n}: {why}" for n, why in list(halved.left_whole.items())[:5])
             raise PruneryError(f"No filter of this model can be removed safely. {reasons}.")
     elif settings.sparsity is not None:
-        check_sparsity(settings.sparsity, weights, settings.layer_floor)
+        check_sparsity(settings.sparsity, weights, settings.layer_floor or 0)
         total, nonzero = count_weights(weights.values())
         if not settings.dense_epochs and total - nonzero > removed_count(total, settings.sparsity):
             raise PruneryError(

@@ -47,7 +47,7 @@ def search_within_budget(
     if name == "sparsity":
         start = sparsity_of(trainer.weights.values())
         sizes = [weight.numel() for weight in trainer.weights.values()]
-        most = 1 - sum(min(settings.layer_floor, size) for size in sizes) / sum(sizes)
+        most = 1 - sum(min(settings.layer_floor or 0, size) for size in sizes) / sum(sizes)
         ladder = [rung for rung in ladder if start < rung <= most]
     trials: list[dict[str, Any]] = []
     while ladder:

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from prunery.pruning.schedule import CubicSchedule
+from prunery.pruning.scope import prunable_weights
 from prunery.pruning.weight_masks import ScheduledPruner
 
 HALVE_GRADIENT_ABOVE = 0.95
+LARGEST_DEFAULT_FLOOR = 100
 # A kept weight at or under the threshold shrinks to a hundredth and not to zero, so that
 # the count of surviving weights is exact between mask updates too.
 _LEAST_CUBE = 1e-6
@@ -21,6 +23,13 @@ def shrunk(weight: Tensor, threshold: Tensor) -> Tensor:
     return (1 - ratio.pow_(3)).clamp_(min=_LEAST_CUBE).pow_(1 / 3).mul_(weight)
 
 
+def _default_floor(weights: Sequence[Tensor], sparsity: float) -> int:
+    """An empty layer cuts off the gradients that would bring weights back. The floors take at
+    most half of the weights that survive."""
+    kept = sum(weight.numel() for weight in weights) * (1 - sparsity)
+    return min(LARGEST_DEFAULT_FLOOR, int(kept / (2 * len(weights))))
+
+
 class StraightThroughPruner(ScheduledPruner):
     """The model holds the thresholded weights; the dense ones visit it for each optimiser step."""
 
@@ -30,8 +39,12 @@ class StraightThroughPruner(ScheduledPruner):
         schedule: CubicSchedule,
         *,
         exclude: Sequence[str] = (),
-        floor: int = 0,
+        floor: int | None = None,
     ) -> None:
+        if floor is None:
+            floor = _default_floor(
+                list(prunable_weights(model, exclude).values()), schedule.sparsity
+            )
         super().__init__(model, schedule, exclude, floor)
         self.dense = {name: weight.detach().clone() for name, weight in self.weights.items()}
         self.thresholds = {name: weight.new_zeros(()) for name, weight in self.dense.items()}

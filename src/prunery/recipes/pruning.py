@@ -124,7 +124,7 @@ def _gradual(settings: PruneSettings, context: Context, steps: int) -> pruning.P
         _schedule(settings, steps),
         criterion,
         exclude=settings.exclude,
-        floor=settings.layer_floor,
+        floor=settings.layer_floor or 0,
     )
 
 

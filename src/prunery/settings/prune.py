@@ -58,7 +58,9 @@ class PruneSettings(RunSettings):
         None, "fraction of the pruning steps at which the target is reached", "(0, 1]"
     )
     mask_interval: int | None = setting(None, "most steps between mask updates", "[1, inf)")
-    layer_floor: int = setting(0, "weights that every layer keeps", "[0, inf)")
+    layer_floor: int | None = setting(
+        None, "weights that every layer keeps (default: up to 100; 0 in BaCP's arms)", "[0, inf)"
+    )
     round_to: int = setting(8, "the filters recipe rounds widths to a multiple of this", "[1, inf)")
     distill: float | None = setting(
         None, "share of the loss distilled from the dense model", "[0, 1]"
@@ -125,7 +127,7 @@ class PruneSettings(RunSettings):
             epochs=epochs,
             dense_epochs=0 if self.weights else epochs,
             batch_size=128,
-            lr=rate,
+            lr=rate / 5 if self.pretrained else rate,
             dense_lr=rate / 5 if self.pretrained or self.weights else rate,
             ramp_end=0.7,
             decay=1e-4 if epochs <= _SHORT_RUN else 5e-4,
@@ -150,6 +152,7 @@ class PruneSettings(RunSettings):
             decay=5e-4,
             mask_interval=100,
             distill=0.0,
+            layer_floor=0,
             rescale=False,
         )
 
