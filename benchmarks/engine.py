@@ -93,7 +93,9 @@ def resnet50(out: Path, python: str | None) -> dict[str, Any]:
 
 def threads_and_batches(path: Path) -> dict[str, Any]:
     one, two = prunery.Engine(path, 1), prunery.Engine(path, 2)
-    threads = interleaved_ms({1: partial(one, IMAGE), 2: partial(two, IMAGE)}, 4)
+    # Two images on two threads share nothing, so they show what the second core can give at most.
+    calls = {"1": partial(one, IMAGE), "2": partial(two, IMAGE)}
+    threads = interleaved_ms(calls | {"2, two images": partial(two, IMAGES[:2])}, 4)
     batches = interleaved_ms({n: partial(one, IMAGES[:n]) for n in (1, 15, 16, 17, 64)}, 0)
     return {
         "ms_by_threads": threads,

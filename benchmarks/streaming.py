@@ -5,7 +5,6 @@ python benchmarks/streaming.py DATASET.npz SCRATCH_FOLDER
 
 import os
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +32,9 @@ if __name__ == "__main__":
             "--out",
             f"{root}-run",
         ]
-        started = time.perf_counter()
         _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
-        seconds = time.perf_counter() - started
+        seconds = usage.ru_utime + usage.ru_stime
         print(
-            f"{count} images: {usage.ru_maxrss / 1024:.0f} MiB, {seconds:.0f} s, status {status}",
+            f"{count} images: {usage.ru_maxrss / 1024:.0f} MiB, {seconds:.0f} CPU s, status {status}",
             flush=True,
         )

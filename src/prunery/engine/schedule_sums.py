@@ -13,6 +13,7 @@ from prunery.engine.target import Target, level_one_cache
 
 # Multiply-adds in flight that keep two units of latency four busy.
 _ACCUMULATORS = 8
+_LEAST_VECTORS_FOR_A_THREAD = 6
 # The share of L1 that a block of input planes may take; weights and outputs pass through too.
 L1_SHARE = 0.75
 # A segment loads and stores its tile once more, which takes this many entries to repay.
@@ -30,7 +31,10 @@ def schedule_sums(step: Sums, memory: Memory, target: Target, threads: int) -> l
     rows, widest = target.dense_tile if dense else (1, target.sparse_tile)
     if dense and vectors == 1:
         rows = _ACCUMULATORS
-    tiles = _even_shares(vectors, -(-vectors // widest))
+    # Threads that share by position keep their activations in their own caches.
+    by_position = vectors >= _LEAST_VECTORS_FOR_A_THREAD * threads
+    shares = threads if by_position else 1
+    tiles = _even_shares(vectors, shares * -(-vectors // (widest * shares)))
     sets = 1 if dense else min(4, -(-_ACCUMULATORS // (tiles[0] + 1)))
 
     def tables(piece: Sums) -> Tables:
@@ -52,7 +56,7 @@ def schedule_sums(step: Sums, memory: Memory, target: Target, threads: int) -> l
             start = stop
         return calls
 
-    if len(tiles) >= 4 * threads or len(tiles) % threads == 0:
+    if by_position or threads == 1:
         shared, ends = tables(step), np.cumsum([0, *_even_shares(len(tiles), threads)])
         return [part(shared, tiles[a:b], sum(tiles[:a])) for a, b in itertools.pairwise(ends)]
     work = np.cumsum(step.matrix.row_counts() + 4)
