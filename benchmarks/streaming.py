@@ -35,6 +35,6 @@ if __name__ == "__main__":
         _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
         seconds = usage.ru_utime + usage.ru_stime
         print(
-            f"{count} images: {usage.ru_maxrss / 1024:.0f} MiB, {seconds:.0f} CPU s, status {status}",
+            f"{count} images: {usage.ru_maxrss >> 10} MiB, {seconds:.0f} CPU s, status {status}",
             flush=True,
         )

@@ -75,5 +75,5 @@ def _margin_plot(margins: Sequence[Margin]) -> str:
     for edge in (DAMAGED_BELOW, INTACT_ABOVE):
         axes.axvline(edge, color="grey", ls=":")
     axes.set_title("Margin against baseline")
-    axes.legend(frameon=False)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return data_uri(figure)
