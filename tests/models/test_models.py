@@ -7,6 +7,7 @@ from torch import nn
 
 import prunery
 from prunery.models.build import build_model
+from prunery.models.resnet import PaddedShortcut
 from prunery.models.weights import load_state, read_state
 from tests.helpers import weights_of
 from tests.nets import tiny
@@ -114,3 +115,8 @@ def test_a_pickled_model_is_refused():
     torch.save(nn.Linear(2, 2), "whole.pt")
     with pytest.raises(prunery.PruneryError, match="no pickled code"):
         read_state("whole.pt")
+
+
+def test_the_padded_shortcut_is_the_same_in_training_and_in_evaluation():
+    shortcut, images = PaddedShortcut(4), torch.randn(2, 3, 5, 6)
+    assert torch.equal(shortcut.train()(images), shortcut.eval()(images))

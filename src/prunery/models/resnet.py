@@ -28,6 +28,11 @@ class PaddedShortcut(nn.Module):
         self.each_side = added // 2
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            # A slice's gradient is laid out in the order of its axes, and a channels-first one
+            # would slow the backward pass of every layer below.
+            pixels = x.permute(0, 2, 3, 1)[:, ::2, ::2]
+            return functional.pad(pixels, (self.each_side, self.each_side)).permute(0, 3, 1, 2)
         return functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.each_side, self.each_side))
 
 
