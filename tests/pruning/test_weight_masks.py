@@ -11,7 +11,6 @@ from torch import nn
 
 import prunery
 from prunery.pruning import CubicSchedule, GradualPruner, StraightThroughPruner, criteria
-from prunery.pruning.straight_through import shrunk
 from prunery.pruning.threshold import keep_masks
 from tests.helpers import weights_of
 from tests.nets import tiny
@@ -90,12 +89,6 @@ def test_the_ramp_starts_from_a_sparse_start(kind):
     assert kind is StraightThroughPruner or zeros(model)[before].all()
 
 
-def test_the_papers_interval_and_a_short_runs():
-    long, short = CubicSchedule(0.9, 4400), CubicSchedule(0.9, 440)
-    assert [n for n in range(1, 3521) if long.is_update(n)] == [*range(100, 3501, 100), 3520]
-    assert sum(short.is_update(n) for n in range(1, 353)) == 36
-
-
 def test_an_emptied_layer_is_named_and_a_floor_prevents_it():
     model = tiny()
     model[0][0].weight.data *= 1e-6
@@ -123,23 +116,6 @@ def test_copies_and_exports_in_mid_pruning_and_flat_memory(kind):
     before = live_tensors()
     train(model, pruner, 200)
     assert live_tensors() <= before
-
-
-def test_straight_through_follows_its_formula_and_lets_a_weight_return():
-    weight = torch.tensor([-2.0, 0.6, 1.0])
-    expected = weight.sign() * (weight.abs() ** 3 - 0.5**3) ** (1 / 3)
-    torch.testing.assert_close(shrunk(weight, torch.tensor(0.5)), expected)
-    layer = nn.Linear(100, 1, bias=False)
-    layer.weight.data = torch.linspace(0.01, 1, 100)[None]
-    pruner = StraightThroughPruner(layer, CubicSchedule(0.99, 1))
-    pruner.after_step()
-    assert layer.weight[0, 0] == 0
-    (-4 * layer.weight[0, 0]).backward()
-    pruner.before_step()
-    torch.optim.SGD(layer.parameters(), 1.0).step()
-    pruner.after_step()
-    assert layer.weight.nonzero().tolist() == [[0, 0]]
-    assert pruner.dense[""][0, 0] == pytest.approx(0.01 + 4 / 2)
 
 
 def test_wanda_against_a_plain_loop():

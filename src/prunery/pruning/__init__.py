@@ -2,7 +2,7 @@
 
 from prunery.pruning.base import Pruner
 from prunery.pruning.filter_masks import FilterMaskPruner, SoftFilterPruner
-from prunery.pruning.schedule import CubicSchedule
+from prunery.pruning.schedule import CubicSchedule, GeometricSchedule, Schedule
 from prunery.pruning.straight_through import StraightThroughPruner
 from prunery.pruning.weight_masks import FixedMaskPruner, GradualPruner
 
@@ -10,8 +10,10 @@ __all__ = [
     "CubicSchedule",
     "FilterMaskPruner",
     "FixedMaskPruner",
+    "GeometricSchedule",
     "GradualPruner",
     "Pruner",
+    "Schedule",
     "SoftFilterPruner",
     "StraightThroughPruner",
 ]

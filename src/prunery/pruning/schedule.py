@@ -1,13 +1,14 @@
 """When masks change, and to what sparsity."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 LEAST_UPDATES = 35
 
 
 @dataclass(frozen=True)
-class CubicSchedule:
-    """Sparsity rises as 1 - (1 - n/T)^3, where T is `ramp_end` of the `steps`."""
+class Schedule(ABC):
+    """Sparsity reaches its target at step T, which is `ramp_end` of the `steps`."""
 
     sparsity: float
     steps: int
@@ -21,9 +22,31 @@ class CubicSchedule:
     def sparsity_at(self, step: int, start: float = 0.0) -> float:
         if step >= self.ramp_steps:
             return self.sparsity
-        return self.sparsity + (start - self.sparsity) * (1 - step / self.ramp_steps) ** 3
+        return self._on_ramp(1 - step / self.ramp_steps, start)
 
     def is_update(self, step: int) -> bool:
         """A short run gets a shorter interval, and the ramp's last step is always an update."""
         interval = max(1, min(self.interval, round(self.ramp_steps / LEAST_UPDATES)))
         return step % interval == 0 or step == self.ramp_steps
+
+    @abstractmethod
+    def _on_ramp(self, left: float, start: float) -> float:
+        """The sparsity when the fraction `left` of the ramp is still to come."""
+
+
+class CubicSchedule(Schedule):
+    """Sparsity rises as 1 - (1 - n/T)^3."""
+
+    def _on_ramp(self, left: float, start: float) -> float:
+        return self.sparsity + (start - self.sparsity) * left**3
+
+
+class GeometricSchedule(Schedule):
+    """The logarithm of the number of surviving weights falls as 1 - (1 - n/T)^2.
+
+    To 0.999, a cubic ramp leaves the last tenfold cut to its last fifth; this gives it over half.
+    """
+
+    def _on_ramp(self, left: float, start: float) -> float:
+        density = 1 - self.sparsity
+        return 1 - density * ((1 - start) / density) ** (left * left)

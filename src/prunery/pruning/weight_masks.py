@@ -8,7 +8,7 @@ from torch import nn
 
 from prunery.pruning.base import Pruner
 from prunery.pruning.criteria import Criterion, magnitude
-from prunery.pruning.schedule import CubicSchedule
+from prunery.pruning.schedule import Schedule
 from prunery.pruning.scope import prunable_weights, sparsity_of
 from prunery.pruning.threshold import check_sparsity, keep_masks, warn_of_empty_layers
 
@@ -37,7 +37,7 @@ class ScheduledPruner(FixedMaskPruner):
     """What the pruners that follow a schedule share. The ramp starts at the model's sparsity."""
 
     def __init__(
-        self, model: nn.Module, schedule: CubicSchedule, exclude: Sequence[str], floor: int
+        self, model: nn.Module, schedule: Schedule, exclude: Sequence[str], floor: int
     ) -> None:
         super().__init__(model, exclude=exclude)
         check_sparsity(schedule.sparsity, self.weights, floor)
@@ -69,7 +69,7 @@ class GradualPruner(ScheduledPruner):
     def __init__(
         self,
         model: nn.Module,
-        schedule: CubicSchedule,
+        schedule: Schedule,
         criterion: Criterion = magnitude,
         *,
         exclude: Sequence[str] = (),

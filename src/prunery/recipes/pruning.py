@@ -97,10 +97,9 @@ def _contrastive(settings: PruneSettings, context: Context, epochs: int) -> Obje
     )
 
 
-def _schedule(settings: Resolved, steps: int) -> pruning.CubicSchedule:
-    return pruning.CubicSchedule(
-        settings.sparsity, steps, settings.ramp_end, settings.mask_interval
-    )
+def _schedule(settings: Resolved, steps: int) -> pruning.Schedule:
+    kind = pruning.CubicSchedule if settings.ramp == "cubic" else pruning.GeometricSchedule
+    return kind(settings.sparsity, steps, settings.ramp_end, settings.mask_interval)
 
 
 def _straight_through(settings: PruneSettings, context: Context, steps: int) -> pruning.Pruner:
@@ -109,6 +108,8 @@ def _straight_through(settings: PruneSettings, context: Context, steps: int) -> 
         _schedule(settings, steps),
         exclude=settings.exclude,
         floor=settings.layer_floor,
+        filter_clip=settings.filter_clip,
+        idle_first=settings.idle_first,
     )
 
 

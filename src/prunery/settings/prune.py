@@ -54,6 +54,9 @@ class PruneSettings(RunSettings):
     criterion: Literal["magnitude", "snip-it", "wanda"] = setting(
         "magnitude", "how BaCP's arms rank weights"
     )
+    ramp: Literal["geometric", "cubic"] | None = setting(
+        None, "how sparsity rises (default: geometric; cubic in BaCP's arms)"
+    )
     ramp_end: float | None = setting(
         None, "fraction of the pruning steps at which the target is reached", "(0, 1]"
     )
@@ -61,6 +64,10 @@ class PruneSettings(RunSettings):
     layer_floor: int | None = setting(
         None, "weights that every layer keeps (default: up to 100; 0 in BaCP's arms)", "[0, inf)"
     )
+    filter_clip: float = setting(
+        0.1, "default recipe: a filter's longest gradient, over its length (0: any)", "[0, inf)"
+    )
+    idle_first: bool = setting(True, "default recipe: first remove weights that get no gradient")
     round_to: int = setting(8, "the filters recipe rounds widths to a multiple of this", "[1, inf)")
     distill: float | None = setting(
         None, "share of the loss distilled from the dense model", "[0, 1]"
@@ -129,6 +136,7 @@ class PruneSettings(RunSettings):
             batch_size=128,
             lr=rate / 5 if self.pretrained else rate,
             dense_lr=rate / 5 if self.pretrained or self.weights else rate,
+            ramp="geometric",
             ramp_end=0.7,
             decay=1e-4 if epochs <= _SHORT_RUN else 5e-4,
             mask_interval=4,
@@ -148,6 +156,7 @@ class PruneSettings(RunSettings):
             batch_size=512,
             lr=rate,
             dense_lr=0.01,
+            ramp="cubic",
             ramp_end=0.8,
             decay=5e-4,
             mask_interval=100,
