@@ -1,6 +1,6 @@
-"""Variations on the default recipe, from one dense ResNet-20, judged on validation images alone.
+"""The default recipe with one thing changed at a time, judged on validation images alone.
 
-python benchmarks/default_recipe.py DATASET DENSE_WEIGHTS OUT [VARIANT...]
+python benchmarks/default_recipe.py CASE DATASET DENSE_WEIGHTS OUT [VARIANT...]
 """
 
 import copy
@@ -20,22 +20,30 @@ from prunery.training.hardware import open_hardware
 from prunery.training.loop import Trainer
 from prunery.training.monitor import Monitor
 
-BASE = {"sparsity": 0.98, "epochs": 3, "subset": 8000, "batch_size": 64, "seed": 1}
-BASE |= {"distill": 0.5, "ramp_end": 0.5, "decay": 5e-4, "layer_floor": 0, "rescale": False}
+CASES: dict[str, dict[str, Any]] = {
+    "resnet20": {"sparsity": 0.98, "epochs": 3, "subset": 8000, "batch_size": 64},
+    "resnet18": {"sparsity": 0.999, "epochs": 2, "subset": 20000, "pretrained": True}
+    | {"arch": "timm:resnet18.a1_in1k"},
+}
+BASE = {"lr": 0.1, "seed": 1}
 VARIANTS: dict[str, dict[str, Any]] = {
-    "base": {},
-    "no-distillation": {"distill": 0},
-    "ramp-end-0.3": {"ramp_end": 0.3},
-    "ramp-end-0.7": {"ramp_end": 0.7},
-    "decay-1e-4": {"decay": 1e-4},
-    "floor-100": {"layer_floor": 100},
-    "anchors": {"distill": 0},
+    "default": {},
     "seed-2": {"seed": 2},
+    "no-distillation": {"distill": 0},
+    "anchors": {"distill": 0},
+    "ramp-end-0.5": {"ramp_end": 0.5},
+    "ramp-end-0.85": {"ramp_end": 0.85},
+    "cubic-ramp": {"ramp": "cubic"},
+    "decay-5e-4": {"decay": 5e-4},
+    "lr-0.02": {"lr": 0.02},
+    "no-floor": {"layer_floor": 0},
+    "no-filter-clip": {"filter_clip": 0},
+    "no-idle-first": {"idle_first": False},
 }
 
 
-def validation_accuracy(variant: str, dataset: str, weights: str, out: Path) -> float:
-    values = BASE | VARIANTS[variant] | {"dataset": dataset, "weights": weights}
+def validation_accuracy(case: str, variant: str, dataset: str, weights: str, out: Path) -> float:
+    values = BASE | CASES[case] | VARIANTS[variant] | {"dataset": dataset, "weights": weights}
     settings = PruneSettings.parse(values).resolved()
     with open_hardware(settings) as hardware:
         inputs = gather_inputs(settings, Given())
@@ -52,9 +60,7 @@ def validation_accuracy(variant: str, dataset: str, weights: str, out: Path) -> 
 
 
 if __name__ == "__main__":
-    dataset, weights, out, *chosen = sys.argv[1:]
+    case, dataset, weights, out, *chosen = sys.argv[1:]
     for name in chosen or VARIANTS:
-        print(
-            f"{name}: {validation_accuracy(name, dataset, weights, Path(out, name)):.2f}",
-            flush=True,
-        )
+        accuracy = validation_accuracy(case, name, dataset, weights, Path(out, case, name))
+        print(f"{case}, {name}: {accuracy:.2f}", flush=True)
