@@ -142,7 +142,7 @@ def main() -> None:
     mobilenet = prunery.save(timm.create_model("mobilenetv2_100"), IMAGE, out / "mobilenet.prunery")
     found["unpruned mobilenet_v2"] = versus(mobilenet, mobilenet)
     found["resnet50 0.95"] = threads_and_batches(out / "0.95.prunery")
-    found["cold start"] = {s: cold_start(out / f"{s}.prunery") for s in (0.0, 0.8, 0.9, 0.95)}
+    found["cold start"] = {s: cold_start(out / f"{s}.prunery") for s in SPARSITIES}
     if run := arguments.cifar_run:
         facts = {key: run.read_result()[key] for key in ("sparsity", "test_accuracy", "file_bytes")}
         found["cifar"] = facts | versus(run.model, run.dense_model)

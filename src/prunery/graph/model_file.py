@@ -80,7 +80,8 @@ def read_model(path: str | Path, *, keep_sparse: bool = False) -> ModelFile:
         with Path(path).open("rb") as raw:
             header_bytes = int.from_bytes(raw.read(8), "little")
         require(header_bytes <= MAX_HEADER_BYTES, "it has no safetensors header of up to 16 MiB")
-        with safetensors.safe_open(path, "np") as file:
+        # A mapped file would be resident beside the copies of its tensors.
+        with safetensors.safe_open(path, "np", backend="pread") as file:
             metadata = file.metadata() or {}
             require("prunery" in metadata, "it has no graph; is it a state dict?")
             return _decode(json.loads(metadata["prunery"]), file, keep_sparse)
