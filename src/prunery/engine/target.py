@@ -27,7 +27,7 @@ _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", _X86, "x86-64", "+avx512f,+avx512dq,+avx512vl,+fma", 16, 12, (6, 4)),
+        Target("avx512", _X86, "x86-64", "+avx512f,+avx512dq,+avx512vl,+fma", 16, 26, (8, 3)),
         Target("avx2", _X86, "x86-64", "+avx2,+fma", 8, 12, (6, 2)),
         Target("sse2", _X86, "x86-64", "+sse2", 4, 12, (4, 2)),
         Target("neon", _ARM, "generic", "+neon", 4, 16, (6, 4)),
