@@ -1,11 +1,13 @@
+import itertools
+
 import pytest
 import torch
 from torch import nn
 
 import prunery
 from prunery.models.build import build_model
-from prunery.pruning import SoftFilterPruner
-from prunery.pruning.filters import convolution_filters
+from prunery.pruning import GeometricSchedule, GradualFilterPruner, SoftFilterPruner
+from prunery.pruning.filters import choose_filters, convolution_filters
 from prunery.pruning.rescale import rescale_for_sgd
 from tests.helpers import lived_in, relative_error
 from tests.nets import Apply, conv_bn, head, random_model
@@ -114,6 +116,55 @@ def test_random_graphs_compact_exactly(seed):
     model, images = random_model(seed)
     prunery.prune_filters(model, images, keep=0.6)
     assert relative_error(prunery.compact(model, images)(images), model(images)) < 1e-4
+
+
+@torch.no_grad()
+def test_a_large_gain_does_not_save_a_weak_filter_and_a_zero_gain_dooms_a_strong_one():
+    model = lived_in(nn.Sequential(conv_bn(3, 8), head(8)), IMAGES)
+    conv, norm = model[0][:2]
+    conv.weight[:3] *= 0.01
+    norm.weight[:3] = 1e4
+    conv.weight[7] *= 10
+    norm.weight[7] = 0
+    choice = prunery.prune_filters(model, IMAGES, keep=0.5)
+    assert choice.masks["0.0.weight"].nonzero().flatten().tolist() == [3, 4, 5, 6]
+
+
+def pruned_gradually(model, images, keep, steps=10):
+    choice = choose_filters(model, images, keep, round_to=1, exclude=())
+    pruner = GradualFilterPruner(model, choice, GeometricSchedule(1 - keep, steps, 0.7, 1))
+    history = []
+    for _ in range(steps):
+        model.zero_grad()
+        model(images).square().mean().backward()
+        pruner.before_step()
+        pruner.after_step()
+        history.append({name: mask.clone() for name, mask in pruner.masks.items()})
+    assert pruner.at_target
+    return choice, history
+
+
+def test_gradual_removal_takes_strong_filters_that_never_fire():
+    model = lived_in(nn.Sequential(conv_bn(3, 16), head(16)), IMAGES).train()
+    with torch.no_grad():
+        model[0][0].weight[:8] *= 100
+        model[0][1].bias[:8] = -100
+    choice, history = pruned_gradually(model, IMAGES, 0.5)
+    assert choice.masks["0.0.weight"].tolist() == [True] * 8 + [False] * 8
+    assert 8 < history[0]["0.0.weight"].sum() < 16
+    assert history[-1]["0.0.weight"].tolist() == [False] * 8 + [True] * 8
+
+
+@pytest.mark.filterwarnings("ignore:Using padding")
+@pytest.mark.parametrize("seed", range(200, 220))
+def test_gradual_removal_never_goes_back_and_ends_on_the_chosen_widths(seed):
+    model, images = random_model(seed)
+    choice, history = pruned_gradually(model, images, 0.6)
+    for name, mask in choice.masks.items():
+        assert history[-1][name].sum() == mask.sum()
+        assert all((then[name] <= now[name]).all() for now, then in itertools.pairwise(history))
+    with torch.no_grad():
+        assert relative_error(prunery.compact(model, images)(images), model(images)) < 1e-4
 
 
 def zero_filters(conv):

@@ -2,6 +2,7 @@
 
 from prunery.pruning.base import Pruner
 from prunery.pruning.filter_masks import FilterMaskPruner, SoftFilterPruner
+from prunery.pruning.gradual_filters import GradualFilterPruner
 from prunery.pruning.schedule import CubicSchedule, GeometricSchedule, Schedule
 from prunery.pruning.straight_through import StraightThroughPruner
 from prunery.pruning.weight_masks import FixedMaskPruner, GradualPruner
@@ -11,6 +12,7 @@ __all__ = [
     "FilterMaskPruner",
     "FixedMaskPruner",
     "GeometricSchedule",
+    "GradualFilterPruner",
     "GradualPruner",
     "Pruner",
     "Schedule",

@@ -18,6 +18,22 @@ from prunery.pruning.scope import excluded_layers
 
 
 @dataclass(frozen=True)
+class Quotas:
+    """How many units each coupled group keeps. `rows` gives each row's unit, by parameter name."""
+
+    rows: dict[str, np.ndarray]
+    groups: list[tuple[np.ndarray, int]]
+
+    def kept(self, scores: np.ndarray, progress: float = 1.0) -> np.ndarray:
+        """The units left when this fraction of each group's losses has gone, lowest score first."""
+        kept = np.ones(len(scores), bool)
+        for group, count in self.groups:
+            left = len(group) - int(progress * (len(group) - count))
+            kept[group[np.argsort(-scores[group], kind="stable")[left:]]] = False
+        return kept
+
+
+@dataclass(frozen=True)
 class FilterChoice:
     """`masks` gives the rows kept, by parameter name, and `left_whole` a reason by layer name.
 
@@ -28,6 +44,8 @@ class FilterChoice:
     left_whole: dict[str, str]
     asked: float
     achieved: float
+    quotas: Quotas = field(repr=False)
+    scores: np.ndarray = field(repr=False)
 
 
 def prune_filters(
@@ -57,17 +75,20 @@ def choose_filters(
     pinned = {n: "its weight is computed" for n, node in convs.items() if not node.parameters}
     pinned |= {n: "it is excluded" for n, node in convs.items() if node.name in excluded}
     coupling = find_coupling(graph, pinned)
-    score, width = _importance(graph, coupling)
-    kept = np.ones(len(score), bool)
-    for group in coupling.groups:
-        count = _rounded(len(group), keep, round_to // math.gcd(round_to, int(width[group].max())))
-        kept[group[np.argsort(-score[group], kind="stable")[count:]]] = False
-    masks = {
-        name: torch.from_numpy(kept[units])
+    scores, width = _importance(graph, coupling)
+    groups = [
+        (group, _rounded(len(group), keep, round_to // math.gcd(round_to, int(width[group].max()))))
+        for group in coupling.groups
+    ]
+    rows = {
+        name: units
         for node, units in zip(graph.nodes, coupling.units, strict=True)
         for name in node.parameters
-        if not kept[units].all()
     }
+    quotas = Quotas(rows, groups)
+    kept = quotas.kept(scores)
+    masks = {name: torch.from_numpy(kept[units]) for name, units in rows.items()}
+    masks = {name: mask for name, mask in masks.items() if not mask.all()}
     left_whole, prunable = {}, []
     for number, node in convs.items():
         reasons = [coupling.pinned.get(unit) for unit in coupling.units[number].tolist()]
@@ -75,7 +96,7 @@ def choose_filters(
             left_whole[node.name or f"node {number}"] = str(reasons[0])
         else:
             prunable.extend(kept[coupling.units[number]])
-    return FilterChoice(masks, left_whole, keep, float(np.mean(prunable or [1])))
+    return FilterChoice(masks, left_whole, keep, float(np.mean(prunable or [1])), quotas, scores)
 
 
 def _rounded(size: int, keep: float, multiple: int) -> int:
@@ -85,15 +106,19 @@ def _rounded(size: int, keep: float, multiple: int) -> int:
 
 
 def _importance(graph: Graph, coupling: Coupling) -> tuple[np.ndarray, np.ndarray]:
-    """For each unit, how strongly it is written times how strongly read; and its channels."""
+    """For each unit, how strongly it is written times how strongly read; and its channels.
+
+    BatchNorm's gain counts only if it is zero: large gains come with biases that keep a channel
+    mostly off, and keeping those does worse than choosing at random.
+    """
     count = 1 + max(int(units.max()) for units in coupling.units)
     written, read, width = np.zeros(count), np.zeros(count), np.ones(count, int)
-    scales = {n.inputs[0]: np.abs(n.tensors["scale"]) for n in graph.nodes if n.op == "affine"}
+    live = {n.inputs[0]: n.tensors["scale"] != 0 for n in graph.nodes if n.op == "affine"}
     for number, node in enumerate(graph.nodes):
         if node.op != "conv":
             continue
         squares = np.square(node.tensors["weight"]).sum((2, 3))
-        squares = squares * np.square(scales.get(number, np.ones(1)))[:, None]
+        squares = squares * live.get(number, np.ones(1))[:, None]
         columns = squares.reshape(node.attrs["groups"], -1, squares.shape[1]).sum(1).ravel()
         for total, source, sums in (
             (written, number, squares.sum(1)),

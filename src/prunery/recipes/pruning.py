@@ -24,7 +24,7 @@ def pruning_phases(settings: PruneSettings, context: Context) -> list[Phase]:
     if settings.recipe == "straight-through":
         return [_one_cycle(settings, context, partial(_straight_through, settings, context))]
     if settings.recipe == "filters":
-        return [_one_cycle(settings, context, lambda _steps: _filter_masks(settings, context))]
+        return [_one_cycle(settings, context, partial(_filters, settings, context))]
     return _paper_arm(settings, context)
 
 
@@ -99,7 +99,8 @@ def _contrastive(settings: PruneSettings, context: Context, epochs: int) -> Obje
 
 def _schedule(settings: Resolved, steps: int) -> pruning.Schedule:
     kind = pruning.CubicSchedule if settings.ramp == "cubic" else pruning.GeometricSchedule
-    return kind(settings.sparsity, steps, settings.ramp_end, settings.mask_interval)
+    removed = 1 - settings.keep if settings.recipe == "filters" else settings.sparsity
+    return kind(removed, steps, settings.ramp_end, settings.mask_interval)
 
 
 def _straight_through(settings: PruneSettings, context: Context, steps: int) -> pruning.Pruner:
@@ -129,7 +130,7 @@ def _gradual(settings: PruneSettings, context: Context, steps: int) -> pruning.P
     )
 
 
-def _filter_masks(settings: Resolved, context: Context) -> pruning.Pruner:
+def _filters(settings: Resolved, context: Context, steps: int) -> pruning.Pruner:
     choice = choose_filters(
         context.dense,
         context.feed.example(),
@@ -137,4 +138,4 @@ def _filter_masks(settings: Resolved, context: Context) -> pruning.Pruner:
         round_to=settings.round_to,
         exclude=settings.exclude,
     )
-    return pruning.FilterMaskPruner(context.model, choice.masks)
+    return pruning.GradualFilterPruner(context.model, choice, _schedule(settings, steps))
