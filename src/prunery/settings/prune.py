@@ -134,7 +134,7 @@ class PruneSettings(RunSettings):
             epochs=epochs,
             dense_epochs=0 if self.weights else epochs,
             batch_size=128,
-            lr=rate / 5 if self.pretrained else rate,
+            lr=rate,
             dense_lr=rate / 5 if self.pretrained or self.weights else rate,
             ramp="geometric",
             ramp_end=0.7,
