@@ -96,6 +96,15 @@ def test_the_verdict_names_a_class_that_paid_and_a_missing_speed_up(pruned_run):
     assert "no faster" in said["reasons"][-1]
 
 
+@pytest.mark.parametrize(("lost", "level"), [(50, "caution"), (300, "bad")])
+def test_a_heavy_loss_is_not_offered_for_shipping(pruned_run, lost, level):
+    rows = [{"name": "cat", "images": 1000, "lost": lost, "gained": 0}]
+    scores = {"test_images": 1000, "dense_test_accuracy": 90, "test_accuracy": 90 - lost / 10}
+    said = verdict(result_of(pruned_run) | scores | {"by_class": rows})
+    assert said["level"] == level
+    assert ("Ship it" in said["headline"]) == (level == "caution")
+
+
 def test_names_stay_text_in_every_format():
     table = Table("t", "T", "", ("Model", "Margin"), [("=1+a_b|<c>%\\", -1.5)])
     assert list(csv.reader(io.StringIO(as_csv(table).decode("utf-8-sig"))))[1] == [

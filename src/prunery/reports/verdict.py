@@ -10,6 +10,7 @@ Result = Mapping[str, Any]
 # Timing noise is a few percent.
 _FASTER = 1.05
 _WIDE_INTERVAL = 3.0
+_HEAVY_LOSS = 10.0
 
 
 def verdict(result: Result) -> dict[str, Any]:
@@ -61,6 +62,9 @@ def _accuracy(result: Result) -> tuple[str, str, list[str]]:
         reasons.append(f"These classes lost more than luck explains: {named}.")
     if absent := [row["name"] for row in table if not row["images"]]:
         reasons.append(f"Not in the test images, so not judged: {name_some(absent)}.")
+    if high < -_HEAVY_LOSS:
+        advice = "Remove less, train for longer, or set a budget with --max-drop."
+        return "bad", f"Pruning cost {-change:.1f} points. {advice}", reasons
     if high < 0:
         return (
             "caution",
