@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file
 
 import prunery
 from prunery.graph.tensors import SparseTensor
@@ -62,4 +63,7 @@ def test_a_version_1_run_folder_opens_and_resumes(cli, npz):
     for finished_work in ("result.json", "stages/pruned.safetensors"):
         os.remove(f"old/{finished_work}")
     cli(f"prune --config old/config.yaml --dataset {npz} --out old")
-    assert result_of("old")["weights_digest"] == recorded["weights_digest"]
+    assert result_of("old")["sparsity"] == recorded["sparsity"]
+    # Processors round differently, so training repeats bit for bit only on the same one.
+    again, first = (load_file(f"{run}/weights.safetensors") for run in ("old", FIXTURES / "run"))
+    torch.testing.assert_close(again, first, rtol=1e-3, atol=1e-4)
