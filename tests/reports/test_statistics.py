@@ -105,6 +105,16 @@ def test_a_heavy_loss_is_not_offered_for_shipping(pruned_run, lost, level):
     assert ("Ship it" in said["headline"]) == (level == "caution")
 
 
+def test_a_small_overall_loss_does_not_hide_a_class_that_paid(pruned_run):
+    rows = [
+        {"name": name, "images": 500, "lost": lost, "gained": 0}
+        for name, lost in (("cat", 30), ("dog", 0))
+    ]
+    scores = {"test_images": 1000, "dense_test_accuracy": 90, "test_accuracy": 87}
+    said = verdict(result_of(pruned_run) | scores | {"by_class": rows})
+    assert "3.0 points, and more in some classes" in said["headline"]
+
+
 def test_names_stay_text_in_every_format():
     table = Table("t", "T", "", ("Model", "Margin"), [("=1+a_b|<c>%\\", -1.5)])
     assert list(csv.reader(io.StringIO(as_csv(table).decode("utf-8-sig"))))[1] == [

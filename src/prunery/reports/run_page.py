@@ -64,7 +64,7 @@ def _curves(epochs: list[dict[str, Any]]) -> str:
         numbers, records = zip(*numbered, strict=True)
         for panel, key in zip(axes, labels, strict=True):
             panel.plot(numbers, [record[key] for record in records], ".-", label=phase)
-            panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+            panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes[0].legend(frameon=False)
     return data_uri(figure)
 
@@ -84,7 +84,9 @@ def _trials(result: Result) -> str:
             panel.plot(
                 *point, "*" if trial["amount"] == search["chosen"] else "o", color=colour, ms=9
             )
-            panel.annotate(str(trial["amount"]), point, (6, 4), textcoords="offset points")
+            # The dense model's label goes below, since the mildest trial can land on top of it.
+            offset = (6, -12 if trial["amount"] == "dense" else 4)
+            panel.annotate(str(trial["amount"]), point, offset, textcoords="offset points")
         if search["max_drop"] is not None:
             panel.axhline(dense["val_accuracy"] - search["max_drop"], ls="--", color="grey")
         panel.margins(0.15)

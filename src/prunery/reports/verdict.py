@@ -66,11 +66,8 @@ def _accuracy(result: Result) -> tuple[str, str, list[str]]:
         advice = "Remove less, train for longer, or set a budget with --max-drop."
         return "bad", f"Pruning cost {-change:.1f} points. {advice}", reasons
     if high < 0:
-        return (
-            "caution",
-            f"Pruning cost {-change:.1f} points. Ship it if you can spare them.",
-            reasons,
-        )
+        cost = f"Pruning cost {-change:.1f} points{', and more in some classes' if paid else ''}."
+        return "caution", f"{cost} Ship it if you can spare them.", reasons
     if paid:
         return "caution", "Overall accuracy held, but some classes paid for it.", reasons
     if low < -_WIDE_INTERVAL:
