@@ -1,11 +1,10 @@
 """A plan compiled: kernels, tables and a memory plan. It never changes, so threads share it."""
 
-import ctypes
-import platform
 import time
 
 import numpy as np
 
+from prunery.allocator import return_freed_memory
 from prunery.engine import jit
 from prunery.engine.calls import CALL_WORDS
 from prunery.engine.drivers import FLAG_BYTES, SIGNATURE
@@ -26,7 +25,8 @@ class Program:
         self.output = self._floats(plan.steps[-1])
         # Popping lets each step's weights go as soon as its tables are made.
         steps = [schedule(plan.steps.pop(0), self.memory, target, threads) for _ in self.labels]
-        _return_freed_memory()
+        # The weights leave holes between the tables, as large again.
+        return_freed_memory()
         parts = [part for step in steps for part in step]
         self.calls = [call for part in parts for call in part]
         code = jit.addresses((call.kernel for call in self.calls), target)
@@ -78,12 +78,6 @@ class Program:
             self._run_images(job_address, address, address, address, 1)
             seconds.append(time.perf_counter() - started)
         return seconds
-
-
-def _return_freed_memory() -> None:
-    """The weights leave holes between the tables, as large again, and glibc keeps them."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _label(step: Step) -> dict[str, str | int]:

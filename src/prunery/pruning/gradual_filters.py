@@ -47,7 +47,7 @@ class GradualFilterPruner(FilterMaskPruner):
 
     def advance(self) -> None:
         self.step += 1
-        if self.step > self.schedule.ramp_steps or not self.schedule.is_update(self.step):
+        if not self.schedule.is_ramp_update(self.step):
             return
         if distributed.is_available() and distributed.is_initialized():
             # Gradients agree across ranks, but a GPU adds them up in no fixed order.

@@ -29,6 +29,10 @@ class Schedule(ABC):
         interval = max(1, min(self.interval, round(self.ramp_steps / LEAST_UPDATES)))
         return step % interval == 0 or step == self.ramp_steps
 
+    def is_ramp_update(self, step: int) -> bool:
+        """For masks that only ever lose, and so have nothing to choose after the ramp."""
+        return step <= self.ramp_steps and self.is_update(step)
+
     @abstractmethod
     def _on_ramp(self, left: float, start: float) -> float:
         """The sparsity when the fraction `left` of the ramp is still to come."""

@@ -81,7 +81,7 @@ class GradualPruner(ScheduledPruner):
     @torch.no_grad()
     def advance(self) -> None:
         self.step += 1
-        if self.step <= self.schedule.ramp_steps and self.schedule.is_update(self.step):
+        if self.schedule.is_ramp_update(self.step):
             # Removed weights rank below every score, so none can tie its way back in.
             scores = [
                 torch.where(self.masks[name], self.criterion(name, weight), -1.0)

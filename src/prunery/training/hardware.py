@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
+from prunery.allocator import keep_freed_memory
 from prunery.errors import PruneryError
 from prunery.settings.run import RunSettings
-from prunery.training.allocator import keep_freed_memory
 
 T = TypeVar("T")
 
