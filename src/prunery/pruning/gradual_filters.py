@@ -35,6 +35,8 @@ class GradualFilterPruner(FilterMaskPruner):
 
     @torch.no_grad()
     def before_step(self) -> None:
+        if self.at_target:
+            return
         change = torch.zeros_like(self.scores)
         for name, parameter in self.parameters.items():
             if parameter.grad is not None:
