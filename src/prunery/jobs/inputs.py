@@ -10,15 +10,15 @@ import torch
 from torch import nn
 
 from prunery.convert.capture import capture
-from prunery.data.dataset import Data, open_parts, prepare
+from prunery.data.dataset import Data
 from prunery.errors import PruneryError
 from prunery.images.preprocess import Preprocess
+from prunery.jobs.data_inputs import load_data
 from prunery.models import build
 from prunery.models.surgery import input_channels
 from prunery.models.weights import load_state, read_state, state_digest
 from prunery.pruning.rescale import rescale_for_sgd
 from prunery.pruning.scope import prunable_weights
-from prunery.runs.folder import RunFolder
 from prunery.settings.run import RunSettings
 from prunery.training.monitor import require_wandb
 
@@ -57,7 +57,9 @@ def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
     imagenet = None
     if settings.pretrained:
         imagenet = build.pretrained_state(settings.arch, settings.pretrained_weights)
-    data = _load_data(settings, given)
+    data = load_data(
+        settings, given.data, _channels(settings, given), _normalisation(settings, given)
+    )
     torch.manual_seed(settings.seed)
     if given.model is None:
         model = build.build_model(
@@ -90,29 +92,13 @@ def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
     return Inputs(model, data, pretrained, trained, digests, layout)
 
 
-def _load_data(settings: RunSettings, given: Given) -> Data:
-    preprocess = Preprocess(settings.mean, settings.std) if settings.mean and settings.std else None
-    size = (settings.image_size,) * 2 if settings.image_size else None
-    classes = settings.classes
-    channels = _channels(settings, given)
-    if settings.weights and Path(settings.weights).is_dir():
-        # A run's weights only work on the pixels and labels that they were trained with.
-        earlier = RunFolder(settings.weights).read_result()
-        preprocess = preprocess or (earlier["preprocess"] and Preprocess(**earlier["preprocess"]))
-        channels, size = earlier["input_shape"][0], size or tuple(earlier["input_shape"][1:])
-        classes = classes or tuple(earlier["classes"])
-    source = open_parts(given.data or {"train": settings.dataset}, channels, size, preprocess)
-    if preprocess is None and given.model is not None:
-        preprocess = build.module_normalisation(given.model) if source.shape[0] == 3 else None
-    elif preprocess is None and (settings.pretrained or build.is_from_library(settings.arch)):
-        preprocess = build.library_normalisation(settings.arch)
-    return prepare(
-        source,
-        classes=classes,
-        preprocess=preprocess,
-        subset=settings.subset,
-        memory_limit=settings.memory_limit,
-    )
+def _normalisation(settings: RunSettings, given: Given) -> Preprocess | None:
+    """What the model's library expects of colour images, if it has one."""
+    if given.model is not None:
+        return build.module_normalisation(given.model)
+    if settings.pretrained or build.is_from_library(settings.arch):
+        return build.library_normalisation(settings.arch)
+    return None
 
 
 def _channels(settings: RunSettings, given: Given) -> int | None:
