@@ -1,7 +1,8 @@
 """The one route from a picture to a model's input, recorded in the model file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -24,6 +25,13 @@ class Preprocess:
         object.__setattr__(self, "std", tuple(map(float, np.atleast_1d(self.std))))
         if not all(map(math.isfinite, self.mean + self.std)) or min(self.std, default=0) <= 0:
             raise PruneryError("The mean must be finite, and the standard deviation above 0.")
+
+    def as_dict(self) -> dict[str, Any]:
+        """What a file records: the keywords that rebuild it."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def fit(self, image: ImageLike, shape: ImageShape) -> np.ndarray:
+        return fit(image, shape)
 
     def check_channels(self, channels: int) -> None:
         if not {len(self.mean), len(self.std)} <= {1, channels}:
