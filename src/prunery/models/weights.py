@@ -2,19 +2,27 @@
 
 import hashlib
 import pickle
+import warnings
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from prunery.atomic import write_atomically
-from prunery.errors import PruneryError, name_some
+from prunery.errors import PruneryError, PruneryWarning, name_some
+from prunery.models import inert_pickle
+from prunery.models.key_names import State, fitted
 from prunery.runs.folder import RunFolder
 
-State = dict[str, Tensor]
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net")
+# Entries beside the weights that bear on the answers, and the flags that say the same.
+_SETTINGS = dict.fromkeys(("classes", "class_names", "class_to_idx", "idx_to_class"), "--classes")
+_SETTINGS |= {"mean": "--mean", "std": "--std"}
+_DEEPEST = 4
 
 
 def read_state(path: str | Path) -> State:
@@ -28,26 +36,63 @@ def read_state(path: str | Path) -> State:
     try:
         if path.suffix in (".safetensors", ".prunery"):
             return safetensors.torch.load_file(path)
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise PruneryError(
-            f"{path} is not a state dict of plain tensors, and prunery runs no pickled code. "
-            "Save one with torch.save(model.state_dict(), FILE)."
-        ) from None
+        saved = _unpickled(path)
     except Exception as error:  # Each way of being damaged has its own exception type.
         raise PruneryError(f"{path} cannot be read as weights: {error}") from None
     for key in _WRAPPER_KEYS:
-        if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
-            state = state[key]
-    if not isinstance(state, Mapping) or not any(isinstance(v, Tensor) for v in state.values()):
-        raise PruneryError(f"{path} holds no state dict.")
-    return {str(name): value for name, value in state.items() if isinstance(value, Tensor)}
+        if (
+            isinstance(saved, Mapping)
+            and isinstance(saved.get(key), Mapping)
+            and _tensors(saved[key])
+        ):
+            _mention_the_rest(saved, key, path)
+            saved = saved[key]
+    if not (state := _tensors(saved)):
+        raise PruneryError(
+            f"{path} holds no state dict of plain tensors, and prunery runs no pickled code. "
+            "Save one with torch.save(model.state_dict(), FILE)."
+        )
+    return state
+
+
+def _unpickled(path: Path) -> object:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError:
+            return torch.load(path, "cpu", pickle_module=inert_pickle, weights_only=False)
+
+
+def _tensors(saved: object, depth: int = _DEEPEST) -> State:
+    """The tensors in nested mappings and lists, under dotted names."""
+    if not depth or not isinstance(saved, Mapping | list | tuple):
+        return {}
+    state = {}
+    for key, value in saved.items() if isinstance(saved, Mapping) else enumerate(saved):
+        if isinstance(value, Tensor):
+            state[str(key)] = value.detach().to_dense()
+        elif not (isinstance(value, Mapping) and "param_groups" in value):
+            state |= {f"{key}.{name}": each for name, each in _tensors(value, depth - 1).items()}
+    return state
+
+
+def _mention_the_rest(saved: Mapping, key: str, path: Path) -> None:
+    size = max(each.numel() for each in _tensors(saved[key]).values())
+    for name, value in saved.items():
+        if name in _SETTINGS:
+            advice = f"Give {_SETTINGS[name]} if this run's differ."
+        elif name != key and any(each.numel() == size for each in _tensors(value).values()):
+            advice = f"To use those weights and not {key!r}, save them in a file of their own."
+        else:
+            continue
+        warnings.warn(f"{path} also holds {name!r}, which is not read. {advice}", PruneryWarning, 3)
 
 
 def load_state(model: nn.Module, state: State, origin: object, skip: tuple[str, ...] = ()) -> None:
     """Load every tensor but those in `skip`, or say exactly what does not match."""
-    wanted = {name: value for name, value in model.state_dict().items() if name not in skip}
-    state = {name: value for name, value in _unwrapped(state, wanted).items() if name not in skip}
+    own = model.state_dict()
+    wanted = {name: value for name, value in own.items() if name not in skip}
+    state = {name: value for name, value in fitted(state, own, origin).items() if name not in skip}
     faults = {
         "missing": [n for n in wanted if n not in state and not n.endswith("num_batches_tracked")],
         "unexpected": [name for name in state if name not in wanted],
@@ -61,18 +106,14 @@ def load_state(model: nn.Module, state: State, origin: object, skip: tuple[str, 
     if any(faults.values()):
         listed = "; ".join(f"{kind}: {name_some(keys)}" for kind, keys in faults.items() if keys)
         raise PruneryError(f"The weights in {origin} do not fit the model. Keys {listed}.")
-    model.load_state_dict(state, strict=False)
+    restore_state(model, own | state)
 
 
-def _unwrapped(state: State, wanted: State) -> State:
-    """Strip the prefix that DDP, torch.compile or a LightningModule put before every key."""
-    first = next(iter(wanted))
-    prefixes = [name.removesuffix(first) for name in state if f".{name}".endswith(f".{first}")]
-    whole = [p for p in prefixes if all(p + name in state for name in wanted)]
-    if len(whole) > 1 and "" not in whole:
-        raise PruneryError(f"The weights hold several models ({name_some(whole)}). Save one.")
-    prefix = min(whole or prefixes, key=len, default="")
-    return {name.removeprefix(prefix): v for name, v in state.items() if name.startswith(prefix)}
+def restore_state(model: nn.Module, state: Mapping[str, Tensor]) -> None:
+    """`load_state_dict`, with the layers' version numbers, which files lose and MNASNet demands."""
+    versioned: Any = OrderedDict(state)
+    versioned._metadata = getattr(model.state_dict(), "_metadata", None)
+    model.load_state_dict(versioned)
 
 
 def state_copy(model: nn.Module) -> State:
@@ -90,5 +131,6 @@ def state_digest(state: State) -> str:
     digest = hashlib.sha256()
     for name in sorted(state):
         digest.update(name.encode())
-        digest.update(state[name].detach().cpu().float().numpy().tobytes())
+        if not nn.parameter.is_lazy(state[name]):
+            digest.update(state[name].detach().cpu().float().numpy().tobytes())
     return digest.hexdigest()

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from prunery.convert.frozen import frozen_copy
 from prunery.models.surgery import Backbone, logits_and_features
-from prunery.models.weights import State, state_copy
+from prunery.models.weights import State, restore_state, state_copy
 from prunery.objectives.base import Batch, Objective
 
 
@@ -92,7 +92,7 @@ class Contrastive(Objective):
     def _add_snapshot(self, model_state: State, head_state: State) -> None:
         head = copy.deepcopy(self.head).requires_grad_(False)
         head.load_state_dict(head_state)
-        self.spare[0].load_state_dict(model_state)
+        restore_state(self.spare[0], model_state)
         self.snapshots.append(
             nn.Sequential(frozen_copy(Backbone(self.spare[0]), self.example), head)
         )
