@@ -12,6 +12,7 @@ from prunery.terminal import say
 
 State = dict[str, Tensor]
 _WRAPPER = re.compile(r"(?<![^.])(module|_orig_mod)\.")
+_INNER_WRAPPER = re.compile(r"(?<=\.)(module|_orig_mod)\.")
 # What FLOP counters, weight averagers and side classifiers keep. None of it reaches the logits.
 _BYSTANDER = re.compile(r"(^|\.)(total_ops$|total_params$|n_averaged$|aux(\d|logits)\.)", re.I)
 _TRAINING_ONLY = re.compile(r"loss|criterion|optim|sched|scaler|metric|acc|epoch|step|rng", re.I)
@@ -25,7 +26,8 @@ def fitted(state: State, wanted: State, origin: object) -> State:
         return state
     state = {n: v for n, v in state.items() if n in wanted or not _BYSTANDER.search(n)}
     own = {_WRAPPER.sub("", name): name for name in wanted}
-    bare = {_WRAPPER.sub("", name): value for name, value in state.items()}
+    # A wrapper around the whole is a prefix like any other, which tells the model from the rest.
+    bare = {_INNER_WRAPPER.sub("", name): value for name, value in state.items()}
     if len(own) == len(wanted) and len(bare) == len(state):
         state = bare
     else:
