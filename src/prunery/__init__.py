@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from prunery.jobs.api import prune
     from prunery.objectives import contrastive_loss
     from prunery.pruning.filters import prune_filters
-    from prunery.pruning.weight_masks import prune_weights
+    from prunery.pruning.one_shot import prune_weights
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,7 +37,7 @@ _HOMES = dict.fromkeys(("compact", "count_macs", "load", "save"), "deliver") | {
     "contrastive_loss": "objectives",
     "prune": "jobs.api",
     "prune_filters": "pruning.filters",
-    "prune_weights": "pruning.weight_masks",
+    "prune_weights": "pruning.one_shot",
 }
 
 

@@ -126,3 +126,18 @@ def test_wanda_against_a_plain_loop():
         seen = padded[:, out // 3 * 2 + channel, y : y + 6 : 2, x : x + 6 : 2]
         expected = conv.weight[out, channel, y, x].abs() * seen.square().mean().sqrt()
         torch.testing.assert_close(scores[out, channel, y, x], expected)
+
+
+def test_a_starved_classifier_is_named_and_the_floor_feeds_it(recwarn):
+    def model():
+        torch.manual_seed(0)
+        layers = nn.Sequential(nn.Linear(50, 40), nn.Linear(40, 10))
+        layers[1].weight.data *= 0.01
+        layers[1].weight.data[:, 0] = 1
+        return layers
+
+    with pytest.warns(prunery.PruneryWarning, match=r"starved 1 \(10 of 400"):
+        prunery.prune_weights(model(), 0.8)
+    floored = prunery.prune_weights(model(), 0.8, floor=None)
+    assert [int(layer.weight.count_nonzero()) for layer in floored] == [380, 100]
+    assert not recwarn

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from prunery.pruning.schedule import Schedule
 from prunery.pruning.scope import prunable_weights
+from prunery.pruning.threshold import default_floor
 from prunery.pruning.weight_masks import ScheduledPruner
 
 HALVE_GRADIENT_ABOVE = 0.95
-LARGEST_DEFAULT_FLOOR = 100
 FILTER_CLIP = 0.1
 # Idle weights keep their order, for when there is room for some of them.
 _IDLE_DISCOUNT = 0.01
@@ -40,13 +40,6 @@ def clip_filters(gradient: Tensor, weight: Tensor, ratio: float) -> None:
     gradient.mul_((ratio * length.clamp_(min=_LEAST_FILTER_LENGTH) / steepness).clamp_(max=1))
 
 
-def _default_floor(weights: Sequence[Tensor], sparsity: float) -> int:
-    """An empty layer cuts off the gradients that would bring weights back. The floors take at
-    most half of the weights that survive."""
-    kept = sum(weight.numel() for weight in weights) * (1 - sparsity)
-    return min(LARGEST_DEFAULT_FLOOR, int(kept / (2 * len(weights))))
-
-
 class StraightThroughPruner(ScheduledPruner):
     """The model holds the thresholded weights; the dense ones visit it for each optimiser step."""
 
@@ -61,9 +54,7 @@ class StraightThroughPruner(ScheduledPruner):
         idle_first: bool = True,
     ) -> None:
         if floor is None:
-            floor = _default_floor(
-                list(prunable_weights(model, exclude).values()), schedule.sparsity
-            )
+            floor = default_floor(prunable_weights(model, exclude), schedule.sparsity)
         super().__init__(model, schedule, exclude, floor)
         self.dense = {name: weight.detach().clone() for name, weight in self.weights.items()}
         self.thresholds = {name: weight.new_zeros(()) for name, weight in self.dense.items()}

@@ -10,6 +10,15 @@ from torch import Tensor
 from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.settings.prune import removed_count
 
+LARGEST_DEFAULT_FLOOR = 100
+
+
+def default_floor(weights: Mapping[str, Tensor], sparsity: float) -> int:
+    """An empty layer cuts off the gradients that would bring weights back. The floors take at
+    most half of the weights that survive."""
+    kept = sum(weight.numel() for weight in weights.values()) * (1 - sparsity)
+    return min(LARGEST_DEFAULT_FLOOR, int(kept / (2 * len(weights))))
+
 
 def check_sparsity(sparsity: float, weights: Mapping[str, Tensor], floor: int = 0) -> None:
     if not 0 <= sparsity < 1:
@@ -49,14 +58,16 @@ def _kth_smallest(values: Tensor, k: int) -> float:
     return float(values.topk(len(values) - k + 1, sorted=False).values.min())
 
 
-def warn_of_empty_layers(masks: Mapping[str, Tensor], already_named: set[str]) -> None:
+def warn_of_empty_layers(
+    masks: Mapping[str, Tensor], already_named: set[str], cure: str = "set --layer-floor"
+) -> None:
     alive = torch.stack([mask.any() for mask in masks.values()]).tolist()
     empty = [n for n, a in zip(masks, alive, strict=True) if not a and n not in already_named]
     if empty:
         already_named.update(empty)
         warnings.warn(
             f"Pruning has emptied {name_some(empty)}. Unless a shortcut goes round, every image "
-            "now gets the same answer: lower the sparsity, or set --layer-floor.",
+            f"now gets the same answer: lower the sparsity, or {cure}.",
             PruneryWarning,
             stacklevel=2,
         )

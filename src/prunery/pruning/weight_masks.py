@@ -89,15 +89,3 @@ class GradualPruner(ScheduledPruner):
             ]
             self._choose_masks(scores)
             self.enforce()
-
-
-@torch.no_grad()
-def prune_weights(model: nn.Module, sparsity: float, *, exclude: Sequence[str] = ()) -> nn.Module:
-    """Zero the smallest convolution and linear weights, in place, under one global threshold."""
-    weights = prunable_weights(model, exclude)
-    check_sparsity(sparsity, weights)
-    masks = keep_masks([weight.abs() for weight in weights.values()], sparsity)
-    for weight, mask in zip(weights.values(), masks, strict=True):
-        weight.masked_fill_(~mask, 0)
-    warn_of_empty_layers(dict(zip(weights, masks, strict=True)), set())
-    return model
