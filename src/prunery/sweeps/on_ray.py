@@ -25,7 +25,10 @@ def on_ray(
         if 0 < max(node.get("CPU", 0) for node in nodes) < cpus_per_run:
             raise PruneryError(f"No node of the cluster has {cpus_per_run} CPUs (--cpus-per-run).")
         has_gpus = any(node.get("GPU") for node in nodes)
-        task = ray.remote(num_cpus=cpus_per_run, max_retries=_RETRIES_AFTER_A_LOST_NODE)(_work)
+        # A worker that is used again keeps its state, its GPU memory and its first card.
+        task = ray.remote(
+            num_cpus=cpus_per_run, max_retries=_RETRIES_AFTER_A_LOST_NODE, max_calls=1
+        )(_work)
         waiting = list(runs)
         running: dict[Any, Run] = {}
         while waiting or running:

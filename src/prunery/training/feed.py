@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterator
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from prunery.data.augment import Normalise
 from prunery.data.dataset import Data
 from prunery.data.split import Split
 from prunery.errors import PruneryError
-from prunery.training.hardware import Hardware
+from prunery.training.hardware import Hardware, true_float32
 
 
 def derived_seed(*parts: object) -> int:
@@ -30,12 +31,19 @@ class Feed:
         layout: torch.memory_format,
     ) -> None:
         self.data, self.hardware, self.balanced = data, hardware, balanced
-        self.train = data.train.to(hardware.device)
         self.normalise = Normalise(data.preprocess, layout).to(hardware.device)
         self.rank_batch = min(batch_size, len(data.train)) // hardware.ranks
         if self.rank_batch == 0:
             raise PruneryError(f"A batch of {batch_size} cannot feed {hardware.ranks} ranks.")
         self.steps_per_epoch = len(data.train) // (self.rank_batch * hardware.ranks)
+
+    @cached_property
+    def train(self) -> Split:
+        """Uploaded by the first epoch, so that a feed that only predicts takes no memory."""
+        try:
+            return self.data.train.to(self.hardware.device)
+        except torch.OutOfMemoryError:
+            return self.data.train
 
     def check_batch_norm(self, model: nn.Module) -> None:
         has_norm = any(isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d) for m in model.modules())
@@ -65,13 +73,15 @@ class Feed:
         return (self.normalise(images) for images, _ in itertools.islice(self.epoch(seed), batches))
 
     @torch.no_grad()
+    @true_float32()
     def predict(self, model: nn.Module, split: Split) -> Tensor:
         """The class of every image, in float32, the same on all ranks."""
         hardware = self.hardware
         hardware.share_buffers(model)
         model.eval()
         predictions = torch.zeros(len(split), dtype=torch.long, device=hardware.device)
-        size = max(32, self.rank_batch)
+        # A small batch may have been chosen to save memory.
+        size = max(self.rank_batch, min(32, 2 * self.rank_batch))
         mine = torch.arange(len(split)).split(size)[hardware.rank :: hardware.ranks]
         batches = split.batches(mine, read_ahead=self.data.read_ahead)
         for positions, (images, _) in zip(mine, batches, strict=True):

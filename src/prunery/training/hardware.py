@@ -58,6 +58,21 @@ def has_bf16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """cuDNN rounds a convolution's inputs to TF32 by default, and callers may ask that of more."""
+    backends: Any = torch.backends
+    switches = backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul
+    before = [each.fp32_precision for each in switches]
+    try:
+        for each in switches:
+            each.fp32_precision = "ieee"
+        yield
+    finally:
+        for each, precision in zip(switches, before, strict=True):
+            each.fp32_precision = precision
+
+
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
@@ -66,7 +81,15 @@ def choose_device(name: str) -> torch.device:
         return torch.device("cpu")
     if kind != "cuda" or not (number or "0").isdecimal():
         raise PruneryError(f"--device is cpu, cuda, cuda:N or auto, not {name!r}.")
-    index = int(number or os.environ.get("LOCAL_RANK", "0"))
+    own = int(os.environ.get("LOCAL_RANK", 0))
+    index = int(number or own)
+    if int(os.environ.get("LOCAL_WORLD_SIZE", os.environ.get("WORLD_SIZE", 1))) > 1:
+        if index not in (0, own):
+            raise PruneryError(
+                f"--device {name} would put every rank on one card. Give --device cuda, and "
+                "choose the cards with CUDA_VISIBLE_DEVICES."
+            )
+        index = own
     if index >= torch.cuda.device_count():
         raise PruneryError(f"--device {name}: torch sees {torch.cuda.device_count()} GPU(s).")
     return torch.device("cuda", index)
