@@ -1,27 +1,34 @@
 """Files that are either whole or absent."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
 from pathlib import Path
-from typing import BinaryIO
+
+_PARTIAL = ".prunery-{}.partial"
 
 
-@contextmanager
-def atomic_writer(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, then rename, so that a kill or a full disk leaves the old file."""
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Write beside `path`, then rename, so that a kill or a full disk leaves the old file.
+
+    Of several writers at once, all succeed and the last one's file stays.
+    """
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.parent / _PARTIAL.format(secrets.token_hex(8))
     try:
-        with partial.open("wb") as file:
-            yield file
+        with partial.open("xb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    with atomic_writer(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+def remove_partial_files(folder: Path) -> None:
+    """What killed writers left. Only for a folder that nobody else is writing to."""
+    for path in folder.glob(_PARTIAL.format("*")):
+        path.unlink()

@@ -9,7 +9,7 @@ import yaml
 from prunery.sweeps.grid import expand
 from prunery.sweeps.plan import plan_runs
 from prunery.training.step import Step
-from tests.helpers import ROOT, metrics_of, result_of
+from tests.helpers import ROOT, TINY, metrics_of, result_of
 
 RUNS = {
     "smoke": 6,
@@ -19,6 +19,7 @@ RUNS = {
     "bacp-objective": 270,
 }
 RUNS |= {"bacp-head": 12, "bacp-snapshots": 8, "bacp-vgg-rate": 18}
+RUNS |= {"bacp-from-checkpoint": 8, "soft-filter-from-checkpoint": 6}
 
 
 def write_grid(npz, **sections):
@@ -141,3 +142,15 @@ def test_on_two_ray_nodes_one_of_which_dies(npz):
     for key in tally["finished"]:
         epochs = [(epoch["phase"], epoch["epoch"]) for epoch in metrics_of(Path("o", key))]
         assert len(set(epochs)) == len(epochs)
+
+
+def test_the_same_dense_weights_give_the_same_bits_in_a_cell_and_alone(cli, npz):
+    # This rate leaves filters long enough to be rescaled.
+    cli(f"prune {TINY} --dataset {npz} --epochs 2 --dense-lr 3 --out alone")
+    base = {"arch": "tests.nets:tiny", "dataset": str(npz), "batch_size": 16, "epochs": 2}
+    write_grid(npz, base=base | {"weights": "alone/stages/dense.safetensors"}, axes={}, seeds=[1])
+    (key,) = json.loads(cli("sweep grid.yaml --out o --json").out)["finished"]
+    assert result_of(f"o/{key}")["weights_digest"] == result_of("alone")["weights_digest"]
+    Path("o", key, "model.prunery").unlink()
+    assert "prune 1/2" not in cli("sweep grid.yaml --out o").err
+    assert Path("o", key, "model.prunery").exists()

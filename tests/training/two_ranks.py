@@ -1,12 +1,12 @@
 """Run under torchrun: every recipe, whole and interrupted, noting what each rank ends with."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
 from torch import distributed
 
-from prunery import atomic
 from prunery.cli.main import main
 from prunery.jobs import delivery
 from prunery.models.weights import state_digest
@@ -25,15 +25,15 @@ if __name__ == "__main__":
     distributed.init_process_group("gloo")
     delivery.TIMING_SECONDS = 0
     notes, steps = {"writes": 0, "digests": []}, []
-    run_stage, step, writer = Trainer.run_stage, Step.__call__, atomic.atomic_writer
+    run_stage, step, fsync = Trainer.run_stage, Step.__call__, os.fsync
 
     def noting_stage(self, *arguments):
         run_stage(self, *arguments)
         notes["digests"].append(state_digest(self.model.state_dict()))
 
-    def counting_writer(path):
+    def counting_fsync(file):
         notes["writes"] += 1
-        return writer(path)
+        fsync(file)
 
     def failing_step(self, *arguments):
         steps.append(None)
@@ -41,7 +41,7 @@ if __name__ == "__main__":
             raise KeyboardInterrupt
         step(self, *arguments)
 
-    Trainer.run_stage, atomic.atomic_writer = noting_stage, counting_writer
+    Trainer.run_stage, os.fsync = noting_stage, counting_fsync
     for name, flags in FLAGS.items():
         assert main([*sys.argv[1:], *flags.split(), "--out", name]) == 0
     Step.__call__ = failing_step

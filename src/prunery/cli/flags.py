@@ -2,10 +2,10 @@
 
 import argparse
 import dataclasses
-from pathlib import Path
 from typing import Any, NoReturn
 
 from prunery.errors import PruneryError, suggestion
+from prunery.paths import user_path
 from prunery.settings.schema import Settings, flag
 from prunery.settings.yaml_file import read_yaml
 
@@ -28,10 +28,10 @@ class Parser(argparse.ArgumentParser):
 
 def add_settings(parser: argparse.ArgumentParser, settings: type[Settings]) -> None:
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="the run folder (default: under runs/)"
+        "--out", type=user_path, metavar="DIR", help="the run folder (default: under runs/)"
     )
     parser.add_argument(
-        "--config", type=Path, metavar="FILE", help="settings as YAML; flags override them"
+        "--config", type=user_path, metavar="FILE", help="settings as YAML; flags override them"
     )
     for field in dataclasses.fields(settings):
         kind, about = settings.kinds()[field.name], field.metadata["about"]
@@ -51,7 +51,7 @@ def add_settings(parser: argparse.ArgumentParser, settings: type[Settings]) -> N
 def given_values(arguments: argparse.Namespace, settings: type[Settings]) -> dict[str, Any]:
     values = read_yaml(arguments.config) if arguments.config else {}
     out = values.pop("out", None)
-    arguments.out = arguments.out or (out and Path(str(out)))
+    arguments.out = arguments.out or (out and user_path(str(out)))
     for name, value in vars(arguments).items():
         if name in settings.kinds():
             # One word may hold a whole list, with commas.

@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -22,12 +23,18 @@ def main(words: Sequence[str] | None = None) -> int:
     resumable = (
         f" {_RESUME}" if words[:1] and words[0] in ("demo", "prune", "train", "sweep") else ""
     )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _run(words)
     except PruneryError as error:
         return _fail(f"Error: {error}", 2)
     except KeyboardInterrupt:
         return _fail(f"Stopped.{resumable}", 130)
+    except MemoryError:
+        return _fail("Error: there is not enough memory.", 2)
+    except UnicodeEncodeError as error:
+        return _fail(f"Error: {error.object!r} cannot be written in {error.encoding}.", 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from prunery import __version__
 from prunery.cli.flags import Parser, add_settings
+from prunery.paths import user_path
 from prunery.settings.prune import PruneSettings
 from prunery.settings.train import TrainSettings
 
@@ -36,7 +37,7 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
         )
     for name in ("eval", "predict", "bench", "export"):
         sub[name].add_argument(
-            "model", type=Path, metavar="MODEL", help="a model file or a run folder"
+            "model", type=user_path, metavar="MODEL", help="a model file or a run folder"
         )
     for name in ("eval", "predict"):
         sub[name].add_argument(
@@ -46,7 +47,9 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
     add_settings(sub["train"], TrainSettings)
 
     add = sub["demo"].add_argument
-    add("--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo")
+    add(
+        "--out", type=user_path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo"
+    )
     add = sub["eval"].add_argument
     add("--dataset", required=True, help="as for `prune`")
     add("--split", choices=("test", "val", "train", "all"), default="test", help="default: test")
@@ -54,7 +57,7 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
     add = sub["bench"].add_argument
     add(
         "--dense",
-        type=Path,
+        type=user_path,
         metavar="MODEL",
         help="the model to beat (default: the run's dense one)",
     )
@@ -66,16 +69,15 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
     add(
         "--format",
         choices=("onnx", "torch", "torch.export", "pt2"),
-        default="onnx",
-        help="all but onnx mean torch.export",
+        help="all but onnx mean torch.export (default: pt2 for a .pt2 file, else onnx)",
     )
-    add("--out", type=Path, required=True, metavar="FILE")
+    add("--out", type=user_path, required=True, metavar="FILE")
     sub["flops"].add_argument(
         "--arch", nargs="+", help="built-in ResNets (default: all eleven depths)"
     )
     add = sub["sweep"].add_argument
-    add("grid", type=Path, metavar="GRID.yaml")
-    add("--out", type=Path, metavar="DIR", help="default: runs/ and the grid's name")
+    add("grid", type=user_path, metavar="GRID.yaml")
+    add("--out", type=user_path, metavar="DIR", help="default: runs/ and the grid's name")
     add("--dry-run", action="store_true", help="list the runs, and run nothing")
     add(
         "--set",
@@ -95,8 +97,13 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
     add("--runs-per-gpu", type=_positive, default=1, metavar="N", help="on Ray (default: 1)")
     add("--cpus-per-run", type=_positive, default=1, metavar="N", help="on Ray (default: 1)")
     add = sub["report"].add_argument
-    add("folders", nargs="+", type=Path, metavar="DIR", help="run folders, or folders of them")
-    add("--out", type=Path, metavar="DIR", help="default: the first folder, or beside several runs")
+    add("folders", nargs="+", type=user_path, metavar="DIR", help="run folders, or folders of them")
+    add(
+        "--out",
+        type=user_path,
+        metavar="DIR",
+        help="default: the first folder, or beside several runs",
+    )
     return parser, sub
 
 

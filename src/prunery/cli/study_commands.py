@@ -8,6 +8,7 @@ from typing import Any
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.errors import PruneryError
 from prunery.runs.folder import RunFolder
+from prunery.runs.record import warn_if_unchecked
 from prunery.sweeps.grid import expand
 
 
@@ -44,8 +45,9 @@ def sweep_command(arguments: Namespace) -> int:
                 f"{counts['runs']} runs, and {counts['dense_runs']} dense runs that they share."
             )
         return 0
-    if RunFolder(out).identity.exists():
+    if RunFolder(out).holds_run:
         raise PruneryError(f"{out} holds a single run. Choose another --out.")
+    _refuse_strangers_report(out)
     executor: Executor = in_sequence
     if arguments.ray:
         executor = partial(
@@ -85,28 +87,45 @@ def _overrides(pairs: list[str], flags: list[str]) -> dict[str, str]:
 
 def report_command(arguments: Namespace) -> None:
     first = RunFolder(arguments.folders[0])
-    if len(arguments.folders) == 1 and first.identity.exists():
+    if len(arguments.folders) == 1 and first.holds_run:
         from prunery.reports.run_page import write_run_page
 
-        result, page = first.read_result(), RunFolder(arguments.out or first.path).report
+        result, target = first.read_result(), RunFolder(arguments.out or first.path)
+        page = target.report
+        if target.path.resolve() != first.path.resolve():
+            _refuse_strangers_report(target.path)
+        warn_if_unchecked(first)
         write_run_page(first, result, page)
         if arguments.json:
             print_json(result | {"report": str(page)})
         else:
             print_line(f"Report: {page}")
         return
-    out = arguments.out or (first.path.parent / "report" if first.identity.exists() else first.path)
-    if RunFolder(out).identity.exists():
+    out = arguments.out or (first.path.parent / "report" if first.holds_run else first.path)
+    _refuse_strangers_report(out)
+    _report_study(arguments.folders, out, arguments.json, {})
+
+
+def _refuse_strangers_report(out: Path) -> None:
+    folder = RunFolder(out)
+    if folder.holds_run:
         raise PruneryError(
             f"{out} holds a run, whose own report would be lost. Choose another --out."
         )
-    _report_study(arguments.folders, out, arguments.json, {})
+    ours = (out / "refused.csv").exists() or (
+        folder.report.is_file() and b"prunery" in folder.report.read_bytes()
+    )
+    for name in () if ours else ("report.html", "report.md", "report.tex", "cells.csv"):
+        if (out / name).exists():
+            raise PruneryError(f"The report would overwrite {out / name}. Choose another --out.")
 
 
 def _report_study(folders: list[Path], out: Path, as_json: bool, extra: dict[str, Any]) -> None:
     from prunery.reports.study_page import write_study
 
     tables, page = write_study(folders, out), RunFolder(out).report
+    runs = {path.parent for folder in folders for path in folder.rglob("run.json")}
+    warn_if_unchecked(*map(RunFolder, sorted(runs)))
     if as_json:
         records = {
             t.name: [dict(zip(t.header, row, strict=True)) for row in t.rows] for t in tables

@@ -1,10 +1,12 @@
 """Writing a model for another runtime, once its answers have been checked there."""
 
 import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from prunery.atomic import write_atomically
 from prunery.convert.to_onnx import to_onnx
@@ -14,10 +16,17 @@ from prunery.graph.model_file import read_model
 from prunery.timing.compare import LARGEST_LOGIT_ERROR, logit_error
 from prunery.timing.peers import onnx_runtime
 
+# Each of these promises a reader some format. Any other name is the user's affair.
+_SUFFIXES = {"onnx": (".onnx",), "torch": (".pt2", ".pt", ".pth")}
+_FOREIGN_SUFFIXES = (
+    ".prunery .safetensors .tflite .lite .mlmodel .mlpackage .keras .h5 .pb .pte .ptl .ckpt "
+    ".engine .trt .plan .xml .ort .gguf .npz .pkl .wasm .c .h .js .json"
+).split()
 
-def export_model(path: Path, kind: str, out: Path) -> dict[str, Any]:
-    if out.suffix == ".prunery" or out.resolve() == path.resolve() or out.is_dir():
-        raise PruneryError(f"--out {out} must name a new file, such as model.onnx or model.pt2.")
+
+def export_model(path: Path, kind: str | None, out: Path) -> dict[str, Any]:
+    kind = "onnx" if kind == "onnx" or (not kind and out.suffix.lower() != ".pt2") else "torch"
+    _check_destination(kind, out)
     model = read_model(path)
     images = np.random.default_rng(0).standard_normal((3, *model.graph.input_shape), np.float32)
     if kind == "onnx":
@@ -40,3 +49,30 @@ def export_model(path: Path, kind: str, out: Path) -> dict[str, Any]:
     weights = [node.tensors["weight"] for node in model.graph.nodes if node.op == "conv"]
     zeros = sum(int((w == 0).sum()) for w in weights) / max(1, sum(w.size for w in weights))
     return {"path": str(out), "file_bytes": len(content), "logit_error": error, "zeros": zeros}
+
+
+def _check_destination(kind: str, out: Path) -> None:
+    misleading = {*_FOREIGN_SUFFIXES, *(s for k in _SUFFIXES if k != kind for s in _SUFFIXES[k])}
+    if out.suffix.lower() in misleading:
+        raise PruneryError(
+            f"--out {out} names another format than {kind}. `export` writes ONNX (model.onnx) "
+            "or, with --format torch, a torch.export program (model.pt2)."
+        )
+    if out.exists() and not (out.is_file() and _is_replaceable(out)):
+        raise PruneryError(
+            f"{out} exists and is not an earlier export. --out must name a new file, such as "
+            f"model{_SUFFIXES[kind][0]}."
+        )
+
+
+def _is_replaceable(path: Path) -> bool:
+    """Whether the file is empty, or one that `export` wrote."""
+    try:
+        if not zipfile.is_zipfile(path):
+            content = path.read_bytes()
+            return not content or onnx.load_from_string(content).producer_name == "prunery"
+        with zipfile.ZipFile(path) as archive:
+            programs = [name for name in archive.namelist() if name.endswith("models/model.json")]
+            return any(b"prunery.convert." in archive.read(name) for name in programs)
+    except Exception:  # Each way of being something else has its own exception type.
+        return False

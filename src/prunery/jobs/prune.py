@@ -13,8 +13,9 @@ from prunery.jobs.delivery import Outcome
 from prunery.jobs.inputs import Given, Inputs
 from prunery.jobs.runner import Work, run_job
 from prunery.jobs.search import search_within_budget
-from prunery.models.weights import state_digest
+from prunery.models.weights import restore_state, state_digest
 from prunery.pruning.filters import FilterChoice, choose_filters
+from prunery.pruning.rescale import rescale_for_sgd
 from prunery.pruning.scope import count_weights, prunable_weights
 from prunery.pruning.threshold import check_sparsity
 from prunery.recipes.context import Context
@@ -22,6 +23,7 @@ from prunery.recipes.pruning import pruning_phases
 from prunery.recipes.training import training_phase
 from prunery.reports.accuracy import at_chance, percent_right
 from prunery.runs.folder import RunFolder
+from prunery.runs.record import Record
 from prunery.settings.prune import PruneSettings, removed_count
 from prunery.training.loop import Trainer
 
@@ -34,6 +36,13 @@ def run_prune(
 
 def _check(settings: PruneSettings, inputs: Inputs) -> None:
     weights = prunable_weights(inputs.model, settings.exclude)
+    if settings.recipe in ("bacp", "ce-only") and not settings.augment:
+        warnings.warn(
+            "--no-augment leaves the SimCLR views on, since they are the method. To prune on "
+            "plain images, use the default recipe or --recipe iterative.",
+            PruneryWarning,
+            1,
+        )
     if settings.recipe == "filters":
         halved = _filters(
             replace(settings, keep=0.5), inputs.model, torch.zeros(1, *inputs.data.shape)
@@ -59,9 +68,14 @@ def _filters(settings: Any, model: torch.nn.Module, example: torch.Tensor) -> Fi
 
 def _train(settings: PruneSettings, inputs: Inputs, trainer: Trainer) -> Outcome:
     model, feed = trainer.model, trainer.feed
+    digest = inputs.digests["weights"]
     if settings.dense_epochs:
         phase = training_phase("dense", settings.dense_stage(), model, feed.example())
         trainer.run_stage("dense", [phase])
+        digest = state_digest(model.state_dict())
+        # A run that the first release began goes on as it would have there.
+        if settings.rescale and Record.read(trainer.folder).checked:
+            _rescale_like_a_given_start(model, inputs)
     dense = copy.deepcopy(model).eval()
     pretrained = inputs.pretrained and inputs.pretrained.to(feed.hardware.device)
     context = Context(model, feed, dense, pretrained)
@@ -73,9 +87,6 @@ def _train(settings: PruneSettings, inputs: Inputs, trainer: Trainer) -> Outcome
         )
     if not verified:
         settings = replace(settings, distill=0.0)
-    digest = (
-        state_digest(dense.state_dict()) if settings.dense_epochs else inputs.digests["weights"]
-    )
     facts: dict[str, Any] = {
         "recipe": settings.recipe,
         "criterion": settings.criterion,
@@ -94,6 +105,14 @@ def _train(settings: PruneSettings, inputs: Inputs, trainer: Trainer) -> Outcome
             name: getattr(choice, name) for name in ("asked", "achieved", "left_whole")
         }
     return Outcome(stage, dense, facts)
+
+
+def _rescale_like_a_given_start(model: torch.nn.Module, inputs: Inputs) -> None:
+    """So that the same dense weights give the same bits, trained here or given by --weights."""
+    # The device and the layout decide the order of a sum.
+    start = copy.deepcopy(model).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    rescale_for_sgd(start, torch.zeros(1, *inputs.data.shape))
+    restore_state(model, start.state_dict())
 
 
 def _chance_warning(inputs: Inputs, accuracy: float) -> str:

@@ -1,22 +1,26 @@
 """What `train` and `prune` both do before and after their own work."""
 
 import dataclasses
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from prunery.jobs.delivery import Outcome, deliver
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
+from prunery.jobs.restore import note_model_digest, restore
+from prunery.paths import user_path
 from prunery.runs.claim import choose_seed, claimed, run_name
 from prunery.runs.folder import RunFolder
+from prunery.runs.record import Record, warn_if_unchecked
 from prunery.settings.prune import PruneSettings
 from prunery.settings.train import TrainSettings
 from prunery.terminal import say
 from prunery.training.feed import Feed
 from prunery.training.hardware import open_hardware
 from prunery.training.loop import Trainer
+from prunery.training.memory import batch_too_large, check_batch_fits, is_out_of_memory
 from prunery.training.monitor import Monitor, open_monitor
 
 S = TypeVar("S", bound=TrainSettings | PruneSettings)
@@ -46,21 +50,41 @@ def run_job(
             inputs.data, hardware, settings.batch_size or 1, settings.balanced, inputs.layout
         )
         feed.check_batch_norm(inputs.model)
-        monitor = Monitor()
+        if not folder.finished:
+            check_batch_fits(inputs.model, feed)
+        monitor, check_folder = Monitor(), lambda: None
         if hardware.leads:
-            stack.enter_context(claimed(folder, work.command, settings, inputs.digests))
+            check_folder = stack.enter_context(
+                claimed(folder, work.command, settings, inputs.digests)
+            )
             if folder.finished:
                 say(f"{folder.path} is finished already.")
+                restore(folder, inputs)
+                warn_if_unchecked(folder)
             else:
                 _announce(settings, inputs, folder)
                 monitor = stack.enter_context(open_monitor(settings, folder.path))
         if not hardware.from_leader(folder.finished):
             model = inputs.model.to(hardware.device)
-            trainer = Trainer(model, feed, folder, seed, monitor, settings.exclude)
+            stack.enter_context(_naming_the_batch_if_memory_runs_out(folder, feed))
+            trainer = Trainer(model, feed, folder, seed, monitor, settings.exclude, check_folder)
             outcome = work.train(settings, inputs, trainer)
             if hardware.leads:
                 deliver(work.command, settings, trainer, outcome)
+                note_model_digest(folder)
         return folder if hardware.leads else None
+
+
+@contextmanager
+def _naming_the_batch_if_memory_runs_out(folder: RunFolder, feed: Feed) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        # From whichever rank it struck, since torchrun now kills the others.
+        dataclasses.replace(Record.read(folder), out_of_memory=True).write(folder)
+        raise batch_too_large(feed) from None
 
 
 def with_absolute_paths(settings: S) -> S:
@@ -68,8 +92,8 @@ def with_absolute_paths(settings: S) -> S:
     paths: dict[str, Any] = {}
     for name in ("dataset", "weights", "pretrained_weights"):
         value = getattr(settings, name)
-        if value and Path(value).expanduser().exists():
-            paths[name] = str(Path(value).expanduser().resolve())
+        if value and user_path(value).exists():
+            paths[name] = str(user_path(value).resolve())
     return dataclasses.replace(settings, **paths)
 
 

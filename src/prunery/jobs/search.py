@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from prunery.models.weights import restore_state
 from prunery.pruning.scope import sparsity_of
 from prunery.recipes.context import Context
 from prunery.recipes.pruning import pruning_phases
@@ -54,7 +55,7 @@ def search_within_budget(
         middle = len(ladder) // 2
         amount: dict[str, Any] = {name: ladder[middle]}
         stage = f"{name}-{ladder[middle]}"
-        model.load_state_dict(context.dense.state_dict())
+        restore_state(model, context.dense.state_dict())
         trainer.run_stage(stage, pruning_phases(replace(settings, **amount), context))
         found = feed.predict(model, feed.data.val).numpy()
         accuracy = percent_right(labels, found)
@@ -74,7 +75,7 @@ def search_within_budget(
     if best:
         trainer.run_stage(best["stage"], [])
     else:
-        model.load_state_dict(context.dense.state_dict())
+        restore_state(model, context.dense.state_dict())
     return {
         "setting": name,
         "max_drop": settings.max_drop,

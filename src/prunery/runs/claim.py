@@ -2,22 +2,26 @@
 
 import hashlib
 import json
+import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import filelock
 import yaml
 
-from prunery.atomic import write_atomically
+from prunery.atomic import remove_partial_files, write_atomically
 from prunery.errors import PruneryError, RunBusyError
-from prunery.runs.folder import RunFolder, read_versioned, write_versioned
+from prunery.runs.folder import RunFolder
+from prunery.runs.record import Record
 from prunery.settings.run import RunSettings
 from prunery.settings.schema import flag
 from prunery.settings.yaml_file import read_yaml
+
+# The default rates follow the batch size.
+_CURES_OUT_OF_MEMORY = {"batch_size", "lr", "dense_lr"}
 
 
 def run_name(settings: RunSettings, *also: object) -> str:
@@ -35,7 +39,7 @@ def choose_seed(folder: RunFolder, asked: int) -> int:
     if asked:
         return asked
     if folder.identity.is_file():
-        return int(read_versioned(folder.identity)["seed"])
+        return Record.read(folder).seed
     return 1 + secrets.randbelow(2**31 - 1)
 
 
@@ -57,23 +61,59 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def claimed(
-    folder: RunFolder, command: str, settings: RunSettings, digests: Mapping[str, str | None]
-) -> Iterator[None]:
-    """Lock the folder and record the run in it, or check that it is the run recorded there."""
+    folder: RunFolder, command: str, settings: RunSettings, digests: dict[str, str | None]
+) -> Iterator[Callable[[], None]]:
+    """Lock the folder and record the run in it, or check that it is the run recorded there.
+
+    Gives a function that raises if the folder has since been deleted or moved.
+    """
     if folder.path.is_dir() and not folder.identity.exists():
-        _refuse_strangers_files(folder)
+        _refuse_unrecorded_files(folder)
     with locked(folder.path):
-        if folder.identity.exists():
-            _refuse_other_run(folder, command, settings, digests)
+        record = Record(command, settings.seed, digests, settings.as_dict(), checked=True)
+        earlier = Record.read(folder) if folder.identity.exists() else None
+        if earlier and folder.holds_training:
+            record = _continued(folder, earlier, record, settings)
         else:
-            identity = {"command": command, "seed": settings.seed, "digests": dict(digests)}
-            write_versioned(folder.identity, identity)
-        if not folder.config.exists():
-            write_atomically(folder.config, yaml.safe_dump(settings.as_dict(), sort_keys=False))
-        yield
+            _write_record(folder, record)
+        remove_partial_files(folder.path)
+        remove_partial_files(folder.stages)
+        lock = folder.path / ".lock"
+        held = lock.stat()
+
+        def check_in_place() -> None:
+            if not (lock.exists() and os.path.samestat(held, lock.stat()) and folder.holds_run):
+                raise PruneryError(
+                    f"{folder.path} was deleted or moved while the run was writing to it. "
+                    "Give the same command again, with the folder's new name if it has one."
+                )
+
+        try:
+            yield check_in_place
+        except Exception:
+            # Whatever failed, a folder that is gone is the cause to name.
+            check_in_place()
+            raise
+        else:
+            check_in_place()
+        finally:
+            # A write can bring the folder back, with files that would pass for a stranger's.
+            if folder.holds_training and not folder.identity.exists():
+                _write_record(folder, record)
 
 
-def _refuse_strangers_files(folder: RunFolder) -> None:
+def _write_record(folder: RunFolder, record: Record) -> None:
+    record.write(folder)
+    notes = "".join(f"# {note}\n" for note in record.notes)
+    write_atomically(folder.config, notes + yaml.safe_dump(record.settings, sort_keys=False))
+
+
+def _refuse_unrecorded_files(folder: RunFolder) -> None:
+    if folder.checkpoint.exists() and any(folder.stages.glob("*.safetensors")):
+        raise PruneryError(
+            f"{folder.identity} is lost, and nothing else says which data and weights the run had. "
+            f"Put it back, or choose another --out; --weights takes any file in {folder.stages}."
+        )
     for path in vars(folder).values():
         if path != folder.path and path.exists():
             raise PruneryError(
@@ -82,29 +122,41 @@ def _refuse_strangers_files(folder: RunFolder) -> None:
             )
 
 
-def _refuse_other_run(
-    folder: RunFolder, command: str, settings: RunSettings, digests: Mapping[str, str | None]
-) -> None:
-    identity = read_versioned(folder.identity)
-    if identity["command"] != command:
-        raise PruneryError(
-            f"{folder.path} holds a `{identity['command']}` run. Choose another --out."
-        )
-    recorded: dict[str, Any] = {"seed": identity["seed"]}
-    if folder.config.exists():
-        recorded = type(settings).parse(read_yaml(folder.config)).binding()
-    now = settings.binding()
+def _continued(folder: RunFolder, record: Record, asked: Record, settings: RunSettings) -> Record:
+    """The folder's record, if it is of the run that is asked for."""
+    if record.command != asked.command:
+        raise PruneryError(f"{folder.path} holds a `{record.command}` run. Choose another --out.")
+    was, now = type(settings).parse(record.recorded_settings(folder)).binding(), settings.binding()
+    changed = [name for name in was if name in now and was[name] != now[name]]
+    cured = record.out_of_memory and not folder.finished and now["batch_size"] < was["batch_size"]
     differences = [
-        f"{flag(name)} was {was}, now {now[name]}"
-        for name, was in recorded.items()
-        if was != now[name]
+        f"{flag(name)} was {was[name]}, now {now[name]}"
+        for name in changed
+        if not (cured and name in _CURES_OUT_OF_MEMORY)
     ] or [
         f"{flag(name)} had other contents"
-        for name, digest in digests.items()
-        if identity["digests"].get(name) != digest
+        for name, digest in asked.digests.items()
+        if record.digests.get(name) != digest
     ]
     if differences:
         raise PruneryError(
             f"{folder.path} holds a run with other settings: {'; '.join(differences)}. "
             "Repeat its settings to resume it, or choose another --out."
         )
+    if cured:
+        # Finished stages are kept. The one under way counted its steps in the old batches.
+        folder.checkpoint.unlink(missing_ok=True)
+        if kept := ", ".join(path.stem for path in sorted(folder.stages.glob("*.safetensors"))):
+            earlier = " ".join(f"{flag(name)} {was[name]}" for name in changed)
+            record.notes.append(f"Kept from before memory ran out, with {earlier}: {kept}.")
+        record.settings, record.out_of_memory = asked.settings, False
+    if cured or (record.settings and not _config_is_whole(folder, record)):
+        _write_record(folder, record)
+    return record
+
+
+def _config_is_whole(folder: RunFolder, record: Record) -> bool:
+    try:
+        return read_yaml(folder.config).keys() >= set(record.settings or ())
+    except PruneryError:
+        return False

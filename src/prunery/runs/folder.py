@@ -1,22 +1,25 @@
 """The files of one run."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
 from prunery.atomic import write_atomically
-from prunery.errors import PruneryError
+from prunery.errors import PruneryError, PruneryWarning
+from prunery.paths import user_path
 
 FORMAT_VERSION = 1
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = user_path(path)
         self.config = self.path / "config.yaml"
         self.identity = self.path / "run.json"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoint = self.path / "checkpoint.pt"
+        self.stages = self.path / "stages"
         self.weights = self.path / "weights.safetensors"
         self.model = self.path / "model.prunery"
         self.dense_model = self.path / "dense.prunery"
@@ -29,8 +32,18 @@ class RunFolder:
         """`result.json` is written last, so it stands for all the rest."""
         return self.result.is_file()
 
+    @property
+    def holds_run(self) -> bool:
+        return self.identity.exists() or (self.finished and self.model.exists())
+
+    @property
+    def holds_training(self) -> bool:
+        """Whether anything would be lost if another run took the folder."""
+        kept = self.checkpoint, self.metrics, self.weights, self.model, self.result
+        return any(path.exists() for path in (*kept, *self.stages.glob("*.safetensors")))
+
     def stage_weights(self, stage: str) -> Path:
-        return self.path / "stages" / f"{stage}.safetensors"
+        return self.stages / f"{stage}.safetensors"
 
     def read_result(self) -> dict[str, Any]:
         if not self.finished:
@@ -38,11 +51,21 @@ class RunFolder:
                 f"{self.path} is not a finished run: it has no result.json. "
                 "If its run was stopped, give the same command again to finish it."
             )
-        return read_versioned(self.result)
+        cure = " Delete it and give the run's command again, which measures the model afresh."
+        return read_versioned(self.result, "stage", "file_bytes", "verdict", cure=cure)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
-        return [json.loads(line) for line in lines]
+        epochs = []
+        for line in filter(bytes.strip, lines):
+            try:
+                epoch = json.loads(line)
+                epochs.append({"stage": epoch["stage"]} | epoch)
+            except (ValueError, KeyError, TypeError):
+                message = f"{self.metrics} is damaged. The epochs that can be read are used."
+                warnings.warn(message, PruneryWarning, stacklevel=2)
+                break
+        return epochs
 
     def write_metrics(self, epochs: list[dict[str, Any]]) -> None:
         write_atomically(self.metrics, "".join(json.dumps(epoch) + "\n" for epoch in epochs))
@@ -52,22 +75,26 @@ def write_versioned(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1))
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
+def read_versioned(path: Path, *required: str, cure: str = "") -> dict[str, Any]:
+    damaged = PruneryError(f"{path} is damaged, or was not written by prunery.{cure}")
     try:
         content = json.loads(path.read_bytes())
         newer = content["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError):
-        raise PruneryError(f"{path} is damaged, or was not written by prunery.") from None
+        raise damaged from None
     if newer:
         raise PruneryError(f"{path} was written by a newer prunery. Upgrade to open it.")
+    if not content.keys() >= set(required):
+        raise damaged
     return content
 
 
 def model_path(model: str | Path) -> Path:
     """The model file that a MODEL argument means: itself, or a run folder's."""
-    if not Path(model).is_dir():
-        return Path(model)
     folder = RunFolder(model)
+    if not folder.path.is_dir():
+        return folder.path
     if not folder.model.exists():
         folder.read_result()
+        raise PruneryError(f"{folder.model} is lost. The run's own command builds it again.")
     return folder.model

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from prunery.errors import PruneryError
+from prunery.paths import user_path
 from prunery.settings.schema import setting_name
 
 MAX_BYTES = 1 << 20
@@ -30,7 +31,8 @@ for _tag in ("bool", "int", "float", "timestamp"):
     _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    path = user_path(path)
     if not path.is_file():
         raise PruneryError(f"There is no settings file at {path}.")
     if path.stat().st_size > MAX_BYTES:

@@ -33,9 +33,9 @@ def run_sweep(runs: Sequence[Run], out: Path, executor: Executor) -> dict[str, l
                     "settings": run.settings.as_dict(),
                 }
         manifest.write()
-        left = [run for run in runs if not RunFolder(out / run.key).finished]
+        left = [run for run in runs if not _is_whole(RunFolder(out / run.key))]
         tally: dict[str, list[str]] = {"finished": [], "failed": []}
-        skipped = [run.key for run in runs if RunFolder(out / run.key).finished]
+        skipped = [run.key for run in runs if _is_whole(RunFolder(out / run.key))]
         for number, (run, failure) in enumerate(executor(left, out.resolve()) if left else (), 1):
             manifest.failures.pop(run.key, None)
             manifest.failures |= {run.key: failure} if failure else {}
@@ -44,6 +44,15 @@ def run_sweep(runs: Sequence[Run], out: Path, executor: Executor) -> dict[str, l
             ending = f"failed: {failure}" if failure else "finished"
             say(f"[{number}/{len(left)}] {run.key} {ending}")
     return tally | {"skipped": skipped}
+
+
+def _is_whole(folder: RunFolder) -> bool:
+    """A quick look. The job itself looks closer, and builds again what a finished run has lost."""
+    try:
+        size = folder.read_result()["file_bytes"]
+        return folder.weights.exists() and folder.model.stat().st_size == size
+    except (PruneryError, OSError):
+        return False
 
 
 def attempt(run: Run, out: Path) -> str | None:

@@ -1,6 +1,7 @@
 """The checkpoint that a run resumes from."""
 
 import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,12 @@ def read_checkpoint(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        # torch writes checksums, but does not read them.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        return content | {"stage": content["stage"], "history": list(content["history"])}
     except Exception as error:  # Each way of being damaged has its own exception type.
         raise PruneryError(
             f"{path} is damaged ({type(error).__name__}). Delete it and run again: "

@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from prunery.errors import PruneryError
-from prunery.models.weights import read_state, state_copy, write_state
+from prunery.models.weights import read_state, restore_state, state_copy, write_state
 from prunery.pruning.scope import prunable_weights, sparsity_of
 from prunery.runs.folder import RunFolder
 from prunery.training.checkpoint import read_checkpoint, write_checkpoint
@@ -33,10 +34,13 @@ class Trainer:
         seed: int,
         monitor: Monitor,
         exclude: Sequence[str] = (),
+        check_folder: Callable[[], None] = lambda: None,
     ) -> None:
         self.model, self.feed, self.folder = model, feed, folder
         self.seed, self.monitor, self.hardware = seed, monitor, feed.hardware
         self.weights = prunable_weights(model, exclude)
+        self.check_folder = check_folder
+        self.stage_order: dict[str, int] = {}
         self.saved = read_checkpoint(folder.checkpoint)
         under_way = self.saved and self.saved["stage"]
         self.history: list[dict[str, Any]] = [
@@ -48,11 +52,17 @@ class Trainer:
     def run_stage(self, stage: str, phases: Sequence[Phase]) -> None:
         """Leave the model as the stage ends it, training only what has not been trained."""
         weights = self.folder.stage_weights(stage)
-        if self.hardware.from_leader(weights.exists()):
-            self.model.load_state_dict(read_state(weights))
+        self.stage_order.setdefault(stage, len(self.stage_order))
+        if self.hardware.from_leader(weights.exists()) or not phases:
+            self._load_stage(weights)
+            if self.hardware.leads:
+                self._write_metrics()
             return
-        saved = self.saved if self.saved and self.saved["stage"] == stage else None
-        self.saved = None
+        saved = None
+        if self.saved and self.saved["stage"] == stage:
+            saved, self.saved = self.saved, None
+        else:
+            self.history = [epoch for epoch in self.history if epoch["stage"] != stage]
         if saved:
             phases = phases[[phase.name for phase in phases].index(saved["phase"]) :]
         epochs_left = sum(phase.epochs for phase in phases) - (saved["epoch"] if saved else 0)
@@ -61,10 +71,25 @@ class Trainer:
             self._run_phase(stage, phase, saved)
             saved = None
         if self.hardware.leads:
-            self.folder.write_metrics(self.history)
+            self._write_metrics()
             write_state(self.model, weights)
             # The optimiser's and pruner's state is several times the model, and no longer needed.
             write_checkpoint(self.folder.checkpoint, {"stage": None, "history": self.history})
+
+    def _load_stage(self, weights: Path) -> None:
+        try:
+            restore_state(self.model, read_state(weights))
+        except (PruneryError, RuntimeError):
+            raise PruneryError(
+                f"{weights} is damaged, or is not this model's. Delete it and run again: "
+                "only that stage is trained afresh."
+            ) from None
+
+    def _write_metrics(self) -> None:
+        self.check_folder()
+        # A stage that was lost is trained again after those that follow it.
+        self.history.sort(key=lambda epoch: self.stage_order.get(epoch["stage"], math.inf))
+        self.folder.write_metrics(self.history)
 
     def _run_phase(self, stage: str, phase: Phase, saved: dict[str, Any] | None) -> None:
         torch.manual_seed(derived_seed(self.seed, phase.name))
@@ -74,8 +99,9 @@ class Trainer:
         parts: dict[str, Any] = {"model": self.model, "objective": objective, "pruner": pruner}
         epoch, best = 0, None
         if saved:
-            for name, part in parts.items():
-                part.load_state_dict(saved[name])
+            restore_state(self.model, saved["model"])
+            objective.load_state_dict(saved["objective"])
+            pruner.load_state_dict(saved["pruner"])
             step.load_optimizer_state(saved["optimizer"])
             epoch, best = saved["epoch"], saved["best"]
         else:
@@ -98,11 +124,12 @@ class Trainer:
                 state = {name: part.state_dict() for name, part in parts.items()}
                 state |= {"optimizer": step.optimizer.state_dict()["state"], "best": best}
                 state |= {"stage": stage, "phase": phase.name, "epoch": epoch}
+                self.check_folder()
                 write_checkpoint(self.folder.checkpoint, state | {"history": self.history})
-                self.folder.write_metrics(self.history)
+                self._write_metrics()
             self.monitor.epoch(record, phase.epochs, len(self.history))
         if best:
-            self.model.load_state_dict(best["model"])
+            restore_state(self.model, best["model"])
         self.model.zero_grad()
 
     def _train_epoch(self, phase: Phase, epoch: int, step: Step) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Showing a run as it goes: progress, TensorBoard, and Weights & Biases."""
 
 import hashlib
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -97,21 +98,27 @@ def open_monitor(settings: RunSettings, folder: Path) -> Iterator[Monitor]:
 
 @contextmanager
 def _tensorboard(folder: Path) -> Iterator[Curves]:
-    from torch.utils.tensorboard import SummaryWriter
+    # SummaryWriter takes only UTF-8 paths, and fails in a thread of its own.
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
-    with SummaryWriter(folder / "tensorboard") as writer:
+    (folder / "tensorboard").mkdir(exist_ok=True)
+    with (folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}").open("ab") as file:
+        records = RecordWriter(file)
+        records.write(Event(file_version="brain.Event:2").SerializeToString())
 
         def write(scalars: dict[str, float], number: int) -> None:
-            for name, value in scalars.items():
-                writer.add_scalar(name, value, number)
-            writer.flush()
+            values = [{"tag": name, "simple_value": value} for name, value in scalars.items()]
+            event = Event(wall_time=time.time(), step=number, summary={"value": values})
+            records.write(event.SerializeToString())
+            file.flush()
 
         yield write
 
 
 @contextmanager
 def _wandb(settings: RunSettings, folder: Path) -> Iterator[Curves]:
-    name = hashlib.sha256(f"{folder.resolve()} {settings.seed}".encode()).hexdigest()[:16]
+    name = hashlib.sha256(os.fsencode(f"{folder.resolve()} {settings.seed}")).hexdigest()[:16]
     wandb = require_wandb()
     try:
         run = wandb.init(
@@ -122,7 +129,7 @@ def _wandb(settings: RunSettings, folder: Path) -> Iterator[Curves]:
             dir=folder,
             config=settings.as_dict(),
         )
-    except wandb.Error as error:
+    except (wandb.Error, UnicodeError) as error:
         raise PruneryError(f"Weights & Biases: {error}") from None
     with run:
         yield lambda scalars, number: run.log(scalars, step=number)

@@ -1,0 +1,63 @@
+"""run.json: which run a folder holds."""
+
+import warnings
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+from prunery.errors import PruneryError, PruneryWarning, name_some
+from prunery.runs.folder import RunFolder, read_versioned, write_versioned
+from prunery.settings.yaml_file import read_yaml
+
+
+@dataclass
+class Record:
+    """The defaults stand for what the first release did not write."""
+
+    command: str
+    seed: int
+    digests: dict[str, str | None]
+    settings: dict[str, Any] | None = None
+    # Whether the run was checked against the user's own model, and from picture to label.
+    checked: bool = False
+    out_of_memory: bool = False
+    model_digest: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self:
+        stored = read_versioned(folder.identity, "command", "seed", "digests")
+        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+
+    def write(self, folder: RunFolder) -> None:
+        write_versioned(folder.identity, asdict(self))
+
+    def recorded_settings(self, folder: RunFolder) -> dict[str, Any]:
+        if self.settings is not None:
+            return self.settings
+        values = read_yaml(folder.config) if folder.config.exists() else {}
+        # A cut file can be valid YAML. Every command's settings end after the epochs.
+        if "epochs" not in values:
+            raise PruneryError(
+                f"{folder.config} is lost or cut short, and nothing else says which settings the "
+                "run had. Put it back, or choose another --out."
+            )
+        return values
+
+
+def warn_if_unchecked(*folders: RunFolder) -> None:
+    unchecked = [each.path for each in folders if each.finished and not _is_checked(each)]
+    if unchecked:
+        warnings.warn(
+            f"{name_some(unchecked, 3)}: made by an earlier prunery, which did not check a run "
+            "against the original model or from picture to label, so its model or its figures may "
+            "be wrong. Test the model on your own pictures, or run again with another --out.",
+            PruneryWarning,
+            stacklevel=2,
+        )
+
+
+def _is_checked(folder: RunFolder) -> bool:
+    try:
+        return Record.read(folder).checked
+    except (PruneryError, OSError):
+        return False
