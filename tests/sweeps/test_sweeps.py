@@ -19,7 +19,7 @@ RUNS = {
     "bacp-objective": 270,
 }
 RUNS |= {"bacp-head": 12, "bacp-snapshots": 8, "bacp-vgg-rate": 18}
-RUNS |= {"bacp-from-checkpoint": 8, "soft-filter-from-checkpoint": 6}
+RUNS |= {"bacp-from-checkpoint": 8, "soft-filter-from-checkpoint": 4}
 
 
 def write_grid(npz, **sections):

@@ -54,7 +54,7 @@ def _starved(masks: Mapping[str, Tensor], density: float, floor: int) -> list[st
     starved = []
     for name, mask in masks.items():
         kept = int(mask.count_nonzero())
-        classifies = name == next(reversed(masks)) and mask[0].numel() == mask.shape[1]
+        classifies = name == list(masks)[-1] and mask[0].numel() == mask.shape[1]
         lost_a_class = classifies and not mask.flatten(1).any(1).all()
         if kept and (kept < min(floor, density * mask.numel() / 2) or lost_a_class):
             starved.append(f"{name} ({kept:,} of {mask.numel():,} weights left)")
