@@ -1,24 +1,34 @@
 """From a module with zeros in it to something smaller, and back."""
 
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from prunery.convert.capture import capture
+from prunery.convert.reference import checked_shrink
 from prunery.convert.to_torch import to_torch
-from prunery.errors import PruneryError
+from prunery.errors import PruneryError, PruneryWarning, name_some
+from prunery.graph.graph import Graph, Node
 from prunery.graph.model_file import ModelFile, read_model, write_model
-from prunery.graph.shrink import shrink
 from prunery.images.preprocess import Preprocess
+from prunery.models.answers import answers, probe_images
+from prunery.models.outputs import are_probabilities
+from prunery.models.surgery import weighted_layers
+from prunery.paths import user_path
 from prunery.runs.folder import model_path
 
 
 def compact(model: nn.Module, example: Tensor) -> nn.Module:
     """A new module in eval mode with the same outputs: BatchNorm folded, dead channels gone."""
     device = next(model.parameters(), example).device
-    return to_torch(shrink(capture(model, example))).to(device)
+    graph = capture(model, example)
+    small = to_torch(checked_shrink(model, graph, probe_images(example), served=False))
+    small.output_shape = graph.returned_shape
+    return small.to(device)
 
 
 def count_macs(model: nn.Module, example: Tensor) -> int:
@@ -35,12 +45,48 @@ def save(
 ) -> Path:
     """Write the model file. `preprocess` has the `mean` and `std` that `predict` should apply."""
     if isinstance(preprocess, Mapping):
-        if not set(preprocess) <= {"mean", "std"}:
-            raise PruneryError("preprocess takes mean and std; the size is the example's.")
+        known = [field.name for field in fields(Preprocess)]
+        if not set(preprocess) <= set(known):
+            raise PruneryError(f"preprocess takes {', '.join(known)}; the size is the example's.")
         preprocess = Preprocess(**preprocess)
     names = None if classes is None else tuple(map(str, classes))
-    write_model(ModelFile(shrink(capture(model, example)), names, preprocess), path)
-    return Path(path)
+    count = None if names is None else len(names)
+    graph, images = capture(model, example, count), probe_images(example)
+    _warn_of_lost_zeros(model, graph)
+    # Its own checks come first: they are quicker.
+    ModelFile(graph, names, preprocess)
+    if graph.nodes[-1].op != "softmax" and are_probabilities(answers(model, images, count)):
+        _end_in_softmax(graph)
+    graph = checked_shrink(model, graph, images, served=True, classes=count)
+    write_model(ModelFile(graph, names, preprocess), user_path(path))
+    return user_path(path)
+
+
+def _end_in_softmax(graph: Graph) -> None:
+    """The softmax of their logarithms leaves probabilities as they are, and marks them as such."""
+    if graph.output_shape[1:] == (1, 1):
+        positive = graph.activation(len(graph.nodes) - 1, "clip", 1e-30, 1)
+        logarithms = graph.activation(positive, "log")
+        graph.add(Node("softmax", (logarithms,), {"kind": "plain", "groups": 1}))
+
+
+def _warn_of_lost_zeros(model: nn.Module, graph: Graph) -> None:
+    layers = weighted_layers(model)
+    lost = [
+        node.name
+        for node in graph.nodes
+        if node.name in layers
+        and not node.parameters
+        and (layers[node.name].weight == 0).float().mean()
+        > 0.1 + (node.tensors["weight"] == 0).mean()
+    ]
+    if lost:
+        warnings.warn(
+            f"The weights of {name_some(lost)} are recomputed as the model runs, which fills their "
+            "zeros in again, so the file holds them whole. Prune prunery.compact(model, example).",
+            PruneryWarning,
+            3,
+        )
 
 
 def load(path: str | Path) -> nn.Module:

@@ -61,7 +61,7 @@ def test_ways_of_writing_a_forward_method(function):
         (Apply(lambda x: x if x[0, 0, 0, 0].item() > 0 else -x), "depends on the image"),
         (Apply(lambda x: x - x.mean(0)), "mixes the images"),
         (Apply(lambda x: x.flip(0).relu()), "mixes the images"),
-        (Apply(lambda x: (x, x)), "one tensor"),
+        (Apply(lambda x: "cat"), "must return its class scores"),
         (nn.ConvTranspose2d(3, 3, 2), "plain 2-D"),
     ],
 )

@@ -46,14 +46,10 @@ def _elu(graph: Graph, source: int, call: Call) -> int:
     return node if call.scale == 1 else graph.affine(node, call.scale, 0)
 
 
-def _power(graph: Graph, source: int, call: Call) -> int:
-    if isinstance(call.exponent, Tensor) or call.exponent not in (0.5, 2):
-        raise Untraceable("only squares and square roots are supported")
-    return (
-        graph.binary("mul", source, source)
-        if call.exponent == 2
-        else graph.activation(source, "sqrt")
-    )
+def _power(recorder: Recorder, call: Call) -> Tensor:
+    if isinstance(call.exponent, Tensor) or call.exponent != 0.5:
+        raise Untraceable("it is no square root")
+    return _activation("sqrt")(recorder, call)
 
 
 def _prelu(recorder: Recorder, call: Call) -> Tensor:
@@ -64,13 +60,15 @@ def _prelu(recorder: Recorder, call: Call) -> Tensor:
 
 
 def _binary(kind: str, recorder: Recorder, call: Call, *, swap: bool = False) -> Tensor:
-    if getattr(call, "alpha", 1) != 1 or getattr(call, "rounding_mode", None):
-        raise Untraceable("alpha and rounding_mode are not supported")
+    if getattr(call, "rounding_mode", None):
+        raise Untraceable("rounding_mode is not supported")
     shadows, graph = recorder.shadows, recorder.graph
     operands = (call.other, call.x) if swap else (call.x, call.other)
     computed = [shadows.read(each) for each in operands if shadows.follows(each)]
     layout = replace(shadows.layout(*computed), shape=tuple(call.result.shape))
     left, right = (_operand(recorder, layout, each) for each in operands)
+    if (alpha := getattr(call, "alpha", 1)) != 1:
+        right = graph.affine(right, alpha, 0) if isinstance(right, int) else right * alpha
     if isinstance(left, int) and isinstance(right, int):
         node = graph.binary(kind, left, right)
     elif isinstance(left, int):
@@ -182,7 +180,7 @@ ARITHMETIC_RULES: dict[str, Rule] = {
     "rsqrt": _elementwise(lambda g, x, _: g.activation(g.activation(x, "sqrt"), "reciprocal")),
     "neg": _elementwise(lambda g, x, _: g.affine(x, -1, 0)),
     "elu": _elementwise(_elu),
-    "pow": _elementwise(_power),
+    "pow": _power,
     "prelu": _prelu,
     "rsub": partial(_binary, "sub", swap=True),
     "maximum": partial(_binary, "max"),

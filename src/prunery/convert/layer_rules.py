@@ -23,7 +23,7 @@ def _weighted(
 ) -> Tensor:
     parameters = recorder.parameters(call.weight, call.bias)
     tensors = {"weight": weight, "bias": recorder.stored(call.bias, np.zeros(len(weight)))}
-    name = parameters[0].removesuffix(".weight") if parameters else ""
+    name = parameters[0].removesuffix(".weight") if parameters else recorder.origin(call.weight)
     return recorder.emit(Node("conv", (source,), attrs, tensors, name, parameters))
 
 
@@ -46,15 +46,38 @@ def _conv2d(recorder: Recorder, call: Call) -> Tensor:
 
 def _conv1d(recorder: Recorder, call: Call) -> Tensor:
     length = call.weight.shape[2]
-    window = (*call.stride, *call.dilation, *call.padding)
+    window = (
+        *call.stride,
+        *call.dilation,
+        length // 2 if call.padding == "same" else call.padding[0],
+    )
     if call.weight.numel() != length or window != (1, 1, length // 2):
-        raise Untraceable("a 1-D convolution may only run one filter along the channels")
+        return _conv_along_pixels(recorder, call)
     source = recorder.image(call.x[:, 0])
     weight = recorder.stored(call.weight).ravel()
     node = recorder.graph.add(Node("channel_conv", (source,), tensors={"weight": weight}))
     if call.bias is not None:
         node = recorder.graph.affine(node, 1, recorder.stored(call.bias))
     return recorder.shadows.codes(node)
+
+
+def _conv_along_pixels(recorder: Recorder, call: Call) -> Tensor:
+    """A 1-D convolution of one row or one column, or a pointwise one of flattened pixels."""
+    codes = recorder.shadows.read(call.x)
+    layout = recorder.shadows.layout(codes)
+    pointwise = call.weight.shape[2] == 1 and call.result.shape[2] == codes.shape[2]
+    if math.prod(layout.size) != codes.shape[2] or not (pointwise or 1 in layout.size):
+        raise Untraceable(
+            "it runs along neither a row nor a column, nor is it one filter of channels"
+        )
+    axis = int(layout.size[0] == 1)
+    span = call.dilation[0] * (call.weight.shape[2] - 1)
+    ends = {"same": (span // 2, span - span // 2), "valid": (0, 0)}.get(str(call.padding))
+    attrs = {"stride": [1, 1], "padding": [0] * 4, "dilation": [1, 1], "groups": call.groups}
+    attrs["stride"][axis], attrs["dilation"][axis] = call.stride[0], call.dilation[0]
+    attrs["padding"][axis::2] = ends or [call.padding[0]] * 2
+    weight = np.expand_dims(recorder.stored(call.weight), 3 - axis)
+    return _weighted(recorder, recorder.shadows.node(layout.to_image(codes)), call, weight, attrs)
 
 
 def _channels_last(recorder: Recorder, tensor: Tensor) -> tuple[int, Layout]:
@@ -88,7 +111,12 @@ def _batch_norm(recorder: Recorder, call: Call) -> Tensor:
     scale = recorder.stored(call.weight, 1) / np.sqrt(recorder.stored(call.running_var) + call.eps)
     shift = recorder.stored(call.bias) - recorder.stored(call.running_mean) * scale
     parameters = recorder.parameters(call.weight, call.bias)
-    node = recorder.graph.affine(recorder.image(call.x), scale, shift, parameters=parameters)
+    codes = recorder.shadows.read(call.x)
+    if codes.ndim == 3 and (layout := recorder.shadows.layout(codes)).space == (2,):
+        source = recorder.shadows.node(layout.to_image(codes))
+    else:
+        source = recorder.image(call.x)
+    node = recorder.graph.affine(source, scale, shift, parameters=parameters)
     return recorder.shadows.codes(node)
 
 

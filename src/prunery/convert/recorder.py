@@ -4,10 +4,13 @@ from collections.abc import Callable
 from types import SimpleNamespace
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
-from prunery.convert.shadow import Shadows, Untraceable
+from prunery.convert.shadow import IMAGES, Shadows, Untraceable
 from prunery.graph.graph import Graph, Node
+from prunery.models.surgery import weighted_layers
 
 # An operation's arguments, under the names of its schema. The first is always `x`.
 Call = SimpleNamespace
@@ -17,6 +20,36 @@ class Recorder:
     def __init__(self, model: nn.Module, graph: Graph) -> None:
         self.graph, self.shadows = graph, Shadows(graph)
         self._names = {id(parameter): name for name, parameter in model.named_parameters()}
+        # The layer whose weight each stored tensor was computed from.
+        self._origins = WeakIdKeyDictionary()
+        for name, layer in weighted_layers(model).items():
+            for parameter in layer.parameters():
+                self._origins.setdefault(parameter.untyped_storage(), name)
+
+    def origin(self, value: object) -> str:
+        stored = isinstance(value, Tensor) and value.layout == torch.strided
+        return self._origins.get(value.untyped_storage(), "") if stored else ""  # type: ignore[attr-defined]
+
+    def note_origin(self, result: object, operands: list[object]) -> None:
+        if isinstance(result, Tensor) and (
+            name := next(filter(None, map(self.origin, operands)), "")
+        ):
+            self._origins.setdefault(result.untyped_storage(), name)
+
+    def joinable(self, tensor: Tensor) -> Tensor:
+        """Codes for a part of a concatenation, which may be stored, as coordinate channels are."""
+        codes = self.shadows.read(tensor)
+        if self.shadows.follows(tensor) or not codes.any() or tensor.ndim not in (2, 4):
+            return codes
+        if len(tensor) != IMAGES or not torch.equal(tensor[0], tensor[1]):
+            return codes
+        value = self.stored(tensor[0][(..., *[None] * (4 - tensor.ndim))])
+        # A constant has no batch axis, and gets one by being added to zeros that have.
+        rows, columns = (np.zeros(side, int) for side in value.shape[1:])
+        plane = self.shadows.sample(0, rows, columns)
+        zeros = self.graph.gather([plane], np.full(len(value), -1))
+        constant = self.graph.add(Node("constant", tensors={"value": value}))
+        return self.shadows.codes(self.graph.binary("add", zeros, constant)).view(tensor.shape)
 
     def stored(self, tensor: Tensor | None, default: np.ndarray | float = 0.0) -> np.ndarray:
         """A weight, or anything else that does not depend on the image."""

@@ -6,6 +6,7 @@ operation that only moves data moves the codes too. So slices, reshapes, permute
 and concatenations need no rules: their net effect is read off when something computes.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -21,6 +22,9 @@ IMAGES = 2
 # A code is (node + 1) * _NODE + flat index. Codes are doubles, which every torch operation moves.
 _NODE = 1 << 32
 ZERO, FOREIGN = 0.0, -1.0
+# A map that is put together from more parts than this would be far too slow to serve.
+_MOST_PARTS = 64
+_LONGEST_LINE = 256
 _NCHW = dict(enumerate(("batch", "channels", "rows", "columns")))
 
 
@@ -95,12 +99,39 @@ class Shadows:
             and torch.equal(codes, self.codes(whole))
         ):
             return whole
-        return self._arrange(codes.numpy().astype(np.int64))
+        left = codes.numpy().astype(np.int64)
+        parts: list[int] = []
+        while left.any() or not parts:
+            if len(parts) == _MOST_PARTS:
+                raise Untraceable("it rearranges pixels other than by whole rows and columns")
+            if left.min() < 0 or not left[0].any():
+                raise Untraceable("it joins stored values to computed ones")
+            taken = self._one_source_each(left[0])
+            parts.append(self._arrange(left * taken))
+            left = left * ~taken
+        return functools.reduce(functools.partial(self.graph.binary, "add"), parts)
+
+    def _one_source_each(self, codes: np.ndarray) -> np.ndarray:
+        """In each channel, a grid of pixels that come from a single channel of a single node.
+
+        Maps that are joined along their height or width are each padded with zeros, and added.
+        """
+        planes = np.array([1, *(math.prod(node.shape[1:]) for node in self.graph.nodes)])
+        source = codes - codes % _NODE % planes[codes // _NODE]
+        taken = (source == source.max((1, 2), keepdims=True)) & (codes > 0)
+        first_row = taken[np.arange(len(taken)), taken.any(2).argmax(1)]
+        return taken & (taken == first_row[:, None]).all(2, keepdims=True)
+
+    def look_up(self, codes: Tensor, outputs: list[Tensor]) -> Tensor:
+        """The values that these codes stand for, given each node's output."""
+        origins, values = codes.long() // _NODE, torch.zeros(codes.shape)
+        for origin in origins[origins > 0].unique().tolist():
+            output = outputs[origin - 1].expand(IMAGES, -1, -1, -1).flatten()
+            values[origins == origin] = output[codes[origins == origin].long() % _NODE]
+        return values
 
     def _arrange(self, codes: np.ndarray) -> int:
         origins = codes[0].max((1, 2)) // _NODE - 1
-        if codes.min() < 0 or origins.max() < 0:
-            raise Untraceable("it joins stored values to computed ones")
         index = np.full(len(origins), -1)
         inputs: list[int] = []
         for origin in dict.fromkeys(origins[origins >= 0].tolist()):
@@ -128,21 +159,33 @@ class Shadows:
         sources, left = [], np.arange(len(flat))
         while len(left):
             pattern = pixels[left[0]]
-            rows, columns = pattern.max(1) // width, np.fmod(pattern.max(0), width)
-            inside = (rows[:, None] >= 0) & (columns >= 0)
-            if not np.array_equal(pattern, np.where(inside, rows[:, None] * width + columns, -1)):
-                raise Untraceable("it rearranges pixels other than by whole rows and columns")
             alike = (pixels[left] == pattern).all((1, 2))
-            sources.append((self.sample(origin, rows, columns), left[alike], channels[left[alike]]))
+            sources.append((self._picked(origin, pattern), left[alike], channels[left[alike]]))
             left = left[~alike]
         return sources
+
+    def _picked(self, source: int, pattern: np.ndarray) -> int:
+        """Every channel's pixels by flat index; -1 is zero."""
+        channels, _, width = self.graph.nodes[source].shape
+        rows, columns = pattern.max(1) // width, np.fmod(pattern.max(0), width)
+        inside = (rows[:, None] >= 0) & (columns >= 0)
+        if np.array_equal(pattern, np.where(inside, rows[:, None] * width + columns, -1)):
+            return self.sample(source, rows, columns)
+        if 1 not in pattern.shape or pattern.size > _LONGEST_LINE:
+            raise Untraceable("it rearranges pixels other than by whole rows and columns")
+        # Any line of pixels, such as a row stood on end, is the diagonal of some grid.
+        line = pattern.ravel()
+        grid = self.sample(source, line // width, np.fmod(line, width))
+        diagonal = np.tile(len(line) * np.eye(len(line), dtype=np.float32), (channels, 1, 1))
+        kept = self.graph.binary(
+            "mul", grid, self.graph.add(Node("constant", tensors={"value": diagonal}))
+        )
+        return self.graph.add(Node("resize", (kept,), {"kind": "avg", "size": list(pattern.shape)}))
 
     def sample(self, source: int, rows: np.ndarray, columns: np.ndarray, fill: float = 0.0) -> int:
         _, height, width = self.graph.nodes[source].shape
         if np.array_equal(rows, np.arange(height)) and np.array_equal(columns, np.arange(width)):
             return source
-        if min(rows.min(), columns.min()) < -1:
-            raise Untraceable("it joins tensors along their height or width")
         tensors = {"rows": rows.astype(np.int32), "columns": columns.astype(np.int32)}
         return self._once(Node("sample", (source,), {"fill": fill}, tensors))
 
@@ -153,11 +196,14 @@ class Shadows:
         return self.derived[key]
 
     def layout(self, *operands: Tensor) -> Layout:
-        """Tell the axes apart by what changes along each. An idle axis counts as channels."""
+        """Tell the axes apart by what changes along each. An idle axis counts as channels, and so
+        does one along which nodes are joined, unless the rest is plainly NCHW.
+        """
         shape = tuple(torch.broadcast_shapes(*(codes.shape for codes in operands)))
         if len(shape) == 2 and shape[0] == IMAGES:
             return Layout(shape, 0, (1,), (), (1, 1))
         roles: dict[int, str] = {}
+        joined: set[int] = set()
         size = [1, 1]
         for codes in operands:
             codes = codes[(None,) * (len(shape) - codes.ndim)]
@@ -165,7 +211,9 @@ class Shadows:
             for axis in range(len(shape)):
                 line = codes.movedim(axis, -1)[tuple(point[:axis] + point[axis + 1 :])]
                 role, plane = self._role(line)
-                if role and roles.setdefault(axis, role) != role:
+                if role == "joined":
+                    joined.add(axis)
+                elif role and roles.setdefault(axis, role) != role:
                     raise Untraceable("its operands' axes do not line up")
                 if role in ("rows", "columns"):
                     size[role == "columns"] = shape[axis]
@@ -173,6 +221,8 @@ class Shadows:
                     size = list(plane)
         if len(shape) == 4 and roles.items() <= _NCHW.items() and shape[0] == IMAGES:
             return Layout(shape, 0, (1,), (2, 3), (shape[2], shape[3]))
+        if any(roles.get(axis, "channels") != "channels" for axis in joined):
+            raise Untraceable("its operands' axes do not line up")
         space = tuple(a for r in ("pixels", "rows", "columns") for a in roles if roles[a] == r)
         batch = [axis for axis, role in roles.items() if role == "batch"]
         pixels = math.prod(shape[axis] for axis in space)
@@ -188,7 +238,7 @@ class Shadows:
             return "", ()
         origins, flat = np.divmod(codes, _NODE)
         if np.ptp(origins):
-            return "channels", ()
+            return "joined", ()
         shape = self.graph.nodes[origins[0] - 1].shape
         batch, channel, row, column = map(np.ptp, np.unravel_index(flat, (IMAGES, *shape)))
         if batch or channel:

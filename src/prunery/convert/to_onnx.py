@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,10 @@ def to_onnx(model: ModelFile) -> onnx.ModelProto:
         ir_version=_IR_VERSION,
         producer_name="prunery",
     )
-    facts = {"classes": model.classes, "preprocess": model.preprocess and asdict(model.preprocess)}
+    facts = {
+        "classes": model.classes,
+        "preprocess": model.preprocess and model.preprocess.as_dict(),
+    }
     helper.set_model_props(proto, {name: json.dumps(fact) for name, fact in facts.items() if fact})
     return proto
 
@@ -47,6 +49,7 @@ class _Writer:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.pooled = {id(graph.nodes[n.inputs[0]]) for n in graph.nodes if n.op == "pool"}
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
 
@@ -166,7 +169,10 @@ class _Writer:
             node.tensors["columns"],
             float(node.attrs["fill"]),
         )
-        if padding := sample_padding(self.graph, node):
+        # ONNX Runtime up to 1.30 fuses a Pad of zeros into a pool that follows it, whose own
+        # padding does not count as zeros. Picking rows and columns keeps the two apart.
+        pooled = fill == 0 and id(node) in self.pooled
+        if not pooled and (padding := sample_padding(self.graph, node)):
             return self._emit("Pad", x, [0, 0, *padding[:2], 0, 0, *padding[2:]], fill)
         if min(rows.min(), columns.min()) < 0:
             x = self._emit("Pad", x, [0, 0, 0, 0, 0, 0, 1, 1], fill)

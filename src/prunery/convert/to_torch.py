@@ -26,7 +26,8 @@ class GraphModule(nn.Module):
         self.layers = nn.ModuleList(_layer(graph, node) for node in graph.nodes)
         self.sources = [node.inputs for node in graph.nodes]
         self.last_reader = {s: n for n, sources in enumerate(self.sources) for s in sources}
-        self.flat_output = graph.flat_output
+        # For one image. It is empty where a model gives its single score no axis of its own.
+        self.output_shape: Sequence[int] = graph.output_shape[: 1 if graph.flat_output else 3]
         uses = graph.uses()
         for node, layer in zip(graph.nodes, self.layers, strict=True):
             if isinstance(layer, nn.ReLU) and uses[node.inputs[0]] == 1:
@@ -42,11 +43,19 @@ class GraphModule(nn.Module):
                 if self.last_reader[source] == number:
                     del values[source]
         output = values[len(self.sources) - 1]
-        return output.flatten(1) if self.flat_output else output
+        return output.reshape(-1, *self.output_shape)
 
 
 def to_torch(graph: Graph) -> GraphModule:
     return GraphModule(graph).eval()
+
+
+@torch.no_grad()
+def node_outputs(graph: Graph, images: Tensor) -> list[Tensor]:
+    outputs = [images]
+    for node in graph.nodes[1:]:
+        outputs.append(_layer(graph, node)(*(outputs[source] for source in node.inputs)))
+    return outputs
 
 
 class _Linear(nn.Linear):

@@ -29,6 +29,8 @@ class Graph:
     def __init__(self, input_shape: Sequence[int], flat_output: bool = True) -> None:
         self.nodes: list[Node] = []
         self.flat_output = flat_output
+        # After capture only: the shape of one image's scores, as the model returns them.
+        self.returned_shape: tuple[int, ...] = ()
         self.add(Node("input", attrs={"shape": input_shape}))
 
     @property

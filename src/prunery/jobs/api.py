@@ -1,17 +1,22 @@
 """The main job, from Python."""
 
-import copy
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch import nn
 
+from prunery.deliver import load
 from prunery.errors import PruneryError
 from prunery.jobs.inputs import Given
 from prunery.jobs.prune import run_prune
+from prunery.models import inception
+from prunery.models.answers import probe_images
 from prunery.models.build import build_model
-from prunery.models.weights import read_state
+from prunery.models.weights import read_state, restore_state
+from prunery.models.working_copy import copy_of, refresh_computed_weights
+from prunery.paths import user_path
 from prunery.settings.prune import PruneSettings
 from prunery.settings.yaml_file import read_yaml
 
@@ -42,7 +47,8 @@ def prune(
         raise PruneryError(
             f"The model must be an nn.Module or a name, not a {type(model).__name__}."
         )
-    values = read_yaml(Path(settings.pop("config"))) if "config" in settings else {}
+    values = read_yaml(user_path(settings.pop("config"))) if "config" in settings else {}
+    configured_out = values.pop("out", None)
     module = model if isinstance(model, nn.Module) else None
     if module is None:
         values["arch"] = model
@@ -53,7 +59,9 @@ def prune(
     parsed = PruneSettings.parse(values)
     parts = {"train": data, "val": val, "test": test}
     folder = run_prune(
-        parsed, out, Given(module, {k: v for k, v in parts.items() if v is not None})
+        parsed,
+        out or configured_out,
+        Given(module, {k: v for k, v in parts.items() if v is not None}),
     )
     if folder is None:
         return None
@@ -66,6 +74,10 @@ def prune(
             imagenet_stem=parsed.pretrained,
             small_stem=parsed.small_stem,
         )
-    pruned = copy.deepcopy(module).eval()
-    pruned.load_state_dict(read_state(folder.weights))
+    pruned = copy_of(module).eval()
+    restore_state(pruned, read_state(folder.weights))
+    if isinstance(model, str) and model in inception.ARCHS:
+        images = probe_images(torch.zeros(1, *result["input_shape"]))
+        inception.match_transform_input(pruned, load(folder.model), images)
+    refresh_computed_weights(pruned)
     return Result(**result, model=pruned, path=folder.model, out=folder.path)

@@ -1,26 +1,27 @@
 """Gathering a run's model and data, and finding every fault in them before any training."""
 
-import copy
 import operator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from prunery.convert.capture import capture
+from prunery.data.augment import Normalise
 from prunery.data.dataset import Data
-from prunery.errors import PruneryError
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.data_inputs import load_data
-from prunery.models import build
+from prunery.jobs.model_inputs import checked_model, training_layout
+from prunery.models import build, inception
+from prunery.models.answers import answers, probe_images
 from prunery.models.surgery import input_channels
 from prunery.models.weights import load_state, read_state, state_digest
-from prunery.pruning.rescale import rescale_for_sgd
-from prunery.pruning.scope import prunable_weights
+from prunery.models.working_copy import copy_of, working_copy
 from prunery.settings.run import RunSettings
 from prunery.training.monitor import require_wandb
+
+_REAL_IMAGES = 16
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,10 @@ class Given:
         """What tells these objects from others, for naming a run folder."""
         parts = [str(part) if isinstance(part, str | Path) else part for part in self.data.values()]
         sizes = [p if isinstance(p, str) else operator.length_hint(p) for p in parts]
-        return [*([state_digest(self.model.state_dict())] if self.model else []), *sizes]
+        return [
+            *([state_digest(self.model.state_dict())] if self.model is not None else []),
+            *sizes,
+        ]
 
 
 @dataclass(frozen=True)
@@ -70,26 +74,36 @@ def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
             small_stem=settings.small_stem,
         )
     else:
-        prunable_weights(given.model, settings.exclude)
-        model = copy.deepcopy(given.model).float().cpu()
-    pretrained = None if imagenet is None else copy.deepcopy(model)
+        model = working_copy(given.model)
+    images, classes = _real_images(data), len(data.classes)
+    probes = probe_images(images[::4])
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        answers(model, probes)
+    pretrained = None if imagenet is None else copy_of(model)
     if pretrained is not None and imagenet is not None and given.model is not None:
         build.load_backbone(pretrained, imagenet)
     if start is not None:
         load_state(model, start, settings.weights)
+        if given.model is None and settings.arch in inception.ARCHS:
+            inception.infer_transform_input(model, images)
     trained = start is not None or given.model is not None
-    prunable_weights(model, settings.exclude)
-    _check_outputs(model, data)
     digests = {
         "dataset": data.digest,
         "weights": state_digest(model.state_dict()) if trained else None,
         "pretrained_weights": None if imagenet is None else state_digest(imagenet),
     }
-    if settings.rescale and (trained or settings.pretrained):
-        rescale_for_sgd(model, torch.zeros(1, *data.shape))
-    layout = _training_layout(model, data)
+    rescale = bool(settings.rescale and (trained or settings.pretrained))
+    model = checked_model(model, probes, classes, settings, rescale=rescale)
+    layout = training_layout(model, probes)
     model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]
     return Inputs(model, data, pretrained, trained, digests, layout)
+
+
+def _real_images(data: Data) -> Tensor:
+    """Validation images from all over the split, as the model gets them."""
+    spread = torch.linspace(0, len(data.val) - 1, _REAL_IMAGES).long().unique()
+    with torch.random.fork_rng(devices=[]):
+        return Normalise(data.preprocess)(data.val.images(spread))
 
 
 def _normalisation(settings: RunSettings, given: Given) -> Preprocess | None:
@@ -97,7 +111,9 @@ def _normalisation(settings: RunSettings, given: Given) -> Preprocess | None:
     if given.model is not None:
         return build.module_normalisation(given.model)
     if settings.pretrained or build.is_from_library(settings.arch):
-        return build.library_normalisation(settings.arch)
+        return build.library_normalisation(
+            settings.arch, bool(settings.pretrained or settings.weights)
+        )
     return None
 
 
@@ -110,29 +126,3 @@ def _channels(settings: RunSettings, given: Given) -> int | None:
     if ":" in settings.arch:
         return input_channels(build.build_model(settings.arch, 2, (3, 1, 1)))
     return None
-
-
-def _check_outputs(model: nn.Module, data: Data) -> None:
-    outputs = capture(model, torch.zeros(1, *data.shape)).output_shape
-    if outputs != (len(data.classes), 1, 1):
-        raise PruneryError(
-            f"The model gives {outputs[0] if outputs[1:] == (1, 1) else outputs} outputs for an "
-            f"image, but the dataset has {len(data.classes)} classes. If the model knows more "
-            "classes than the dataset has, name them all, in its order, with --classes."
-        )
-
-
-def _training_layout(model: nn.Module, data: Data) -> torch.memory_format:
-    """Channels-last is faster, but a model that flattens with `view` cannot run in it."""
-    for layout in (torch.channels_last, torch.contiguous_format):
-        trial = copy.deepcopy(model).train().to(memory_format=layout)  # type: ignore[call-overload]
-        try:
-            with torch.no_grad():
-                logits = trial(torch.zeros(2, *data.shape).clone(memory_format=layout))
-        except RuntimeError as error:
-            failure = str(error)
-            continue
-        if isinstance(logits, torch.Tensor):
-            return layout
-        failure = f"it returns a {type(logits).__name__}; turn off any auxiliary outputs"
-    raise PruneryError(f"The model cannot be trained: {failure}.")

@@ -10,11 +10,14 @@ from torch import nn
 
 from prunery.errors import PruneryError, suggestion
 from prunery.images.preprocess import ImageShape, Preprocess
-from prunery.models import resnet
+from prunery.models import inception, resnet
 from prunery.models.surgery import shrink_stem, weighted_layers
 from prunery.models.weights import State, load_state, read_state
+from prunery.models.working_copy import innermost, working_copy
 
 _IMAGENET = Preprocess((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+# torchvision's efficientnet_v2_l alone takes these. Its depth tells it from its siblings.
+_HALVES, _EFFICIENTNET_V2_L_BLOCKS = Preprocess((0.5,) * 3, (0.5,) * 3), 79
 
 
 def check_arch(arch: str) -> None:
@@ -43,10 +46,11 @@ def is_from_library(arch: str) -> bool:
     return arch.partition(":")[0] in ("torchvision", "timm")
 
 
-def library_normalisation(arch: str) -> Preprocess:
+def library_normalisation(arch: str, trained: bool = True) -> Preprocess:
+    """What the library's ImageNet weights expect, and so all that was `trained` from them."""
     library, _, name = arch.partition(":")
     if library != "timm":
-        return _IMAGENET
+        return _HALVES if trained and name == "efficientnet_v2_l" else _IMAGENET
     import timm
 
     config = timm.get_pretrained_cfg(name)
@@ -55,10 +59,14 @@ def library_normalisation(arch: str) -> Preprocess:
 
 def module_normalisation(model: nn.Module) -> Preprocess | None:
     """What a torchvision or timm module expects; None for any other."""
+    model = innermost(model)
     config = getattr(model, "pretrained_cfg", {})
     if "mean" in config:
         return Preprocess(config["mean"], config["std"])
-    return _IMAGENET if type(model).__module__.startswith("torchvision.") else None
+    if not type(model).__module__.startswith("torchvision."):
+        return None
+    blocks = sum(type(each).__name__.endswith("MBConv") for each in model.modules())
+    return _HALVES if blocks == _EFFICIENTNET_V2_L_BLOCKS else _IMAGENET
 
 
 def build_model(
@@ -78,6 +86,8 @@ def build_model(
     model = _construct(arch, classes, shape[0], large_images)
     if pretrained is not None:
         load_backbone(model, pretrained)
+        if arch in inception.ARCHS:
+            vars(model).update(transform_input=True)
     if small_stem:
         shrink_stem(model)
     return model
@@ -129,7 +139,7 @@ def _construct(arch: str, classes: int, channels: int, large_images: bool) -> nn
 
         # The Inception family's side classifiers would make the model return a tuple.
         plain = {"aux_logits": False, "init_weights": True}
-        options = plain if name in ("googlenet", "inception_v3") else {}
+        options = plain if arch in inception.ARCHS else {}
         return torchvision.models.get_model(name, num_classes=classes, **options)
     factory = _factory(library, name)
     takes_classes = "num_classes" in inspect.signature(factory).parameters
@@ -139,7 +149,7 @@ def _construct(arch: str, classes: int, channels: int, large_images: bool) -> nn
         raise PruneryError(f"Calling {arch} failed: {error!r}.") from error
     if not isinstance(model, nn.Module):
         raise PruneryError(f"{arch} returned a {type(model).__name__}, not a torch.nn.Module.")
-    return model
+    return working_copy(model)
 
 
 def _factory(module_name: str, name: str) -> Any:

@@ -16,6 +16,7 @@ from prunery.atomic import write_atomically
 from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.models import inert_pickle
 from prunery.models.key_names import State, fitted
+from prunery.paths import user_path
 from prunery.runs.folder import RunFolder
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net")
@@ -27,7 +28,7 @@ _DEEPEST = 4
 
 def read_state(path: str | Path) -> State:
     """A state dict from a run folder, safetensors, or torch.save. No pickled code runs."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     if path.is_dir():
         RunFolder(path).read_result()
         path = RunFolder(path).weights

@@ -133,7 +133,12 @@ def convolution_filters(
     model: nn.Module, example: Tensor, *, shortcuts: bool, exclude: Sequence[str] = ()
 ) -> dict[str, list[str]]:
     """Each convolution's weight, with the bias and BatchNorm behind it, for soft filter pruning."""
-    graph = capture(model, example)
+    return filters_of(model, capture(model, example), shortcuts=shortcuts, exclude=exclude)
+
+
+def filters_of(
+    model: nn.Module, graph: Graph, *, shortcuts: bool, exclude: Sequence[str] = ()
+) -> dict[str, list[str]]:
     uses = graph.uses()
     norms = {node.inputs[0]: node for node in graph.nodes if node.op == "affine"}
     convs = [(n, node) for n, node in enumerate(graph.nodes) if node.op == "conv"]

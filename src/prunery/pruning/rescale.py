@@ -6,19 +6,40 @@ several times longer than SGD leaves them, and barely move at the usual rates.
 """
 
 import math
+from collections import Counter
 
 import torch
 from torch import Tensor, nn
 
-from prunery.pruning.filters import convolution_filters
+from prunery.convert.capture import capture
+from prunery.models.answers import TOLERANCE, answers, gap, probe_images
+from prunery.pruning.filters import filters_of
 
 _KAIMING_FILTER_NORM = math.sqrt(2)
 
 
 @torch.no_grad()
 def rescale_for_sgd(model: nn.Module, example: Tensor) -> None:
-    """Shrink each oversized convolution, and its BatchNorm's statistics with it, in place."""
-    for name, behind in convolution_filters(model, example, shortcuts=True).items():
+    """Shrink each oversized convolution, and its BatchNorm's statistics with it, in place.
+
+    If that changes the answers on the example or on noise, the model is put back as it was.
+    """
+    tensors = [*model.parameters(), *model.buffers()]
+    before, images = [each.clone() for each in tensors], probe_images(example)
+    expected = answers(model, images)
+    _shrink_filters(model, example)
+    if gap(answers(model, images), expected) > TOLERANCE:
+        for tensor, value in zip(tensors, before, strict=True):
+            tensor.copy_(value)
+
+
+def _shrink_filters(model: nn.Module, example: Tensor) -> None:
+    graph = capture(model, example)
+    runs = Counter(name for node in graph.nodes for name in node.parameters)
+    for name, behind in filters_of(model, graph, shortcuts=True).items():
+        # A layer that runs twice has two sets of statistics to answer to, or serves two layers.
+        if any(runs[each] > 1 for each in (name, *behind)):
+            continue
         norm = model.get_submodule(behind[-1].rpartition(".")[0]) if behind else None
         if (
             not isinstance(norm, nn.BatchNorm2d)

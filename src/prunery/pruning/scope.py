@@ -4,9 +4,13 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from torch import Tensor, nn
+from torch.nn.utils import parametrizations, parametrize
 
 from prunery.errors import PruneryError, name_some, suggestion
 from prunery.models.surgery import weighted_layers
+
+# Set on a layer that the scores do not depend on, such as a side classifier, which no file holds.
+IDLE = "_prunery_idle"
 
 
 def excluded_layers(model: nn.Module, patterns: Sequence[str]) -> set[str]:
@@ -34,20 +38,34 @@ def prunable_weights(model: nn.Module, exclude: Sequence[str] = ()) -> dict[str,
     """Convolution and linear weights by layer name. A tied weight appears once."""
     layers = weighted_layers(model)
     excluded = excluded_layers(model, exclude)
-    seen = {id(layers[name].weight) for name in excluded}
+    seen = {id(_stored_weight(layers[name])) for name in excluded}
     weights: dict[str, Tensor] = {}
     for name, layer in layers.items():
-        if not isinstance(layer.weight, nn.Parameter) and name not in excluded:
+        if name in excluded or getattr(layer, IDLE, False):
+            continue
+        if (weight := _stored_weight(layer)) is None:
             raise PruneryError(
                 f"The weight of {name} is computed by a parametrisation or another pruning tool. "
-                "Make it permanent first, or exclude the layer."
+                "Make it permanent first, with torch's remove_parametrizations, remove_weight_norm "
+                f"or prune.remove, or exclude {name!r}."
             )
-        if id(layer.weight) not in seen and name not in excluded:
-            seen.add(id(layer.weight))
-            weights[name] = layer.weight
+        if id(weight) not in seen:
+            seen.add(id(weight))
+            weights[name] = weight
     if not weights:
         raise PruneryError("There is no convolution or linear layer left to prune.")
     return weights
+
+
+def _stored_weight(layer: nn.Module) -> Tensor | None:
+    """The parameter whose zeros are the weight's: under spectral norm, the one that it divides."""
+    if parametrize.is_parametrized(layer, "weight"):
+        steps = layer.get_submodule("parametrizations.weight")
+        spectral = [*map(type, steps.children())] == [parametrizations._SpectralNorm]
+        return steps.get_parameter("original") if spectral else None
+    masks = hasattr(layer, "weight_mask") and not layer.get_buffer("weight_mask").all()
+    weight = getattr(layer, "weight_orig", layer.weight)
+    return weight if isinstance(weight, nn.Parameter) and not masks else None
 
 
 def count_weights(weights: Iterable[Tensor]) -> tuple[int, int]:

@@ -1,0 +1,130 @@
+"""Checkpoints as people save them."""
+
+import argparse
+import collections
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+
+import prunery
+from prunery.models import inception
+from prunery.models.build import library_normalisation, module_normalisation
+from prunery.models.weights import load_state, read_state, restore_state, state_copy
+from tests.helpers import lived_in, relative_error
+from tests.nets import tiny
+
+IMAGES = torch.randn(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+
+
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+class Config(dict):
+    pass
+
+
+def loads_as(source, saved, tolerance=1e-5, **options):
+    torch.save(saved, "c.pth", **options)
+    model = tiny().eval()
+    load_state(model, read_state("c.pth"), "c.pth")
+    return relative_error(model(IMAGES), source(IMAGES)) < tolerance
+
+
+def renamed(state, old, new):
+    return {name.replace(old, new, 1): value for name, value in state.items()}
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"pickle_protocol": 4}, {"_use_new_zipfile_serialization": False}]
+)
+def test_metadata_of_any_class_is_passed_over_and_never_run(options):
+    source = lived_in(tiny(), IMAGES)
+    extras = [argparse.Namespace(lr=1), np.float64(1), np.ones(2), Path("x"), MakesAFolder()]
+    extras += [collections.defaultdict(list, a=[1]), collections.deque([1]), {range(2)}, nn.ReLU()]
+    assert loads_as(source, Config(weights=source.state_dict(), extras=extras), **options)
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda s: renamed(s, "layers.0.", "layers.0._orig_mod.module."),
+        lambda s: s | {"total_ops": torch.ones(1), "0.0.total_params": torch.ones(1)},
+        lambda s: s | {"aux1.fc.weight": torch.ones(1)},
+        lambda s: {name: value.half() for name, value in s.items()},
+        lambda s: {"net": {f"module.{name}": value for name, value in s.items()}, "acc": 1},
+    ],
+)
+def test_keys_that_other_tools_leave(change):
+    source = lived_in(tiny(), IMAGES)
+    assert loads_as(source, change(source.state_dict()), 1e-2)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+        nn.utils.weight_norm,
+        parametrizations.weight_norm,
+        nn.utils.spectral_norm,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_weights_that_are_kept_in_parts(wrap):
+    source = tiny()
+    wrap(source[0][0])
+    assert loads_as(lived_in(source, IMAGES), source.state_dict())
+
+
+def test_a_renamed_layer_is_loaded_and_named(capsys):
+    source = lived_in(tiny(), IMAGES)
+    assert loads_as(source, renamed(source.state_dict(), "3.2.", "linear."))
+    assert "linear is taken for 3.2" in capsys.readouterr().err
+
+
+def test_what_might_change_the_answers_is_mentioned():
+    source, twin = lived_in(tiny(), IMAGES), tiny().state_dict()
+    state = source.state_dict()
+    inside = {f"model.{name}": value for name, value in state.items()}
+    for saved, word in (
+        ({"model": state, "model_ema": twin}, "model_ema"),
+        (inside | {f"ema.module.{name}": value for name, value in twin.items()}, "ema"),
+        (inside | {"normalise.mean": torch.ones(3)}, "normalise.mean"),
+        ({"state_dict": state, "class_to_idx": {"b": 0}}, "--classes"),
+    ):
+        with pytest.warns(prunery.PruneryWarning, match=word):
+            assert loads_as(source, saved)
+
+
+def test_mnasnet_takes_a_state_that_has_lost_its_metadata():
+    source, model = (torchvision.models.mnasnet0_5(num_classes=2) for _ in range(2))
+    restore_state(model, state_copy(source))
+    assert torch.equal(model.layers[0].weight, source.layers[0].weight)
+
+
+@pytest.mark.parametrize("on", [False, True])
+@torch.no_grad()
+def test_transform_input_is_read_from_the_statistics(on):
+    with torch.device("meta"):
+        model = torchvision.models.googlenet(init_weights=False, transform_input=on)
+    model.conv1 = type(model.conv1)(3, 16, kernel_size=3)
+    torch.optim.swa_utils.update_bn([model._transform_input(IMAGES)], model.conv1)
+    model.transform_input = not on
+    inception.infer_transform_input(model, torch.randn(4, 3, 8, 8))
+    assert model.transform_input == on
+
+
+def test_each_torchvision_model_gets_its_own_normalisation():
+    for name in ("resnet18", "googlenet", "efficientnet_v2_m", "efficientnet_v2_l"):
+        published = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"].transforms()
+        assert library_normalisation(f"torchvision:{name}").mean == tuple(published.mean)
+    with torch.device("meta"):
+        assert module_normalisation(torchvision.models.efficientnet_v2_l()).std == (0.5,) * 3

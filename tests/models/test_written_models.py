@@ -1,0 +1,202 @@
+"""Models as people write them, held against the untouched model."""
+
+import collections
+import dataclasses
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.utils import parametrizations, prune
+
+import prunery
+from prunery.convert import reference
+from prunery.convert.frozen import frozen_copy
+from prunery.errors import UnsupportedModelError
+from prunery.jobs.model_inputs import checked_model
+from prunery.models.answers import probe_images
+from prunery.models.build import build_model
+from prunery.models.weights import restore_state, state_copy
+from prunery.models.working_copy import copy_of, working_copy
+from prunery.pruning.rescale import rescale_for_sgd
+from prunery.pruning.scope import prunable_weights
+from prunery.settings.prune import PruneSettings
+from tests.helpers import lived_in, relative_error
+from tests.nets import Apply, conv_bn, head
+
+IMAGES = torch.randn(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+Pair = collections.namedtuple("Pair", "features logits")
+Holder = dataclasses.make_dataclass("Holder", ["loss", "logits"])
+
+
+def net(*middle, classes=3):
+    return lived_in(nn.Sequential(conv_bn(3, 8), *middle, head(8, classes)), IMAGES)
+
+
+def checked(model, classes=3, **settings):
+    settings = PruneSettings.parse({"sparsity": 0.5} | settings).resolved()
+    return checked_model(working_copy(model), probe_images(IMAGES), classes, settings, rescale=True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "squashes"),
+    [
+        (lambda z: z.softmax(1), True),
+        (lambda z: z.exp() / z.exp().sum(1, keepdim=True), True),
+        (lambda z: {"loss": None, "scores": F.softmax(z[..., None, None], dim=1)}, True),
+        (lambda z: Pair(z * 2, z), False),
+        (lambda z: Holder(z.sum(1), z), False),
+        (lambda z: (z.repeat(1, 2), z), False),
+        (lambda z: z[..., None, None].squeeze(), False),
+    ],
+)
+@torch.no_grad()
+def test_training_sees_logits_and_the_file_keeps_the_ending(ending, squashes):
+    bare = net()
+    given = nn.Sequential(bare, Apply(ending))
+    model, logits = checked(given), bare(IMAGES)
+    assert list(model.state_dict()) == list(given.state_dict())
+    served = logits.softmax(1) if squashes else logits
+    assert relative_error(model.eval()(IMAGES[:1]), served[:1]) < 1e-5
+    assert relative_error(frozen_copy(model, IMAGES)(IMAGES).softmax(1), logits.softmax(1)) < 1e-5
+    trained = model.train()(IMAGES).softmax(1)
+    assert relative_error(trained, bare.train()(IMAGES).softmax(1)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "ending", [lambda z: z[:, 0], torch.sigmoid, lambda z: z.sigmoid().clamp(1e-6, 1).squeeze()]
+)
+@torch.no_grad()
+def test_a_single_score_is_the_second_class(ending):
+    bare = net(classes=1)
+    model = checked(nn.Sequential(bare, Apply(ending)), 2).eval()
+    assert relative_error(model(IMAGES).softmax(1)[:, 1:], bare(IMAGES).sigmoid()) < 1e-3
+
+
+class WithSideClassifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.main, self.side = conv_bn(3, 8), head(8), head(8)
+
+    def forward(self, x):
+        x = self.body(x)
+        return (self.main(x), self.side(x)) if self.training else self.main(x)
+
+
+def test_a_side_classifier_is_neither_trained_on_nor_counted():
+    model = checked(WithSideClassifier())
+    assert model.train()(IMAGES).shape == (4, 3)
+    assert list(prunable_weights(model)) == ["body.0", "main.2"]
+
+
+@torch.no_grad()
+def test_dropout_that_was_left_on_is_held_off():
+    model = net(Apply(lambda x: F.dropout(x, 0.5)))
+    with pytest.warns(prunery.PruneryWarning, match="training=self.training"):
+        copies = checked(model).eval(), prunery.compact(model, IMAGES)
+    for each in copies:
+        assert relative_error(each(IMAGES), model[2](model[0](IMAGES))) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        nn.utils.weight_norm,
+        parametrizations.weight_norm,
+        nn.utils.spectral_norm,
+        parametrizations.spectral_norm,
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.2),
+        nn.DataParallel,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_zeros_under_a_norm_or_a_mask_reach_the_file_and_the_users_own_model(wrap):
+    given = net(wrap(nn.Conv2d(8, 8, 3)))
+    before = given(IMAGES)
+    model = checked(given).eval()
+    weights = list(prunable_weights(model).values())
+    with torch.no_grad():
+        weights[1][:2] = 0
+        weights[1][:, :, 0] = 0
+    state, back = state_copy(model), copy_of(given)
+    back.load_state_dict(state)
+    assert relative_error(back(IMAGES), model(IMAGES)) < 1e-5
+    kept = prunery.compact(back, IMAGES).parameters()
+    assert sum(w.count_nonzero() for w in kept if w.ndim > 1) <= sum(
+        map(torch.count_nonzero, weights)
+    )
+    exact = weights[1].clone()
+    restore_state(model, state)
+    assert torch.equal(weights[1], exact) and torch.equal(given(IMAGES), before)
+
+
+class Standardised(nn.Conv2d):
+    def forward(self, x):
+        return F.conv2d(x, self.weight - self.weight.mean((1, 2, 3), keepdim=True))
+
+
+def test_standardised_weights_are_refused_with_cures_that_work():
+    model = net(Standardised(8, 8, 3))
+    with pytest.raises(UnsupportedModelError, match="weights of 1 are standardised"):
+        checked(model)
+    assert len(prunable_weights(checked(prunery.compact(model, IMAGES)))) == 3
+    checked(model, exclude=["1"])
+    with pytest.warns(prunery.PruneryWarning, match="holds them whole"):
+        prunery.save(prunery.prune_weights(model, 0.5), IMAGES, "m")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, conv, a, b: b(conv(a(conv(x)))),
+        lambda x, conv, a, b: a(conv(x)) + b(x) * conv.weight.std(),
+    ],
+)
+@torch.no_grad()
+def test_rescaling_never_changes_the_answers(function):
+    model = net(
+        Apply(function, nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.BatchNorm2d(8))
+    )
+    model[1].layers[0].weight.normal_()
+    before = model(IMAGES)
+    rescale_for_sgd(model, IMAGES)
+    assert relative_error(model(IMAGES), before) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [lambda x: x / len(x), lambda x: x * (1 + float(np.ptp(x.detach().numpy()) > 2))],
+)
+def test_what_capture_cannot_see_is_refused_by_layer(hidden):
+    model = nn.Sequential(nn.Identity(), Apply(hidden), net())
+    with pytest.raises(UnsupportedModelError, match="its layer 1 does something that capture"):
+        prunery.save(model, IMAGES, "m")
+
+
+def test_a_fault_in_folding_is_caught_at_its_layer(monkeypatch):
+    def faulty(graph):
+        graph = graph.ending_at(len(graph.nodes) - 1)
+        if any(node.name == "1" for node in graph.nodes):
+            graph.affine(len(graph.nodes) - 1, 2, 0)
+        return graph
+
+    monkeypatch.setattr(reference, "shrink", faulty)
+    with pytest.raises(UnsupportedModelError, match="its layer 1 is where they part"):
+        prunery.compact(net(nn.Conv2d(8, 8, 1)), IMAGES)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: net().half(),
+        lambda: net().bfloat16(),
+        lambda: nn.Sequential(Apply(torch.log), net().eval()),
+        lambda: nn.Sequential(net(), Apply(lambda z: (z + 100) - (z * 1.0000001 + 100))),
+        lambda: build_model("resnet56", 3, (3, 8, 8)),
+    ],
+)
+def test_rounding_and_nan_on_noise_refuse_nothing(make):
+    with warnings.catch_warnings(action="error"):
+        assert prunery.compact(make(), IMAGES)(IMAGES).shape == (4, 3)
