@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from prunery import Engine, PruneryError
 from prunery.convert.to_onnx import to_onnx
-from prunery.engine.memory import Memory
+from prunery.engine.running import loaded
 from prunery.graph.model_file import read_model
 from prunery.timing.peers import onnx_runtime
 
@@ -21,9 +21,9 @@ ODD_VALUES = [-1, 0, 1, 2, 3, 5, 17, 255, 2**31, 10**30, 1.5, float("nan"), True
 GUARD = 1 << 31
 
 
-def guarded_arena(memory):
+def guarded_arena(count):
     """With as much forbidden memory on each side as a 32-bit offset can reach."""
-    size = -(-4 * memory.size // mmap.PAGESIZE) * mmap.PAGESIZE
+    size = -(-count // mmap.PAGESIZE) * mmap.PAGESIZE
     libc = ctypes.CDLL(None)
     libc.mmap.restype = ctypes.c_void_p
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
@@ -31,8 +31,7 @@ def guarded_arena(memory):
         libc.mmap(None, ctypes.c_size_t(2 * GUARD + size), 0, flags, -1, ctypes.c_long(0)) + GUARD
     )
     assert libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(size), 3) == 0
-    floats = (ctypes.c_float * memory.size).from_address(start + size - 4 * memory.size)
-    return memory.fill(np.ctypeslib.as_array(floats))
+    return np.ctypeslib.as_array((ctypes.c_uint8 * count).from_address(start + size - count))
 
 
 def slots(value):
@@ -82,7 +81,7 @@ def outcome(path):
 
 
 if __name__ == "__main__":
-    Memory.new_arena = guarded_arena
+    loaded.new_arena = guarded_arena
     draw, counts = random.Random(0), Counter()
     for original in sorted(Path().glob("*.prunery")):
         assert outcome(original) == "right"

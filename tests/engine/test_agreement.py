@@ -1,7 +1,5 @@
 """Every back end against torch itself."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -9,16 +7,17 @@ from torch import nn
 
 import prunery
 from prunery.convert.to_onnx import to_onnx
-from prunery.engine import jit
 from prunery.engine.engine import Engine
-from prunery.engine.lower import lower
-from prunery.engine.program import Program
+from prunery.engine.lowering.operations import lower
+from prunery.engine.planning.program import plan
+from prunery.engine.running import jit
 from prunery.engine.target import TARGETS, host_targets
 from prunery.graph.model_file import read_model
+from prunery.graph.shrink import ignores_input
 from prunery.models.build import build_model
 from prunery.timing.peers import onnx_runtime
+from tests.engine.cases import live_model
 from tests.helpers import ZOO, lived_in, relative_error
-from tests.nets import random_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pruning has emptied", "ignore:Using padding")
 
@@ -26,9 +25,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Pruning has emptied", "ignore:Us
 @pytest.mark.parametrize("seed", range(120))
 @torch.no_grad()
 def test_random_graphs_in_every_back_end(seed):
-    model, images = random_model(seed)
+    model, images = live_model(seed)
     expected = model(images)
     path = prunery.save(model, images, "m.prunery")
+    assert not ignores_input(read_model(path).graph)
     assert relative_error(prunery.load(path)(images), expected) < 1e-4
     assert relative_error(onnx_runtime(to_onnx(read_model(path)))(images.numpy()), expected) < 1e-4
     for isa in host_targets():
@@ -38,11 +38,9 @@ def test_random_graphs_in_every_back_end(seed):
 @pytest.mark.parametrize("isa", ["avx512", "neon"])
 @torch.no_grad()
 def test_other_processors_tilings_in_this_ones_instructions(isa, monkeypatch):
-    host = next(iter(host_targets().values()))
-    lent = replace(TARGETS[isa], triple=host.triple, cpu=host.cpu, features=host.features)
-    monkeypatch.setitem(host_targets(), isa, lent)
+    monkeypatch.setitem(host_targets(), isa, TARGETS[isa].on_host())
     for seed in range(40):
-        model, images = random_model(seed)
+        model, images = live_model(seed)
         engine = Engine(prunery.save(model, images, "m.prunery"), 2, isa=isa)
         assert relative_error(engine(images.numpy()), model(images)) < 1e-4, seed
 
@@ -88,20 +86,13 @@ def test_activations_over_the_whole_range(activation):
 
 
 @pytest.mark.parametrize("isa", TARGETS)
-def test_every_instruction_set_compiles_to_its_own_vectors(isa, monkeypatch):
+def test_every_instruction_set_compiles_to_its_own_vectors(isa):
     kernels = []
-
-    def collect(wanted, _target):
-        kernels.extend(wanted)
-        return dict.fromkeys([*kernels, *jit.DRIVERS], 1)
-
-    monkeypatch.setattr(jit, "addresses", collect)
     for seed in range(25):
-        Program(
-            lower(read_model(prunery.save(*random_model(seed), "m.prunery")).graph), TARGETS[isa], 1
-        )
+        graph = read_model(prunery.save(*live_model(seed), "m.prunery")).graph
+        kernels += plan(lower(graph), TARGETS[isa], 1).kernels()
     module = jit.build_module(list(dict.fromkeys(kernels)), TARGETS[isa], with_drivers=True)
     assembly = jit.target_machine(TARGETS[isa]).emit_assembly(module)
     marks = {"avx512": "%zmm", "avx2": "vfmadd", "sse2": "mulps", "neon": "fmla"}
     assert marks[isa] in assembly
-    assert len({type(kernel) for kernel in kernels}) == 5
+    assert len({type(kernel) for kernel in kernels}) == 6

@@ -7,13 +7,13 @@ import pytest
 import safetensors.numpy
 
 import prunery
-from tests.nets import random_model
+from tests.engine.cases import live_model
 
 
 @pytest.mark.filterwarnings("ignore:Using padding")
 def test_mutated_files_give_an_error_or_the_right_answer():
     for seed in range(30):
-        prunery.save(*random_model(seed), f"{seed}.prunery")
+        prunery.save(*live_model(seed), f"{seed}.prunery")
     counts = json.loads(
         subprocess.check_output([sys.executable, "-m", "tests.engine.mutate", "25"])
     )
@@ -28,6 +28,7 @@ def write(nodes, shape, arrays=None):
 
 
 RELU = {"op": "activation", "inputs": [0], "attrs": {"kind": "relu", "parameters": []}}
+EDGED = {"kind": "avg", "kernel": [3, 3], "stride": [1, 1], "padding": [1, 1, 1, 1]}
 POOL = {"kind": "avg", "kernel": [256, 256], "stride": [1, 1], "padding": [255, 255, 0, 0]}
 
 
@@ -45,11 +46,28 @@ POOL = {"kind": "avg", "kernel": [256, 256], "stride": [1, 1], "padding": [255, 
             "weights",
         ),
         ([{"op": "pool", "inputs": [0], "attrs": POOL}], [4096, 2, 2], "taps"),
+        (
+            [{"op": "pool", "inputs": [n], "attrs": EDGED} for n in range(9)],
+            [1, 2048, 2048],
+            "taps",
+        ),
+        (
+            [{"op": "constant", "tensors": {"value": [16, 4096, 4096]}}],
+            [1, 1, 1],
+            "constants",
+        ),
     ],
 )
 def test_files_past_a_limit_are_refused(nodes, shape, message):
     write(nodes, shape)
     with pytest.raises(prunery.PruneryError, match=message):
+        prunery.Engine("m")
+
+
+def test_a_join_of_one_wide_input_many_times_over_is_refused():
+    join = {"op": "gather", "inputs": [0] * 1000, "tensors": {"index": None}}
+    write([join], [1 << 20, 1, 1], {"1.index": np.zeros(2, np.int32)})
+    with pytest.raises(prunery.PruneryError, match="joins"):
         prunery.Engine("m")
 
 

@@ -1,10 +1,14 @@
 """The processor that kernels are generated for."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
+import numpy as np
+
+# Bytes in a cache line, and in the widest vector.
+LINE = 64
 
 
 @dataclass(frozen=True)
@@ -13,7 +17,7 @@ class Target:
     triple: str
     cpu: str
     features: str
-    lanes: int
+    vector_bytes: int
     # The most vectors in a tile of the sparse kernel; the rows and vectors of the dense one's.
     sparse_tile: int
     dense_tile: tuple[int, int]
@@ -22,6 +26,14 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def lanes(self, number: np.dtype) -> int:
+        return self.vector_bytes // number.itemsize
+
+    def on_host(self) -> "Target":
+        """The same vectors and tiles, in instructions that this processor has."""
+        host = host_targets().get(self.name) or next(iter(host_targets().values()))
+        return replace(self, triple=host.triple, cpu=host.cpu, features=host.features)
+
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 # Ice Lake runs sparse layers about 5% faster with half of the tile that suits Zen 5.
@@ -29,10 +41,10 @@ _INTEL_SPARSE_TILE = 13
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", _X86, "x86-64", "+avx512f,+avx512dq,+avx512vl,+fma", 16, 26, (8, 3)),
-        Target("avx2", _X86, "x86-64", "+avx2,+fma", 8, 12, (6, 2)),
-        Target("sse2", _X86, "x86-64", "+sse2", 4, 12, (4, 2)),
-        Target("neon", _ARM, "generic", "+neon", 4, 16, (6, 4)),
+        Target("avx512", _X86, "x86-64", "+avx512f,+avx512dq,+avx512vl,+fma", 64, 26, (8, 3)),
+        Target("avx2", _X86, "x86-64", "+avx2,+fma", 32, 12, (6, 2)),
+        Target("sse2", _X86, "x86-64", "+sse2", 16, 12, (4, 2)),
+        Target("neon", _ARM, "generic", "+neon", 16, 16, (6, 4)),
     )
 }
 
@@ -47,13 +59,13 @@ def host_targets() -> dict[str, Target]:
         if target.is_x86 != triple.startswith("x86_64"):
             continue
         if not target.is_x86 or all(features.get(feature) for feature in wanted):
-            runnable[name] = Target(**vars(target) | {"triple": triple})
+            runnable[name] = replace(target, triple=triple)
     # Only the best may use everything that the host has, and its scheduling model.
     best = next(iter(runnable))
-    tuned = {"cpu": llvm.get_host_cpu_name(), "features": features.flatten()}
+    tuned: dict = {"cpu": llvm.get_host_cpu_name(), "features": features.flatten()}
     if best == "avx512" and not tuned["cpu"].startswith("znver"):
         tuned["sparse_tile"] = _INTEL_SPARSE_TILE
-    return runnable | {best: Target(**vars(runnable[best]) | tuned)}
+    return runnable | {best: replace(runnable[best], **tuned)}
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,14 @@ from prunery.graph.graph import Graph, Node
 from prunery.graph.operations import MAX_CHANNELS, GraphError, require, whole_numbers
 from prunery.graph.tensors import SparseTensor
 from prunery.images.preprocess import Preprocess
+from prunery.paths import user_path
 
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 16 << 20
 MAX_NODES = 20_000
 MAX_WEIGHTS = 1 << 29
+# Only convolutions can stay sparse in memory.
+MAX_OTHER_VALUES = 1 << 26
 MAX_TOTAL_CHANNELS = 1 << 23
 MAX_TOTAL_VALUES = 1 << 31
 MAX_MACS = 1 << 40
@@ -36,10 +39,24 @@ class ModelFile:
 
     def __post_init__(self) -> None:
         outputs = self.graph.output_shape[0]
-        if self.classes is not None and len(self.classes) != outputs:
+        if self.classes is not None and len(self.classes) not in (outputs, max(outputs, 2)):
             raise PruneryError(f"{len(self.classes)} classes are named for {outputs} outputs.")
         if self.preprocess is not None:
             self.preprocess.check_channels(self.graph.input_shape[0])
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """A single output chooses between two classes, of which the file may name the second."""
+        names = self.classes or tuple(map(str, range(max(2, self.graph.output_shape[0]))))
+        return names if len(names) > 1 else (f"not {names[0]}", names[0])
+
+    @property
+    def ending(self) -> str:
+        """What the outputs are: `probabilities` after a softmax or a sigmoid, else `logits`."""
+        node = self.graph.nodes[-1]
+        while node.op in ("flatten", "gather", "resize"):
+            node = self.graph.nodes[node.inputs[0]]
+        return "probabilities" if node.attrs.get("kind") in ("plain", "sigmoid") else "logits"
 
 
 def encode_model(model: ModelFile) -> bytes:
@@ -62,22 +79,23 @@ def encode_model(model: ModelFile) -> bytes:
         "input_shape": model.graph.input_shape,
         "flat_output": model.graph.flat_output,
         "classes": model.classes,
-        "preprocess": model.preprocess and asdict(model.preprocess),
+        "preprocess": model.preprocess and model.preprocess.as_dict(),
         "nodes": nodes,
     }
     return safetensors.numpy.save(arrays, {"prunery": json.dumps(header, separators=(",", ":"))})
 
 
 def write_model(model: ModelFile, path: str | Path) -> None:
-    write_atomically(Path(path), encode_model(model))
+    write_atomically(user_path(path), encode_model(model))
 
 
 def read_model(path: str | Path, *, keep_sparse: bool = False) -> ModelFile:
     """Read and validate. With `keep_sparse`, convolutions' weights may be SparseTensors."""
-    if not Path(path).is_file():
+    path = user_path(path)
+    if not path.is_file():
         raise ModelFileError(f"There is no model file at {path}.")
     try:
-        with Path(path).open("rb") as raw:
+        with path.open("rb") as raw:
             header_bytes = int.from_bytes(raw.read(8), "little")
         require(header_bytes <= MAX_HEADER_BYTES, "it has no safetensors header of up to 16 MiB")
         # A mapped file would be resident beside the copies of its tensors.
@@ -87,6 +105,8 @@ def read_model(path: str | Path, *, keep_sparse: bool = False) -> ModelFile:
             return _decode(json.loads(metadata["prunery"]), file, keep_sparse)
     except (ValueError, safetensors.SafetensorError) as error:
         cause = str(error).rstrip(".")
+    except MemoryError:
+        cause = "it needs more memory than this process can have"
     except (KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"its header is malformed ({type(error).__name__}: {error})"
     raise ModelFileError(f"{path} is not a usable prunery model: {cause}.")
@@ -105,7 +125,7 @@ def _decode(header: dict[str, Any], file: Any, keep_sparse: bool) -> ModelFile:
     require(header["format_version"] == FORMAT_VERSION, "a newer prunery wrote it; upgrade")
     require(len(header["nodes"]) < MAX_NODES, f"it has over {MAX_NODES:,} nodes")
     graph = Graph(header["input_shape"], bool(header["flat_output"]))
-    declared = 0
+    declared = {True: 0, False: 0}
     for number, entry in enumerate(header["nodes"], 1):
         tensors: dict[str, Any] = {}
         for role, shape in entry.get("tensors", {}).items():
@@ -113,12 +133,15 @@ def _decode(header: dict[str, Any], file: Any, keep_sparse: bool) -> ModelFile:
                 tensors[role] = file.get_tensor(f"{number}.{role}")
                 continue
             shape = whole_numbers(shape, min(len(shape), 4), 1, MAX_CHANNELS, "a tensor's shape")
-            lazy = keep_sparse and (entry["op"], role) == ("conv", "weight")
-            declared += math.prod(shape)
-            require(declared <= MAX_WEIGHTS, f"it has over {MAX_WEIGHTS:,} weights")
+            is_weight = (entry["op"], role) == ("conv", "weight")
+            declared[is_weight] += math.prod(shape)
+            require(declared[True] <= MAX_WEIGHTS, f"it has over {MAX_WEIGHTS:,} weights")
+            require(
+                declared[False] <= MAX_OTHER_VALUES, f"it has over {MAX_OTHER_VALUES:,} constants"
+            )
             parts = (file.get_tensor(f"{number}.{role}.{part}") for part in ("gaps", "values"))
             sparse = SparseTensor.from_gaps(shape, *parts)
-            tensors[role] = sparse if lazy else np.asarray(sparse)
+            tensors[role] = sparse if keep_sparse and is_weight else np.asarray(sparse)
         inputs, attrs = tuple(entry.get("inputs", ())), dict(entry.get("attrs", {}))
         graph.add(Node(str(entry["op"]), inputs, attrs, tensors, str(entry.get("name", ""))))
     _check_totals(graph)

@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from prunery.engine.geometry import Geometry
-from prunery.engine.matrices import Matrix
+from prunery.engine.lowering.geometry import Geometry
+from prunery.engine.lowering.matrices import Matrix
 
 # The plane of zeros, in every geometry.
 ZERO = 0
@@ -24,14 +24,24 @@ class Step:
 
     def reads(self) -> np.ndarray:
         """Every plane read; one that `overwritable` names is here once for each reading."""
-        raise NotImplementedError
+        return self.out[:0]
 
     def overwritable(self) -> np.ndarray | None:
         """For each row, a plane that it reads only at the position that it writes."""
         return None
 
     def select(self, rows: np.ndarray) -> Self:
-        raise NotImplementedError
+        return self
+
+
+@dataclass(frozen=True)
+class Input(Step):
+    """The planes that the caller fills."""
+
+
+@dataclass(frozen=True)
+class Constant(Step):
+    pixels: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -86,7 +96,7 @@ class Elementwise(Step):
 
 @dataclass(frozen=True)
 class FromPlanes(Step):
-    """Each row reads one plane of another geometry, starting `origin` floats into it."""
+    """Each row reads one plane of another geometry, starting `origin` values into it."""
 
     source: np.ndarray
     source_geometry: Geometry
@@ -123,10 +133,8 @@ class Resample(FromPlanes):
 
 
 @dataclass
-class Plan:
-    """`constants` gives the pixels of the planes that no step writes."""
+class Lowered:
+    """From the input to the step that writes the output."""
 
     steps: list[Step] = field(default_factory=list)
     plane_count: int = 1
-    inputs: Step | None = None
-    constants: list[tuple[Step, np.ndarray]] = field(default_factory=list)

@@ -5,14 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from prunery.engine.geometry import Geometry
-from prunery.engine.matrices import Matrix, SparseMatrix
-from prunery.engine.steps import ZERO, Elementwise, FromPlanes, Plan, Resample, Step, Strided, Sums
+from prunery.engine.lowering.geometry import Geometry, choose_geometries
+from prunery.engine.lowering.matrices import Matrix, SparseMatrix
+from prunery.engine.lowering.steps import (
+    ZERO,
+    Constant,
+    Elementwise,
+    FromPlanes,
+    Lowered,
+    Resample,
+    Step,
+    Strided,
+    Sums,
+)
 from prunery.errors import ModelFileError
+from prunery.graph.graph import Graph
 
 MAX_PLANES = 1 << 23
 MAX_STEPS = 50_000
-MAX_DERIVED_WEIGHTS = 1 << 25
+MAX_DERIVED_VALUES = 1 << 25
 WIDEST_VECTOR_STRIDE = 4
 _NOTHING = np.zeros(0, int)
 
@@ -32,26 +43,29 @@ Value = Planes | Sums
 
 
 class Emitter:
-    def __init__(self) -> None:
-        self.plan = Plan()
-        self.name = "input"
-        self._derived_weights = 0
+    """`name` and `geometry` are those of the node that is being lowered."""
 
-    def spend(self, weights: int) -> None:
-        """Account for weights that the file does not hold, before making them."""
-        self._derived_weights += weights
-        if self._derived_weights > MAX_DERIVED_WEIGHTS:
-            raise ModelFileError(f"its windows have over {MAX_DERIVED_WEIGHTS:,} taps in all")
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.lowered = graph, Lowered()
+        self.geometries = {(1, 1): Geometry(1, 1, 1)} | choose_geometries(graph)
+        self.name, self.geometry = "input", self.geometries[1, 1]
+        self._derived = 0
 
-    def new_planes(self, count: int) -> np.ndarray:
-        self.plan.plane_count += count
-        if self.plan.plane_count > MAX_PLANES or len(self.plan.steps) > MAX_STEPS:
-            raise ModelFileError(f"it needs over {MAX_PLANES:,} planes or {MAX_STEPS:,} steps")
-        return np.arange(self.plan.plane_count - count, self.plan.plane_count)
+    def spend(self, values: int) -> None:
+        """Account for table entries that the file does not hold, before making them."""
+        self._derived += values
+        if self._derived > MAX_DERIVED_VALUES:
+            raise ModelFileError(
+                f"its windows, joins and stored maps have over {MAX_DERIVED_VALUES:,} taps in all"
+            )
 
     def emit(self, step: Step, non_negative: bool = False) -> Planes:
-        self.plan.steps.append(replace(step, out=self.new_planes(len(step.out))))
-        return Planes(self.plan.steps[-1].out, step.geometry, non_negative)
+        lowered, first = self.lowered, self.lowered.plane_count
+        lowered.plane_count += len(step.out)
+        if lowered.plane_count > MAX_PLANES or len(lowered.steps) > MAX_STEPS:
+            raise ModelFileError(f"it needs over {MAX_PLANES:,} planes or {MAX_STEPS:,} steps")
+        lowered.steps.append(replace(step, out=np.arange(first, lowered.plane_count)))
+        return Planes(lowered.steps[-1].out, step.geometry, non_negative)
 
     def planes(self, value: Value) -> Planes:
         if isinstance(value, Planes):
@@ -62,10 +76,9 @@ class Emitter:
         planes = self.emit(value, min(value.low, value.high) >= 0)
         return replace(planes, ids=np.where(idle, ZERO, planes.ids))
 
-    def constant(self, pixels: np.ndarray, geometry: Geometry) -> Planes:
-        ids = self.new_planes(len(pixels))
-        self.plan.constants.append((Step(self.name, geometry, ids), pixels))
-        return Planes(ids, geometry)
+    def constant(self, pixels: np.ndarray) -> Planes:
+        self.spend(len(pixels) * self.geometry.length)
+        return self.emit(Constant(self.name, self.geometry, np.arange(len(pixels)), pixels))
 
     def weighted(
         self, geometry: Geometry, matrix: Matrix, planes: np.ndarray, shifts: Any, bias: np.ndarray

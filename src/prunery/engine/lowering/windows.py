@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from prunery.engine.geometry import Axis, Geometry, margin_for, reads_in_place
-from prunery.engine.matrices import DenseMatrix, Matrix, SparseMatrix
-from prunery.engine.steps import ZERO, Strided, Sums
-from prunery.engine.values import WIDEST_VECTOR_STRIDE, Emitter, Planes, Value
+from prunery.engine.lowering.emitter import WIDEST_VECTOR_STRIDE, Emitter, Planes, Value
+from prunery.engine.lowering.geometry import Axis, Geometry, margin_for, reads_in_place, window_axes
+from prunery.engine.lowering.matrices import DenseMatrix, Matrix, SparseMatrix
+from prunery.engine.lowering.steps import ZERO, Strided, Sums
 from prunery.graph.graph import Node
 from prunery.graph.tensors import SparseTensor
 
@@ -17,8 +17,9 @@ _LARGEST_VECTOR_WINDOW = 25
 Axes = tuple[Axis, Axis]
 
 
-def lower_conv(emitter: Emitter, node: Node, x: Planes, axes: Axes, geometry: Geometry) -> Sums:
-    planes, shifts = _columns(emitter, x, axes, geometry)
+def lower_conv(emitter: Emitter, node: Node, value: Value) -> Sums:
+    geometry, axes = emitter.geometry, window_axes(emitter.graph, node)
+    planes, shifts = _columns(emitter, emitter.planes(value), axes, geometry)
     matrix = _matrix(node.tensors["weight"], node.attrs["groups"])
     return emitter.weighted(geometry, matrix, planes, shifts, node.tensors["bias"])
 
@@ -61,7 +62,8 @@ def _columns(
     return planes.ravel(), shifts.ravel()
 
 
-def lower_pool(emitter: Emitter, node: Node, x: Planes, axes: Axes, geometry: Geometry) -> Value:
+def lower_pool(emitter: Emitter, node: Node, value: Value) -> Value:
+    x, geometry, axes = emitter.planes(value), emitter.geometry, window_axes(emitter.graph, node)
     kind, kernel, padding = node.attrs["kind"], node.attrs["kernel"], node.attrs["padding"]
     taps = math.prod(kernel)
     if kind == "max":
@@ -83,7 +85,7 @@ def lower_pool(emitter: Emitter, node: Node, x: Planes, axes: Axes, geometry: Ge
     if kind == "avg_padded" or not any(padding):
         return means
     inside = np.outer(_covered(axes[0]).sum(1), _covered(axes[1]).sum(1))
-    correction = emitter.constant(taps / inside[None], geometry).take(np.zeros(len(x.ids), int))
+    correction = emitter.constant(taps / inside[None]).take(np.zeros(len(x.ids), int))
     return emitter.elementwise("mul", emitter.planes(means), correction)
 
 

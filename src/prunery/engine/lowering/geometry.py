@@ -10,37 +10,49 @@ from typing import NamedTuple
 
 import numpy as np
 
+from prunery.engine.target import LINE
 from prunery.graph.graph import Graph, Node
 
-LINE = 16
+FLOAT32 = np.dtype(np.float32)
 Size = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """In floats. `packed` planes are the caller's layout, with no borders at all."""
+    """In values of the type `number`. `packed` planes are the caller's layout, with no borders."""
 
     height: int
     width: int
     pitch: int
     margin: int = 0
     packed: bool = False
+    number: np.dtype = FLOAT32
 
     @property
     def length(self) -> int:
         return self.height * self.pitch
 
-    def vectors(self, lanes: int) -> int:
-        return -(-(self.length - self.pitch + self.width) // lanes)
+    def vectors(self, vector_bytes: int) -> int:
+        return -(-(self.length - self.pitch + self.width) * self.number.itemsize // vector_bytes)
 
     @property
     def stride(self) -> int:
+        """Bytes from one plane to the next."""
+        size = self.number.itemsize
         if self.packed:
-            return self.length
+            return self.length * size
         # Whole vectors spill past the last row. An odd number of cache lines keeps
         # neighbouring planes out of each other's cache sets.
-        spill = self.length - self.pitch + LINE * -(-self.width // LINE)
-        return LINE * (-(-max(self.length + self.margin, spill) // LINE) | 1)
+        spill = (self.length - self.pitch) * size + LINE * -(-self.width * size // LINE)
+        return LINE * (-(-max((self.length + self.margin) * size, spill) // LINE) | 1)
+
+    def planes(self, pixels: np.ndarray, kind: np.dtype) -> np.ndarray:
+        """Planes of these pixels as they lie in memory, in whole cache lines."""
+        values = self.vectors(LINE) * LINE // self.number.itemsize
+        planes = np.zeros((len(pixels), max(values, self.length)), kind)
+        rows = planes[:, : self.length].reshape(len(pixels), self.height, self.pitch)
+        rows[:, :, : self.width] = pixels
+        return planes[:, :values]
 
     def positions(self) -> np.ndarray:
         return (np.arange(self.height)[:, None] * self.pitch + np.arange(self.width)).ravel()

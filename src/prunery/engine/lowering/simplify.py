@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from prunery.engine.steps import ZERO, Plan, Step, Sums
+from prunery.engine.lowering.steps import ZERO, Lowered, Step, Sums
 
 
-def simplify(plan: Plan) -> Plan:
-    steps = _skip_idle_residuals(plan.steps, plan.plane_count)
-    return replace(plan, steps=_without_dead_rows(steps, plan.plane_count))
+def simplify(lowered: Lowered) -> Lowered:
+    steps = _skip_idle_residuals(lowered.steps, lowered.plane_count)
+    return replace(lowered, steps=_without_dead_rows(steps, lowered.plane_count))
 
 
 def _skip_idle_residuals(steps: list[Step], plane_count: int) -> list[Step]:
@@ -48,7 +48,7 @@ def _skip_idle_residuals(steps: list[Step], plane_count: int) -> list[Step]:
 
 def _without_dead_rows(steps: list[Step], plane_count: int) -> list[Step]:
     needed = np.zeros(plane_count, bool)
-    needed[steps[-1].out] = True
+    needed[steps[0].out] = needed[steps[-1].out] = True
     kept = []
     for step in reversed(steps):
         rows = np.flatnonzero(needed[step.out])

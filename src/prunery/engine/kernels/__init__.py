@@ -1,0 +1,1 @@
+"""Stage 3: what each call computes, and the layout of the tables that it reads."""

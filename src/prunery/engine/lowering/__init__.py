@@ -1,0 +1,1 @@
+"""Stage 1: from the graph to steps on numbered planes. Knows no processor."""

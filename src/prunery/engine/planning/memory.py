@@ -1,0 +1,79 @@
+"""Giving each plane an offset in one arena. Only planes of one geometry share memory,
+so borders, once zero, stay zero."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from prunery.engine.lowering.geometry import Geometry
+from prunery.engine.lowering.steps import ZERO, Lowered
+from prunery.engine.target import LINE
+from prunery.errors import ModelFileError
+
+# Kernels hold offsets as signed 32-bit counts of bytes.
+MAX_ARENA_BYTES = (1 << 31) - 1
+# Each geometry has a mask as large as a plane.
+MAX_MASKED_PIXELS = 1 << 26
+# The widest load starts inside a plane and runs on for this many bytes.
+_LONGEST_OVERREAD = 8 * LINE
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In bytes. `dump` takes the rows that only fill out a tile."""
+
+    offsets: np.ndarray
+    dump: int
+    size: int
+
+
+def plan_memory(lowered: Lowered) -> Memory:
+    slot, slots_used = _assign_slots(lowered)
+    longest = max((g.length + 2 * g.margin) * g.number.itemsize for g in slots_used)
+    reach = _whole_lines(longest + _LONGEST_OVERREAD)
+    # The plane of zeros comes first, with room on both sides for any shift; then the dump.
+    start, end = {}, 3 * reach
+    for geometry, count in slots_used.items():
+        start[geometry] = end + _whole_lines(geometry.margin * geometry.number.itemsize)
+        end = start[geometry] + _whole_lines(count * geometry.stride)
+    if end + reach > MAX_ARENA_BYTES:
+        raise ModelFileError("its activations need over 2 GiB")
+    if sum(geometry.length for geometry in slots_used) > MAX_MASKED_PIXELS:
+        raise ModelFileError(f"its sizes of plane come to over {MAX_MASKED_PIXELS:,} pixels")
+    offsets = np.full(lowered.plane_count, reach, np.int32)
+    for step in lowered.steps:
+        offsets[step.out] = start[step.geometry] + slot[step.out] * step.geometry.stride
+    return Memory(offsets, 2 * reach, end + reach)
+
+
+def _whole_lines(count: int) -> int:
+    return -(-count // LINE) * LINE
+
+
+def _assign_slots(lowered: Lowered) -> tuple[np.ndarray, dict[Geometry, int]]:
+    reads = [np.unique(step.reads(), return_counts=True) for step in lowered.steps]
+    last_read = np.full(lowered.plane_count, -1)
+    for number, (planes, _) in enumerate(reads):
+        last_read[planes] = number
+    last_read[ZERO] = last_read[lowered.steps[0].out] = -1
+    slot, pool = np.zeros(lowered.plane_count, int), np.zeros(lowered.plane_count, int)
+    used: dict[Geometry, int] = defaultdict(int)
+    free: dict[int, list[int]] = defaultdict(list)
+    pools: dict[Geometry, int] = {}
+    for number, (step, (planes, readings)) in enumerate(zip(lowered.steps, reads, strict=True)):
+        dying = last_read[planes] == number
+        own = step.overwritable()
+        own = np.full(len(step.out), ZERO) if own is None else own
+        in_place = np.isin(own, planes[dying & (readings == 1)])
+        slot[step.out[in_place]] = slot[own[in_place]]
+        pool[step.out] = pools.setdefault(step.geometry, len(pools))
+        # The slots freed last are the likeliest to be in the cache.
+        others, stack = step.out[~in_place], free[pools[step.geometry]]
+        reused = [stack.pop() for _ in range(min(len(stack), len(others)))]
+        fresh = range(used[step.geometry], used[step.geometry] + len(others) - len(reused))
+        slot[others], used[step.geometry] = [*sorted(reused), *fresh], fresh.stop
+        freed = np.setdiff1d(planes[dying], own[in_place], assume_unique=True)
+        for each in np.unique(pool[freed]).tolist():
+            free[each] += slot[freed[pool[freed] == each]].tolist()
+    return slot, used

@@ -1,0 +1,150 @@
+"""Tiling a convolution for the registers, the caches and the threads."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from prunery.engine.kernels.sums import FINISHES, LOOK_AHEAD, STARTS_FROM_PLANE, SumsKernel
+from prunery.engine.lowering.matrices import DenseMatrix, SparseMatrix
+from prunery.engine.lowering.steps import ZERO, Sums
+from prunery.engine.planning.calls import Call, Part, Planner, records
+from prunery.engine.target import level_one_cache
+
+# Multiply-adds in flight that keep two units of latency four busy.
+_ACCUMULATORS = 8
+_LEAST_VECTORS_FOR_A_THREAD = 6
+# The share of L1 that a block of input planes may take; weights and outputs pass through too.
+L1_SHARE = 0.75
+# A segment loads and stores its tile once more, which takes this many entries to repay.
+LEAST_ENTRIES = 8
+# With fewer readers of each input than this, tiles share nothing and whole planes stream better.
+LEAST_REUSE = 2.0
+DENSE_SWEEP_BYTES = 128 << 10
+
+
+def sums_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
+    dense, target = isinstance(step.matrix, DenseMatrix), planner.target
+    vectors = step.geometry.vectors(target.vector_bytes)
+    rows, widest = target.dense_tile if dense else (1, target.sparse_tile)
+    if dense and vectors == 1:
+        rows = _ACCUMULATORS
+    # Threads that share by position keep their activations in their own caches.
+    by_position = vectors >= _LEAST_VECTORS_FOR_A_THREAD * threads
+    shares = threads if by_position else 1
+    tiles = _even_shares(vectors, shares * -(-vectors // (widest * shares)))
+    sets = 1 if dense else min(4, -(-_ACCUMULATORS // (tiles[0] + 1)))
+    kernel = SumsKernel(step.geometry.number, rows, tiles[0], sets, bool(step.high < np.inf))
+    tables = _dense_tables if dense else _sparse_tables
+
+    def part(shared: Call, widths: list[int], start: int) -> Part:
+        calls = []
+        for width, run in itertools.groupby(widths):
+            stop = start + width * len(list(run))
+            span = {"first": start * target.vector_bytes, "last": stop * target.vector_bytes}
+            arguments = {**shared.arguments, **span, "mask": planner.mask(step.geometry)}
+            calls.append(Call(replace(shared.kernel, vectors=width), arguments))  # type: ignore[type-var]
+            start = stop
+        return calls
+
+    if by_position or threads == 1:
+        shared = tables(planner, step, kernel)
+        ends = np.cumsum([0, *_even_shares(len(tiles), threads)])
+        return [part(shared, tiles[a:b], sum(tiles[:a])) for a, b in itertools.pairwise(ends)]
+    work = np.cumsum(step.matrix.row_counts() + 4)
+    cuts = np.searchsorted(work, work[-1] * np.arange(1, threads) / threads) // rows * rows
+    pieces = [piece for piece in np.split(np.arange(len(work)), cuts) if len(piece)]
+    return [part(tables(planner, step.select(piece), kernel), tiles, 0) for piece in pieces]
+
+
+def _even_shares(total: int, count: int) -> list[int]:
+    return [total // count + (share < total % count) for share in range(count)]
+
+
+def _rows(planner: Planner, step: Sums, kernel: SumsKernel) -> np.ndarray:
+    offsets = planner.memory.offsets
+    fields = {"out": offsets[step.out], "start": offsets[step.residual]}
+    fields |= {name: getattr(step, name) for name in (kernel.row.names or ())[2:]}
+    return records(kernel.row, len(step.out), **fields)
+
+
+def _column_offsets(planner: Planner, step: Sums) -> np.ndarray:
+    shifts = step.shifts * step.geometry.number.itemsize
+    return planner.memory.offsets[step.planes] + shifts.astype(np.int32)
+
+
+def _stored(
+    planner: Planner, kernel: SumsKernel, segments: np.ndarray, entries: np.ndarray, sweep: int
+) -> Call:
+    """`sweep` is how many segments go over the whole plane before the next ones start."""
+    start, _ = planner.store(np.resize(segments, len(segments) + LOOK_AHEAD))
+    arguments = {"segments": start, "end": start + segments.nbytes}
+    arguments |= {"sweep": sweep * segments.itemsize, "entries": planner.store(entries)[0]}
+    return Call(kernel, {**arguments})
+
+
+def _dense_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
+    used, height, rows = step.matrix.used_columns(), len(step.out), kernel.rows
+    weights = step.matrix.values if len(used) == len(step.planes) else step.matrix.values[:, used]
+    blocks = -(-height // rows)
+    entries = np.zeros((blocks, len(used)), kernel.entry)
+    entries["offset"] = _column_offsets(planner, step)[used]
+    for row in range(rows):
+        entries["weights"][: len(weights[row::rows]), :, row] = weights[row::rows]
+    memory = planner.memory
+    filled = records(kernel.row, blocks * rows, out=memory.dump, start=memory.offsets[ZERO])
+    filled[:height] = _rows(planner, step, kernel)
+    flags = FINISHES | STARTS_FROM_PLANE * (step.residual != ZERO).any()
+    size = entries[0].nbytes
+    segments = records(
+        kernel.segment, blocks, bytes=size, flags=flags, rows=filled.reshape(-1, rows)
+    )
+    return _stored(planner, kernel, segments, entries, max(1, DENSE_SWEEP_BYTES // max(1, size)))
+
+
+def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
+    """Cut each row into segments by block of input planes, so that a block stays in L1."""
+    matrix, height = step.matrix, len(step.out)
+    assert isinstance(matrix, SparseMatrix)
+    tile = kernel.vectors * planner.target.vector_bytes
+    block_of_column, blocks, streams = _input_blocks(step, tile)
+    key = matrix.rows * np.int32(blocks) + block_of_column[matrix.columns]
+    counts = np.bincount(key, minlength=height * blocks).reshape(height, blocks)
+    present = counts > 0
+    present[:, -1] |= ~present.any(1)
+    row, block = np.nonzero(present)
+    first, last = np.diff(row, prepend=-1) > 0, np.diff(row, append=height) > 0
+    sizes = counts[row, block]
+    padded = -(-sizes // kernel.sets) * kernel.sets
+    flags = STARTS_FROM_PLANE * (~first | (step.residual[row] != ZERO)) + FINISHES * last
+    rows = _rows(planner, step, kernel)[row]
+    rows["start"][~first], rows["bias"][~first] = rows["out"][~first], 0
+    rows["floor"][~first] = -np.inf
+    size = padded * kernel.entry.itemsize
+    segments = records(kernel.segment, len(row), bytes=size, flags=flags, rows=rows[:, None])
+    # Like segments side by side make the kernel's branches predictable.
+    order = np.arange(len(row)) if streams else np.lexsort((padded, flags, block))
+    starts = np.empty(len(row), int)
+    starts[order] = np.cumsum(padded[order]) - padded[order]
+    places = np.empty(len(key), int)
+    moves = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    places[np.argsort(key, kind="stable")] = np.arange(len(key)) + moves
+    entries = records(kernel.entry, padded.sum(), offset=planner.memory.offsets[ZERO])
+    entries["offset"][places] = _column_offsets(planner, step)[matrix.columns]
+    entries["weights"][:, 0][places] = matrix.values
+    return _stored(planner, kernel, segments[order], entries, 1 if streams else len(segments))
+
+
+def _input_blocks(step: Sums, tile_bytes: int) -> tuple[np.ndarray, int, bool]:
+    """Each column's block, how many blocks there are, and whether to go row by row instead."""
+    used, size = step.matrix.used_columns(), step.geometry.number.itemsize
+    block_of_column = np.zeros(len(step.planes), np.int32)
+    count = len(step.matrix.values)
+    if count <= LEAST_REUSE * len(used):
+        return block_of_column, 1, True
+    planes, touched = len(np.unique(step.planes[used])), tile_bytes + 32
+    needed = min(planes * (touched + size * int(np.ptp(step.shifts[used]))), len(used) * touched)
+    to_fit = np.ceil(needed / (L1_SHARE * level_one_cache()))
+    blocks = int(max(1, min(to_fit, count // (LEAST_ENTRIES * len(step.out)))))
+    block_of_column[used] = np.arange(len(used)) * blocks // len(used)
+    return block_of_column, blocks, False

@@ -1,0 +1,1 @@
+"""Stage 4: compiling a program for this processor, and running it on threads."""

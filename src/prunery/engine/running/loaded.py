@@ -1,0 +1,98 @@
+"""A program at home in this process: its kernels compiled, and its offsets made addresses."""
+
+import contextlib
+import mmap
+import time
+
+import numpy as np
+
+from prunery.engine.kernels.builder import F32, POINTER, argument_kinds
+from prunery.engine.planning.calls import Call, aligned_bytes, records
+from prunery.engine.planning.program import Program
+from prunery.engine.running import jit
+from prunery.engine.running.drivers import CALL, DRIVERS, JOB, SIGNATURE, SPAN
+from prunery.engine.running.threads import share
+from prunery.engine.target import LINE
+
+
+def new_arena(size: int) -> np.ndarray:
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_HUGEPAGE") and size > 1 << 20:
+        # A tile touches a page for each input plane, which overflows the TLB.
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
+
+
+class LoadedProgram:
+    """Threads share it. Each image under way needs an arena of its own."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self._tables = program, program.tables
+        if self._tables.ctypes.data % LINE:
+            self._tables = aligned_bytes(len(program.tables))
+            self._tables[:] = program.tables
+        code = jit.addresses(program.kernels(), program.target.on_host())
+        self._run_images, self._run_together = (SIGNATURE(code[name]) for name in DRIVERS)
+        parts = [part for step in program.steps for part in step]
+        calls = [call for part in parts for call in part]
+        self._calls = records(CALL, len(calls), kernel=[code[call.kernel] for call in calls])
+        for words, call in zip(self._calls["arguments"], calls, strict=True):
+            words[: len(call.arguments)] = self._words(call)
+        self._parts = _spans(self._calls, list(map(len, parts)))
+        self._steps = _spans(self._parts, list(map(len, program.steps)))
+        ends = [(end.start, end.stop - end.start) for end in (program.input, program.output)]
+        self._job = np.array((self._calls.ctypes.data, len(calls), *ends[0], *ends[1]), JOB)
+        self._job_address = self._job.ctypes.data
+        self._idle_arenas: list[np.ndarray] = []
+
+    def __reduce__(self) -> tuple[type, tuple[Program]]:
+        return LoadedProgram, (self.program,)
+
+    def _words(self, call: Call) -> list[float]:
+        words = []
+        for name, kind in argument_kinds(call.kernel).items():
+            value = call.arguments[name] + (self._tables.ctypes.data if kind == POINTER else 0)
+            words.append(int(F32.type(value).view(np.int32)) if kind == F32 else value)
+        return words
+
+    def _take_arena(self) -> np.ndarray:
+        try:
+            return self._idle_arenas.pop()
+        except IndexError:
+            return new_arena(self.program.arena_bytes)
+
+    def run_images(self, images: np.ndarray, logits: np.ndarray) -> None:
+        """One native call for a contiguous batch, on this thread."""
+        arena = self._take_arena()
+        addresses = arena.ctypes.data, images.ctypes.data, logits.ctypes.data
+        self._run_images(self._job_address, *addresses, len(images))
+        self._idle_arenas.append(arena)
+
+    def run_together(self, image: np.ndarray, logits: np.ndarray, threads: int) -> None:
+        """One image, with each step shared among threads."""
+        arena, steps = self._take_arena(), self._steps.ctypes.data
+        flags = aligned_bytes((len(self._steps) + len(self._parts)) * LINE)
+        arena[self.program.input].view(F32)[:] = image.ravel()
+        arguments = steps, steps + self._steps.nbytes, arena.ctypes.data, flags.ctypes.data
+        share(lambda thread: self._run_together(*arguments, thread), threads, keep=(arena, flags))
+        logits.ravel()[:] = arena[self.program.output].view(F32)
+        self._idle_arenas.append(arena)
+
+    def time_steps(self, image: np.ndarray) -> list[float]:
+        """Seconds for each step, on this thread."""
+        arena, job, seconds = self._take_arena(), np.zeros(1, JOB), []
+        arena[self.program.input].view(F32)[:] = image.ravel()
+        arguments = job.ctypes.data, *[arena.ctypes.data] * 3, 1
+        for span in _spans(self._calls, [sum(map(len, step)) for step in self.program.steps]):
+            job["first"], job["count"] = span
+            started = time.perf_counter()
+            self._run_images(*arguments)
+            seconds.append(time.perf_counter() - started)
+        self._idle_arenas.append(arena)
+        return seconds
+
+
+def _spans(table: np.ndarray, counts: list[int]) -> np.ndarray:
+    firsts = table.ctypes.data + table.itemsize * (np.cumsum(counts) - counts)
+    return records(SPAN, len(counts), first=firsts, count=counts)
