@@ -44,7 +44,9 @@ class Value:
 
 Values = Sequence[Value]
 # The kinds of a kernel's arguments. A call gives a table as its offset in the program's tables.
-Table, Count, Number = Annotated[Value, POINTER], Annotated[Value, INDEX], Annotated[Value, F32]
+Table = Annotated[Value, POINTER]
+Count = Annotated[Value, INDEX]
+Number = Annotated[Value, F32]
 
 
 class Kernel(Protocol):
@@ -52,6 +54,8 @@ class Kernel(Protocol):
 
     @property
     def build(self) -> Callable[..., None]: ...
+
+    def __hash__(self) -> int: ...
 
 
 @functools.cache
