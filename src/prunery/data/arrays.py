@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 
 from prunery.data.split import Source, Split
+from prunery.data.tree import class_name
 from prunery.errors import PruneryError, name_some
-from prunery.images.preprocess import ImageShape, fit
+from prunery.images.preprocess import ImageShape, Preprocess
 
 MAX_BYTES = 16 << 30
 MAX_CLASSES = 100_000
@@ -38,7 +38,10 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
 
 
 def array_source(
-    arrays: Mapping[str, np.ndarray], channels: int | None, size: tuple[int, int] | None
+    arrays: Mapping[str, np.ndarray],
+    channels: int | None,
+    size: tuple[int, int] | None,
+    preprocess: Preprocess,
 ) -> Source:
     parts = [part for part in ("train", "val", "test") if f"x_{part}" in arrays]
     images = {part: _channels_last(f"x_{part}", arrays[f"x_{part}"]) for part in parts}
@@ -53,7 +56,7 @@ def array_source(
     classes = _classes(arrays.get("classes"), max(int(each.max()) for each in labels.values()))
     height, width = size or (height, width)
     shape = (channels or own_channels, height, width)
-    splits = {part: _split(images[part], labels[part], shape) for part in parts}
+    splits = {part: _split(images[part], labels[part], shape, preprocess) for part in parts}
     return Source(splits["train"], splits.get("val"), splits.get("test"), classes, shape)
 
 
@@ -102,20 +105,31 @@ def _labels(part: str, arrays: Mapping[str, np.ndarray], count: int) -> np.ndarr
 def _classes(names: np.ndarray | None, largest_label: int) -> tuple[str, ...]:
     if names is None:
         return tuple(map(str, range(largest_label + 1)))
-    classes = tuple(n.decode() if isinstance(n, bytes) else str(n) for n in names.ravel().tolist())
+    try:
+        classes = tuple(
+            n.decode() if isinstance(n, bytes) else str(n) for n in names.ravel().tolist()
+        )
+    except UnicodeDecodeError as error:
+        raise PruneryError(
+            f"`classes` holds bytes that are not UTF-8, such as {error.object[:40]!r}. "
+            "Save the names as text: np.char.decode(classes, their_encoding)."
+        ) from None
     if largest_label >= len(classes):
         raise PruneryError(f"The labels reach {largest_label}, but `classes` has {len(classes)}.")
-    if len(set(classes)) != len(classes):
+    if len(set(map(class_name, classes))) != len(classes):
         raise PruneryError("`classes` names a class twice.")
     return classes
 
 
-def _split(images: np.ndarray, labels: np.ndarray, shape: ImageShape) -> Split:
-    if images.shape[1:] == (*shape[1:], shape[0]):
-        return Split.whole(torch.from_numpy(images.copy()).permute(0, 3, 1, 2), labels)
-    pictures = images[..., 0] if images.shape[3] == 1 else images
+def _split(
+    images: np.ndarray, labels: np.ndarray, shape: ImageShape, preprocess: Preprocess
+) -> Split:
+    if images.shape[1:] == (*shape[1:], shape[0]) and preprocess.resize is None:
+        images = images.copy()
+        pixels = torch.from_numpy(images).permute(0, 3, 1, 2)
+        return Split.whole(pixels, labels, originals=images.__getitem__)
 
     def read(rows: list[int]) -> torch.Tensor:
-        return torch.from_numpy(np.stack([fit(Image.fromarray(pictures[r]), shape) for r in rows]))
+        return torch.from_numpy(np.stack([preprocess.fit(images[r], shape) for r in rows]))
 
-    return Split.whole(read, labels)
+    return Split.whole(read, labels, originals=images.__getitem__)

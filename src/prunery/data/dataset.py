@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,19 @@ import torch
 
 from prunery.data import named
 from prunery.data.arrays import array_source, read_npz
+from prunery.data.classes import relabel
 from prunery.data.folders import PHOTO_SIZE, folder_source
 from prunery.data.split import CHUNK, Source, Split, unit_scale
 from prunery.data.torch_sets import torch_source
+from prunery.data.tree import TABLE_SUFFIXES, class_name
 from prunery.errors import PruneryError, name_some, suggestion
 from prunery.images.preprocess import ImageShape, Preprocess
+from prunery.paths import user_path
+
+_NOT_DATASETS = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save it as CSV UTF-8."),
+    **dict.fromkeys((".tar", ".tgz", ".gz"), "Unpack it, and give the folder."),
+}
 
 
 @dataclass(frozen=True)
@@ -29,23 +38,34 @@ class Data:
     test_from_train: bool
     read_ahead: bool
     digest: str
+    notes: tuple[str, ...] = ()
 
 
-def open_source(name: str | Path, channels: int | None, size: tuple[int, int] | None) -> Source:
-    path = Path(name).expanduser()
+def open_source(
+    name: str | Path,
+    channels: int | None,
+    size: tuple[int, int] | None,
+    preprocess: Preprocess | None = None,
+    classes: Iterable[str] = (),
+) -> Source:
+    """`preprocess` says how pictures are fitted; the model's `classes` settle unclear folders."""
+    path, preprocess = user_path(name), preprocess or Preprocess()
+    known = set(map(class_name, classes))
     if str(name) in named.ARRAY_NAMES:
-        return array_source(named.named_arrays(str(name)), channels, size)
+        return array_source(named.named_arrays(str(name)), channels, size, preprocess)
     if str(name) == "imagenet":
-        size = size or (PHOTO_SIZE, PHOTO_SIZE)
-        return folder_source(named.imagenet_folder(), channels, size, check=False)
-    if path.is_dir():
-        return folder_source(path, channels, size)
+        path, size = named.imagenet_folder(), size or (PHOTO_SIZE, PHOTO_SIZE)
+        return folder_source(path, channels, size, preprocess, known, check=False)
     check_dataset_name(name)
-    return array_source(read_npz(path), channels, size)
+    if path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES:
+        return folder_source(path.resolve(), channels, size, preprocess, known)
+    if path.suffix.lower() in _NOT_DATASETS:
+        raise PruneryError(f"{path} cannot be read as it is. {_NOT_DATASETS[path.suffix.lower()]}")
+    return array_source(read_npz(path), channels, size, preprocess)
 
 
 def check_dataset_name(name: str | Path) -> None:
-    path = Path(name).expanduser()
+    path = user_path(name)
     if str(name) in named.NAMES or path.exists():
         return
     beside = [str(each) for each in path.parent.glob("*")]
@@ -60,6 +80,7 @@ def open_parts(
     channels: int | None,
     size: tuple[int, int] | None,
     preprocess: Preprocess | None,
+    classes: Iterable[str] = (),
 ) -> Source:
     """`parts` has `train`, and perhaps `val` and `test`: all of them paths, or all torch's."""
     paths = [isinstance(part, str | Path) for part in parts.values()]
@@ -67,28 +88,15 @@ def open_parts(
         return torch_source(parts, channels, size, preprocess)
     if not all(paths):
         raise PruneryError("data, val and test must be all paths, or all Datasets or DataLoaders.")
-    source = open_source(parts["train"], channels, size)
-    for part in parts.keys() - {"train"}:
-        other = open_source(parts[part], source.shape[0], source.shape[1:])
+    source = open_source(parts["train"], channels, size, preprocess, classes)
+    for part in sorted(parts.keys() - {"train"}):
+        other = open_source(
+            parts[part], source.shape[0], source.shape[1:], preprocess, source.classes
+        )
         split = getattr(other, part) or other.test or other.train
         splits: dict[str, Any] = {part: relabel(split, other.classes, source.classes)}
-        source = replace(source, **splits)
+        source = replace(source, **splits, notes=source.notes + other.notes)
     return source
-
-
-def relabel(split: Split, own: tuple[str, ...], wanted: tuple[str, ...]) -> Split:
-    """Match classes by name. Classes that have only their numbers take the names in order."""
-    numbered = tuple(map(str, range(len(own))))
-    if own == numbered and len(own) <= len(wanted) and not set(own) & set(wanted):
-        return split
-    used = [own[label] for label in split.labels.unique().tolist()]
-    if unknown := [name for name in used if name not in wanted]:
-        raise PruneryError(
-            f"The dataset has classes that the model lacks: {name_some(unknown)}. "
-            f"The model's are {name_some(wanted, 12)}."
-        )
-    place = {name: number for number, name in enumerate(wanted)}
-    return replace(split, labels=torch.tensor([place.get(name, 0) for name in own])[split.labels])
 
 
 def three_splits(source: Source) -> tuple[Split, Split, Split]:
@@ -122,26 +130,38 @@ def prepare(
     sample = train.divide(4 * CHUNK)[0]
     train = train.divide(subset)[0] if subset else train
     digest = _digest(source, (train, val, test), sample if source.repeatable else None)
-    preprocess = source.normalised_by or preprocess or _statistics(sample)
+    preprocess = source.normalised_by or preprocess or _statistics(sample, source.shape)
+    preprocess = replace(preprocess, **source.resizing)
     preprocess.check_channels(source.shape[0])
     fits = (len(train) + len(val) + len(test)) * math.prod(source.shape) <= memory_limit << 20
     on_demand = source.repeatable and not isinstance(train.source, torch.Tensor)
     if on_demand and fits:
-        train, val, test = (_resident(split) for split in (train, val, test))
+        train, val, test = (_resident(split, source.shape) for split in (train, val, test))
     read_ahead = on_demand and not fits
     known, drawn = source.normalisation_known, source.test is None and source.val is None
     return Data(
-        train, val, test, classes, source.shape, preprocess, known, drawn, read_ahead, digest
+        train,
+        val,
+        test,
+        classes,
+        source.shape,
+        preprocess,
+        known,
+        drawn,
+        read_ahead,
+        digest,
+        source.notes,
     )
 
 
-def _statistics(sample: Split) -> Preprocess:
+def _statistics(sample: Split, shape: ImageShape) -> Preprocess:
     moments = torch.zeros((), dtype=torch.float64)
-    for images, _ in sample.batches(torch.arange(len(sample)).split(32)):
+    for images in sample.chunks(shape):
         pixels = unit_scale(images).double()
         moments = moments + torch.stack([pixels, pixels**2]).mean((3, 4)).sum(1) / len(sample)
     mean, std = moments[0], (moments[1] - moments[0] ** 2).clamp(min=1e-6).sqrt()
-    return Preprocess(*(tuple(round(v, 4) for v in each.tolist()) for each in (mean, std)))
+    means, stds = (tuple(round(v, 4) for v in each.tolist()) for each in (mean, std))
+    return Preprocess(means, stds)
 
 
 def _digest(source: Source, splits: tuple[Split, ...], sample: Split | None) -> str:
@@ -149,10 +169,13 @@ def _digest(source: Source, splits: tuple[Split, ...], sample: Split | None) -> 
     for split in splits:
         digest.update(split.labels.numpy().tobytes())
     if sample is not None:
-        digest.update(sample.images(torch.arange(min(len(sample), 64))).numpy().tobytes())
+        for images in sample.select(torch.arange(min(len(sample), 64))).chunks(source.shape):
+            digest.update(images.numpy().tobytes())
     return digest.hexdigest()
 
 
-def _resident(split: Split) -> Split:
-    images = torch.cat([images for images, _ in split.batches()])
-    return Split.whole(images, split.labels, [split.name(i) for i in range(len(split))])
+def _resident(split: Split, shape: ImageShape) -> Split:
+    images = torch.cat(list(split.chunks(shape)))
+    names = [split.name(i) for i in range(len(split))]
+    originals, rows = split.originals, split.rows.tolist()
+    return Split.whole(images, split.labels, names, originals and (lambda n: originals(rows[n])))

@@ -1,8 +1,8 @@
-"""Image folders, with or without splits."""
+"""Image files, labelled by their folders or by a table."""
 
 import os
-import unicodedata
-from collections.abc import Iterator
+import warnings
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,30 +10,36 @@ import numpy as np
 import torch
 from rich.progress import track
 
+from prunery.data.label_tables import NoLabelsError, table_listings
+from prunery.data.layout import folder_listings, names_no_class, part_named, unwrapped
 from prunery.data.split import CHUNK, Source, Split
-from prunery.errors import PruneryError, name_some, suggestion
-from prunery.images.decode import SUFFIXES, decode
-from prunery.images.preprocess import ImageShape, fit
+from prunery.data.tree import Listing, Tree
+from prunery.errors import PruneryError, PruneryWarning, name_some, suggestion
+from prunery.images.decode import decode
+from prunery.images.preprocess import ImageShape, Preprocess
 from prunery.terminal import messages
 
 PHOTO_SIZE = 224
-_SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-_UNREADABLE_PHOTOS = {".heic", ".heif", ".dng", ".cr2", ".nef"}
-
-Listing = dict[str, list[str]]
 
 
 def folder_source(
-    root: Path, channels: int | None, size: tuple[int, int] | None, *, check: bool = True
+    path: Path,
+    channels: int | None,
+    size: tuple[int, int] | None,
+    preprocess: Preprocess,
+    known: Collection[str],
+    *,
+    check: bool = True,
 ) -> Source:
     """With `check`, every image is decoded once, so that a bad one is named before training."""
-    listings = {part: _list_classes(folder) for part, folder in _split_folders(root).items()}
-    known = listings.get("train") or next(iter(listings.values()))
-    classes = tuple(known)
+    tree = Tree(path if path.is_dir() else path.parent)
+    listings = _listings(tree, path, known)
+    classes = tuple(listings.get("train") or next(iter(listings.values())))
+    number = {name: n for n, name in enumerate(classes)}
     for part, listing in listings.items():
-        if unknown := [name for name in listing if name not in known]:
+        if unknown := [name for name in listing if name not in number]:
             raise PruneryError(
-                f"The {part} split of {root} has classes that the training split lacks: "
+                f"The {part} split of {path} has classes that the training split lacks: "
                 f"{name_some(unknown)}.{suggestion(unknown[0], classes)}"
             )
     everything = [file for each in listings.values() for files in each.values() for file in files]
@@ -42,62 +48,73 @@ def folder_source(
         uniform = len(sizes) == 1 and max(*next(iter(sizes))) <= PHOTO_SIZE
         size = sizes.pop() if uniform else (PHOTO_SIZE, PHOTO_SIZE)
     shape = (channels or 3, *size)
-    splits = {part: _split(root, listing, classes, shape) for part, listing in listings.items()}
+    splits = {
+        part: _split(tree, each, number, shape, preprocess) for part, each in listings.items()
+    }
     train = splits.get("train") or Split.whole(torch.empty(0, *shape, dtype=torch.uint8), [])
     # As with ImageNet, a lone held-out folder is the one to report on, whatever its name.
     test = splits.get("test") or splits.pop("val", None)
-    return Source(train, splits.get("val"), test, classes, shape)
+    notes = (*tree.notes, *_near_twins(classes))
+    for note in notes:
+        warnings.warn(note, PruneryWarning, 1)
+    return Source(train, splits.get("val"), test, classes, shape, notes=notes)
 
 
-def _visible(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.iterdir() if p.name[0] != "." and p.name != "__MACOSX")
-
-
-def _split_folders(root: Path) -> dict[str, Path]:
-    folders = [path for path in _visible(root) if path.is_dir()]
-    found: dict[str, Path] = {}
-    for folder in folders:
-        part = _SPLITS.get(folder.name.lower())
-        # A class may be called "train" too; a split is a folder of folders.
-        if part and any(path.is_dir() for path in _visible(folder)):
-            if part in found:
-                raise PruneryError(f"{found[part]} and {folder} are the same split. Keep one.")
-            found[part] = folder
-    flat = [f for f in folders if f.name.lower() in _SPLITS and f not in found.values()]
-    if flat and (found or flat == folders):
-        raise PruneryError(f"{flat[0]} has no class folders. Sort its images, or move it away.")
-    return found or {"train": root}
-
-
-def _list_classes(folder: Path) -> Listing:
-    # macOS decomposes accents in names; the same class must match across splits and machines.
-    listing = {
-        unicodedata.normalize("NFC", path.name): list(_image_files(path))
-        for path in _visible(folder)
-        if path.is_dir()
-    }
-    if not any(listing.values()):
-        raise PruneryError(f"{folder} has no images in class folders, such as cat/1.jpg.")
-    return dict(sorted(listing.items()))
-
-
-def _image_files(folder: Path) -> Iterator[str]:
-    for path in _visible(folder):
-        if path.suffix.lower() in SUFFIXES and not path.is_dir():
-            yield str(path)
-        elif path.suffix.lower() in _UNREADABLE_PHOTOS:
-            raise PruneryError(f"Pillow cannot read {path}. Convert it to JPEG or PNG.")
-        elif path.is_dir():
-            yield from _image_files(path)
-
-
-def _decoded_sizes(files: list[str]) -> set[tuple[int, int]]:
-    def size_or_fault(file: str) -> tuple[int, int] | str:
+def _listings(tree: Tree, path: Path, known: Collection[str]) -> dict[str, Listing]:
+    if not path.is_dir():
+        # train.csv brings the val.csv and test.csv beside it.
+        beside = tree[path.parent].tables if part_named(path.stem) == "train" else []
+        held_out = [t for t in beside if part_named(t.stem) in ("val", "test")]
+        return table_listings(tree, [path, *_labelling(held_out)])
+    root = unwrapped(tree, path, known)
+    wrappers = [root, *root.parents][: len(root.parts) - len(path.parts) + 1]
+    inner = [f for f in tree[root].folders if part_named(f.name) or not tree.has_images(f)]
+    tables = _labelling([t for folder in (*wrappers, *inner) for t in tree[folder].tables])
+    folders = tree.image_folders(root)
+    split_into_classes = any(part_named(f.name) and len(tree.image_folders(f)) > 1 for f in folders)
+    # Class folders come first: a table beside them is often about something else.
+    if (
+        tables
+        and not split_into_classes
+        and (len(folders) < 2 or all(map(names_no_class, folders)))
+    ):
         try:
-            width, height = decode(file).size
+            return table_listings(tree, tables)
+        except NoLabelsError as error:
+            tree.notes.append(str(error))
+    elif tables:
+        tree.notes.append(
+            f"The labels are the folders' names. To take those of {tree.name(tables[0])}, "
+            "give it as the dataset."
+        )
+    return folder_listings(tree, root, known)
+
+
+def _labelling(tables: list[Path]) -> list[Path]:
+    """Kaggle's sample submission has made-up labels."""
+    return [table for table in tables if "submission" not in table.name.lower()]
+
+
+def _near_twins(classes: tuple[str, ...]) -> list[str]:
+    first: dict[str, str] = {}
+    return [
+        f"{twin!r} and {name!r} count as two classes."
+        for name in classes
+        if (twin := first.setdefault(name.strip().casefold(), name)) != name
+    ][:3]
+
+
+def _decoded_sizes(files: list[Path]) -> set[tuple[int, int]]:
+    whites: dict[int, Path] = {}
+
+    def size_or_fault(file: Path) -> tuple[int, int] | str:
+        try:
+            picture = decode(file)
         except PruneryError as error:
             return str(error)
-        return height, width
+        if "white" in picture.info:
+            whites.setdefault(picture.info["white"], file)
+        return picture.height, picture.width
 
     found: set[tuple[int, int] | str] = set()
     starts = range(0, len(files), CHUNK)
@@ -108,16 +125,23 @@ def _decoded_sizes(files: list[str]) -> set[tuple[int, int]]:
     if faults := sorted(each for each in found if isinstance(each, str)):
         more = f" So it is with {len(faults) - 5} more." if len(faults) > 5 else ""
         raise PruneryError(f"{' '.join(faults[:5])}{more} Remove or replace, then run again.")
+    if len(whites) > 1:
+        scales = " and ".join(f"{file} up to {white}" for white, file in sorted(whites.items()))
+        raise PruneryError(
+            f"The images seem to be on different scales: {scales}. Save them with 8 or 16 bits."
+        )
     return {each for each in found if not isinstance(each, str)}
 
 
-def _split(root: Path, listing: Listing, classes: tuple[str, ...], shape: ImageShape) -> Split:
-    files = [os.path.relpath(file, root) for each in listing.values() for file in each]
-    labels = np.repeat([classes.index(name) for name in listing], [*map(len, listing.values())])
+def _split(
+    tree: Tree, listing: Listing, number: dict[str, int], shape: ImageShape, preprocess: Preprocess
+) -> Split:
+    files = [str(file) for each in listing.values() for file in each]
+    labels = np.repeat([number[name] for name in listing], [*map(len, listing.values())])
 
     def read(rows: list[int]) -> torch.Tensor:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            pictures = pool.map(lambda row: fit(root / files[row], shape), rows)
+            pictures = pool.map(lambda row: preprocess.fit(files[row], shape), rows)
             return torch.from_numpy(np.stack(list(pictures)))
 
-    return Split.whole(read, labels, files)
+    return Split.whole(read, labels, [tree.name(file) for file in files], files.__getitem__)

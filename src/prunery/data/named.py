@@ -1,8 +1,10 @@
 """The datasets known by name."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 from prunery.data.arrays import read_npz
@@ -39,12 +41,23 @@ def named_arrays(name: str) -> dict[str, np.ndarray]:
         return read_npz(Path(__file__).with_name("fashion_sample.npz"))
     arrays = {}
     for part in ("train", "test"):
-        dataset = _torchvision_split(name, part)
+        with _download_lock(name):
+            dataset = _torchvision_split(name, part)
         arrays[f"x_{part}"] = dataset.data
         arrays[f"y_{part}"] = np.array(dataset.targets if "cifar" in name else dataset.labels)
     if hasattr(dataset, "classes"):
         arrays["classes"] = np.array(dataset.classes)
     return arrays
+
+
+def _download_lock(name: str) -> contextlib.AbstractContextManager[Any]:
+    """Parallel runs wait for the first one's download. A read-only home needs no lock."""
+    try:
+        locks = Path.home() / ".cache" / "prunery"
+        locks.mkdir(parents=True, exist_ok=True)
+        return filelock.FileLock(locks / f"{name}.lock").acquire()
+    except (OSError, NotImplementedError):
+        return contextlib.nullcontext()
 
 
 def _torchvision_split(name: str, part: str) -> Any:

@@ -1,30 +1,37 @@
 """Labelled images, held in memory or read on demand."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from prunery.images.decode import ImageLike
 from prunery.images.preprocess import ImageShape, Preprocess
 
 Reader = Callable[[list[int]], Tensor]
+Originals = Callable[[int], ImageLike]
 CHUNK = 256
+_VALUES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
 class Split:
     """Images are NCHW, either uint8 or floats on a scale of 0 to 1.
 
-    `rows` says which images of `source` belong to this split.
+    `rows` says which images of `source` belong to this split. `originals` gives a row's picture
+    as the user has it, at its own size.
     """
 
     source: Tensor | Reader
     rows: Tensor
     labels: Tensor
     files: Sequence[str] | None = None
+    originals: Originals | None = None
 
     @classmethod
     def whole(
@@ -32,8 +39,10 @@ class Split:
         source: Tensor | Reader,
         labels: Sequence[int] | np.ndarray | Tensor,
         files: Sequence[str] | None = None,
+        originals: Originals | None = None,
     ) -> "Split":
-        return cls(source, torch.arange(len(labels)), torch.as_tensor(labels).long(), files)
+        rows = torch.arange(len(labels))
+        return cls(source, rows, torch.as_tensor(labels).long(), files, originals)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -52,9 +61,20 @@ class Split:
     def to(self, device: torch.device) -> "Split":
         if not isinstance(self.source, Tensor):
             return self
-        return Split(
-            self.source.to(device), self.rows.to(device), self.labels.to(device), self.files
-        )
+        source, rows, labels = (each.to(device) for each in (self.source, self.rows, self.labels))
+        return replace(self, source=source, rows=rows, labels=labels)
+
+    def original(self, position: int) -> ImageLike | None:
+        return self.originals(int(self.rows[position])) if self.originals else None
+
+    def spread(self, most: int) -> Tensor:
+        """Positions spread evenly, so over every class."""
+        return torch.linspace(0, len(self) - 1, min(most, len(self))).round().long()
+
+    def chunks(self, shape: ImageShape) -> Iterator[Tensor]:
+        """Every image in order, in pieces whose memory does not grow with `shape`."""
+        count = max(1, min(CHUNK, _VALUES_AT_ONCE // math.prod(shape)))
+        return map(self.images, torch.arange(len(self)).split(count) if len(self) else ())
 
     def batches(
         self, order: Sequence[Tensor] | None = None, *, read_ahead: bool = False
@@ -93,6 +113,10 @@ class Source:
     normalisation_known: bool = True
     # A user's Dataset may give other pixels each time, and may draw random numbers to do so.
     repeatable: bool = True
+    # The fields of Preprocess that repeat a Dataset's own resizing.
+    resizing: Mapping[str, Any] = field(default_factory=dict)
+    # What was left out, or may have been misread.
+    notes: tuple[str, ...] = ()
 
 
 def unit_scale(images: Tensor) -> Tensor:

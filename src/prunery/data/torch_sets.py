@@ -8,10 +8,12 @@ from PIL import Image
 from torch import Tensor
 from torch.utils import data as torch_data
 
+from prunery.data import pipelines
+from prunery.data.classes import relabel
 from prunery.data.folders import PHOTO_SIZE
 from prunery.data.split import Source, Split
 from prunery.errors import PruneryError
-from prunery.images.preprocess import ImageShape, Preprocess, fit
+from prunery.images.preprocess import ImageShape, Preprocess
 
 
 def torch_source(
@@ -34,7 +36,7 @@ def torch_source(
     scans = {part: _scan(dataset, shape) for part, dataset in datasets.items()}
     normalised_by, known = None, True
     if isinstance(first, Tensor) and first.is_floating_point():
-        normalised_by = preprocess or _declared_normalisation(parts["train"])
+        normalised_by = preprocess or pipelines.declared_normalisation(parts["train"])
         if normalised_by is None:
             _, low, high = scans["train"]
             known = low >= 0 and high <= 1
@@ -42,12 +44,23 @@ def torch_source(
             normalised_by = Preprocess() if known else Preprocess((-low / span,), (1 / span,))
         normalised_by.check_channels(shape[0])
     splits = {
-        part: _split(dataset, scans[part][0], shape, normalised_by)
+        part: _split(dataset, scans[part][0], shape, normalised_by, preprocess or Preprocess())
         for part, dataset in datasets.items()
     }
     count = 1 + max(int(split.labels.max()) for split in splits.values())
-    names = _inherited(parts["train"], "classes")
+    names = pipelines.inherited(parts["train"], "classes")
     classes = tuple(map(str, names if names is not None and len(names) >= count else range(count)))
+    for part, split in splits.items():
+        # An ImageFolder numbers only the classes that it has, so one that lacks any is shifted.
+        own = pipelines.inherited(parts[part], "classes")
+        if (
+            pipelines.inherited(parts[part], "class_to_idx")
+            and own is not None
+            and ({*map(str, own)} & {*classes} and len(own) > split.labels.max())
+        ):
+            splits[part] = relabel(split, tuple(map(str, own)), classes)
+    scored = next(part for part in ("test", "val", "train") if part in parts)
+    resizing = pipelines.resizing(parts[scored], splits[scored], shape) if known else {}
     return Source(
         splits["train"],
         splits.get("val"),
@@ -57,6 +70,7 @@ def torch_source(
         normalised_by,
         known,
         repeatable=False,
+        resizing=resizing,
     )
 
 
@@ -83,6 +97,8 @@ def _pair(item: Any) -> tuple[Image.Image | Tensor, int]:
         image, label = item[0], int(item[1])
         if isinstance(image, Image.Image):
             return image, label
+        if isinstance(image, np.ndarray) and image.dtype == np.uint8 and _is_hwc(image.shape):
+            return Image.fromarray(image), label
         image = torch.as_tensor(image).detach().cpu()
     except (TypeError, KeyError, IndexError, ValueError, RuntimeError):
         raise PruneryError("Each item of the dataset must be (image, class number).") from None
@@ -90,6 +106,10 @@ def _pair(item: Any) -> tuple[Image.Image | Tensor, int]:
     if image.ndim != 3 or not (image.is_floating_point() or image.dtype == torch.uint8):
         raise PruneryError(f"Images must be CHW, float or uint8, not {image.dtype} {image.shape}.")
     return image, label
+
+
+def _is_hwc(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[2] == 3 and shape[0] > 4
 
 
 def _scan(dataset: Any, shape: ImageShape) -> tuple[list[int], float, float]:
@@ -107,26 +127,18 @@ def _scan(dataset: Any, shape: ImageShape) -> tuple[list[int], float, float]:
     return labels, low, high
 
 
-def _inherited(dataset: Any, attribute: str) -> Any:
-    """An attribute of a dataset, looked up through the loaders and subsets around it."""
-    while dataset is not None and not hasattr(dataset, attribute):
-        dataset = getattr(dataset, "dataset", None)
-    return getattr(dataset, attribute, None)
-
-
-def _declared_normalisation(dataset: Any) -> Preprocess | None:
-    for step in getattr(_inherited(dataset, "transform"), "transforms", ()):
-        if type(step).__name__ == "Normalize":
-            return Preprocess(step.mean, step.std)
-    return None
-
-
 def _split(
-    dataset: Any, labels: list[int], shape: ImageShape, normalised_by: Preprocess | None
+    dataset: Any,
+    labels: list[int],
+    shape: ImageShape,
+    normalised_by: Preprocess | None,
+    preprocess: Preprocess,
 ) -> Split:
     def pixels(row: int) -> Tensor:
         image = _pair(dataset[row])[0]
-        return torch.from_numpy(fit(image, shape)) if isinstance(image, Image.Image) else image
+        return (
+            image if isinstance(image, Tensor) else torch.from_numpy(preprocess.fit(image, shape))
+        )
 
     def read(rows: list[int]) -> Tensor:
         images = torch.stack([pixels(row) for row in rows])
@@ -137,4 +149,4 @@ def _split(
         )
         return images.float() * std + mean
 
-    return Split.whole(read, labels)
+    return Split.whole(read, labels, originals=pipelines.originals(dataset))

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from prunery.errors import PruneryError
+from prunery.paths import user_path
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = frozenset(
@@ -35,7 +36,7 @@ def pictures(given: Any, channels: int = 3) -> Iterable[ImageLike]:
     """One picture, a batch as an array, or any iterable, for a model of `channels`."""
     if isinstance(given, str | PathLike | Image.Image | _Bytes) or hasattr(given, "read"):
         return [given]
-    shape = getattr(given, "shape", ())
+    shape: tuple[int, ...] = getattr(given, "shape", ())
     # Three axes are one picture if the first or the last counts channels, else many grey ones.
     if len(shape) == 2 or (len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] == channels)):
         return [given]
@@ -58,7 +59,7 @@ def decode(image: ImageLike) -> Image.Image:
             raise PruneryError(
                 f"{name} is no picture. Give a path, a PIL image, an array, bytes or a binary file."
             )
-        with Image.open(source) as opened:
+        with Image.open(user_path(source) if is_path else source) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise PruneryError(too_large)
             return _upright_rgb(opened)

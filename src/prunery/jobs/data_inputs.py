@@ -1,5 +1,6 @@
 """Gathering a run's images, at the size and normalisation that its model takes."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,23 @@ def load_data(
 ) -> Data:
     """`channels` is what the model takes, and `library` its library's normalisation of colour."""
     preprocess = Preprocess(settings.mean, settings.std) if settings.mean and settings.std else None
-    size = (settings.image_size,) * 2 if settings.image_size else None
+    side = settings.image_size
+    size = (side, side) if isinstance(side, int) else side
     classes = settings.classes
     if settings.weights and Path(settings.weights).is_dir():
         # A run's weights only work on the pixels and labels that they were trained with.
         earlier = RunFolder(settings.weights).read_result()
-        preprocess = preprocess or (earlier["preprocess"] and Preprocess(**earlier["preprocess"]))
-        channels, size = earlier["input_shape"][0], size or tuple(earlier["input_shape"][1:])
+        channels, height, width = earlier["input_shape"]
+        size = size or (height, width)
+        if earlier["preprocess"]:
+            own = _at_size(Preprocess(**earlier["preprocess"]), (height, width), size)
+            preprocess = (
+                replace(own, mean=preprocess.mean, std=preprocess.std) if preprocess else own
+            )
         classes = classes or tuple(earlier["classes"])
-    source = open_parts(given or {"train": settings.dataset}, channels, size, preprocess)
+    source = open_parts(
+        given or {"train": settings.dataset}, channels, size, preprocess, classes or ()
+    )
     if preprocess is None and source.shape[0] == 3:
         preprocess = library
     return prepare(
@@ -32,3 +41,13 @@ def load_data(
         subset=settings.subset,
         memory_limit=settings.memory_limit,
     )
+
+
+def _at_size(preprocess: Preprocess, was: tuple[int, int], now: tuple[int, int]) -> Preprocess:
+    """The same view of a picture, for an input of another size."""
+    if preprocess.resize is None:
+        return preprocess
+    scales = [new / old for new, old in zip(now, was, strict=True)]
+    scales = scales if len(preprocess.resize) == 2 else [max(scales)]
+    sides = (round(side * by) for side, by in zip(preprocess.resize, scales, strict=True))
+    return replace(preprocess, resize=tuple(sides))

@@ -2,8 +2,9 @@
 
 import copy
 import tempfile
+import warnings
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,21 @@ from torch import Tensor, nn
 from prunery import __version__
 from prunery.convert.capture import capture
 from prunery.data.augment import Normalise
+from prunery.data.copies import find_copies
 from prunery.data.dataset import Data
 from prunery.deliver import save
 from prunery.engine.engine import Engine
-from prunery.errors import PruneryError
+from prunery.errors import PruneryError, PruneryWarning
 from prunery.graph.fold import fold
+from prunery.graph.graph import Graph
 from prunery.graph.model_file import ModelFile, write_model
 from prunery.graph.shrink import ignores_input, shrink
 from prunery.jobs.changes import changed_images
 from prunery.jobs.evaluate import engine_predictions
-from prunery.models.weights import read_state, state_digest, write_state
-from prunery.pruning.scope import count_weights
+from prunery.jobs.picture_check import check_pictures
+from prunery.models.weights import read_state, restore_state, state_digest, write_state
 from prunery.reports.accuracy import at_chance, class_table, percent_right
+from prunery.reports.doubts import doubts, picture_doubts
 from prunery.reports.run_page import write_run_page
 from prunery.reports.verdict import verdict
 from prunery.runs.folder import RunFolder, write_versioned
@@ -38,6 +42,7 @@ from prunery.training.loop import Trainer
 
 _IMAGES_CHECKED = 32
 TIMING_SECONDS = 1.5
+_FILTER_RECIPES = ("filters", "soft_filter")
 
 
 @dataclass(frozen=True)
@@ -62,22 +67,41 @@ def deliver(command: str, settings: RunSettings, trainer: Trainer, outcome: Outc
         "seed": settings.seed,
         "classes": data.classes,
         "input_shape": data.shape,
-        "preprocess": asdict(data.preprocess) if data.normalisation_known else None,
+        "preprocess": data.preprocess.as_dict() if data.normalisation_known else None,
         "train_images": len(data.train),
         "weights_digest": state_digest(model.state_dict()),
         **outcome.facts,
         **_training_facts(trainer, outcome.stage),
-        **_write_models(model, outcome.dense, data, folder),
+        "data_notes": data.notes,
     }
+    whole = fold(capture(model, _example(data)))
+    shrunk = shrink(whole)
+    result |= _write_models(whole, shrunk, outcome.dense, data, folder)
+    result["dense_bytes"] = 4 * sum(parameter.numel() for parameter in model.parameters())
+    result |= _weight_counts(
+        trainer.weights, shrunk if result["recipe"] in _FILTER_RECIPES else None
+    )
+    # An earlier run's folder stands for a start that held the same images out.
+    given = outcome.dense is not None and "dense" not in result["epochs"]
+    from_run = settings.weights and Path(settings.weights).is_dir()
+    result["start_may_know_test"] = bool(
+        data.test_from_train and (given or settings.weights) and not from_run
+    )
     engine = Engine(folder.model, torch.get_num_threads())
     result["logit_error"] = _check_engine(engine, model, data, folder)
     result |= _scores(engine, outcome.dense, trainer)
     dense_file = folder.dense_model if folder.dense_model.exists() else folder.model
     result |= compare(folder.model, dense_file, seconds=TIMING_SECONDS)
     for trial in result.get("search", {}).get("trials", ()):
-        model.load_state_dict(read_state(folder.stage_weights(trial["stage"])))
+        restore_state(model, read_state(folder.stage_weights(trial["stage"])))
         trial |= _measure_trial(model, data, dense_file)
     result["verdict"] = verdict(result)
+    # From Python nothing prints the verdict.
+    for doubt in doubts(result):
+        if doubt.level:
+            warnings.warn(doubt.reason, PruneryWarning, 1)
+        elif doubt in picture_doubts(result):
+            say(doubt.reason)
     write_run_page(folder, result)
     write_versioned(folder.result, result)
 
@@ -88,29 +112,40 @@ def _example(data: Data) -> Tensor:
 
 def _training_facts(trainer: Trainer, stage: str) -> dict[str, Any]:
     epochs = [record for record in trainer.history if record["stage"] in ("dense", stage)]
-    total, nonzero = count_weights(trainer.weights.values())
     return {
         "stage": stage,
         "epochs": dict(Counter(record["phase"] for record in epochs)),
         "train_seconds": sum(record["seconds"] for record in trainer.history),
         "device": str(trainer.hardware.device),
         "precision": "bf16" if trainer.hardware.bf16 else "float32",
+    }
+
+
+def _weight_counts(weights: dict[str, Tensor], narrowed: Graph | None) -> dict[str, Any]:
+    """A removed filter takes along the next layer's weights that read it: `narrowed` shows that."""
+    kept = {name: int(weight.count_nonzero()) for name, weight in weights.items()}
+    delivered: Counter[str] = Counter()
+    for node in narrowed.nodes if narrowed else ():
+        if node.op == "conv":
+            delivered[node.name] += int(np.count_nonzero(node.tensors["weight"]))
+    kept |= {name: min(count, delivered[name]) for name, count in kept.items() if name in delivered}
+    total, nonzero = sum(weight.numel() for weight in weights.values()), sum(kept.values())
+    return {
         "prunable_weights": total,
         "nonzero_weights": nonzero,
         "sparsity": 1 - nonzero / total,
         "layers": [
-            {"name": name, "weights": weight.numel(), "nonzero": int(weight.count_nonzero())}
-            for name, weight in trainer.weights.items()
+            {"name": name, "weights": weight.numel(), "nonzero": kept[name]}
+            for name, weight in weights.items()
         ],
     }
 
 
 def _write_models(
-    model: nn.Module, dense: nn.Module | None, data: Data, folder: RunFolder
+    graph: Graph, shrunk: Graph, dense: nn.Module | None, data: Data, folder: RunFolder
 ) -> dict[str, Any]:
-    graph = fold(capture(model, _example(data)))
     delivered = ModelFile(
-        shrink(graph), data.classes, data.preprocess if data.normalisation_known else None
+        shrunk, data.classes, data.preprocess if data.normalisation_known else None
     )
     write_model(delivered, folder.model)
     before = graph if dense is None else fold(capture(dense, _example(data)))
@@ -120,16 +155,14 @@ def _write_models(
         "macs": delivered.graph.macs(),
         "dense_macs": before.macs(),
         "file_bytes": folder.model.stat().st_size,
-        "dense_bytes": 4 * sum(parameter.numel() for parameter in model.parameters()),
         "ignores_input": ignores_input(delivered.graph),
     }
 
 
 @torch.no_grad()
 def _check_engine(engine: Engine, model: nn.Module, data: Data, folder: RunFolder) -> float:
-    images = Normalise(data.preprocess)(
-        data.val.images(torch.arange(len(data.val))[:_IMAGES_CHECKED])
-    )
+    pixels = next(data.val.select(data.val.spread(_IMAGES_CHECKED)).chunks(data.shape))
+    images = Normalise(data.preprocess)(pixels)
     error = logit_error(engine(images.numpy()), model(images).numpy())
     if not error <= LARGEST_LOGIT_ERROR:
         folder.model.unlink()
@@ -155,13 +188,26 @@ def _scores(engine: Engine, dense: nn.Module | None, trainer: Trainer) -> dict[s
         before = alone.predict(dense, data.test).numpy()
         write_versioned(trainer.folder.changes, changed_images(data, before, found))
     val_found = engine_predictions(engine, data.val, data.preprocess)
+    val_labels, one_class = data.val.labels.numpy(), labels.min() == labels.max()
     return {
         "test_images": len(labels),
         "test_accuracy": percent_right(labels, found),
         "dense_test_accuracy": None if before is None else percent_right(labels, before),
-        "val_accuracy": percent_right(data.val.labels.numpy(), val_found),
-        "at_chance": at_chance(labels, found),
+        "val_accuracy": percent_right(val_labels, val_found),
+        "at_chance": at_chance(val_labels, val_found) if one_class else at_chance(labels, found),
         "by_class": class_table(data.classes, labels, found, before),
+        "copies": _copies(data, found),
+        "picture_check": check_pictures(engine, data, found),
+    }
+
+
+def _copies(data: Data, found: np.ndarray) -> dict[str, Any]:
+    copies = find_copies(data)
+    seen, labels = copies["test_in_train"], data.test.labels.numpy()
+    return {pair: int(which.sum()) for pair, which in copies.items()} | {
+        "val_images": len(data.val),
+        "example": data.test.name(int(seen.argmax())) if seen.any() else None,
+        "accuracy_on_the_rest": None if seen.all() else percent_right(labels[~seen], found[~seen]),
     }
 
 

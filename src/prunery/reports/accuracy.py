@@ -18,9 +18,11 @@ def percent_right(labels: np.ndarray, found: np.ndarray) -> float:
 def at_chance(labels: np.ndarray, found: np.ndarray) -> bool:
     """Whether answers this good are to be expected (5%) from ones unrelated to the images."""
     size = 1 + max(labels.max(), found.max())
-    luck = (
-        np.bincount(labels, minlength=size) @ np.bincount(found, minlength=size) / len(labels) ** 2
-    )
+    luck = float(np.bincount(labels, minlength=size) @ np.bincount(found, minlength=size))
+    luck /= len(labels) ** 2
+    if labels.min() == labels.max():
+        # One class cannot show whether answers follow the images, only whether they beat a guess.
+        luck = 1 / max(2, size)
     right = int((labels == found).sum())
     # With a handful of images even a perfect score is not significant, but it is no sign of chance.
     if right / len(labels) > (1 + luck) / 2:

@@ -30,6 +30,11 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
         classes=_class_rows(result),
         pictures=[change for change in changes if "png" in change],
         counts=Counter(change["kind"] for change in changes),
+        wrong_twice=sum(
+            row["images"] - row["correct"] - row["lost"]
+            for row in result["by_class"]
+            if "lost" in row
+        ),
         curves=_curves(epochs) if epochs else None,
         trials=_trials(result) if result.get("search", {}).get("trials") else None,
         config=folder.config.read_text("utf-8"),
@@ -39,10 +44,11 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
 
 def _class_rows(result: Result) -> list[dict[str, Any]]:
     compared = result["dense_test_accuracy"] is not None
-    paid = accuracy.classes_that_paid(result["by_class"]) if compared else []
+    paid = {r["name"] for r in accuracy.classes_that_paid(result["by_class"])} if compared else ()
     rows = []
     for row in result["by_class"]:
-        shown = {"name": row["name"], "images": row["images"], "paid": row in paid, "change": 0.0}
+        shown = {"name": row["name"], "images": row["images"], "change": 0.0}
+        shown["paid"] = row["name"] in paid
         for side, key in (("before", "dense_correct"), ("after", "correct")):
             if row["images"] and key in row:
                 low, high = accuracy.wilson_interval(row[key], row["images"])

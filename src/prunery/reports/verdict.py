@@ -5,17 +5,23 @@ from typing import Any
 
 from prunery.errors import name_some
 from prunery.reports.accuracy import change_interval, class_drop, classes_that_paid, wilson_interval
+from prunery.reports.doubts import doubts
 
 Result = Mapping[str, Any]
 # Timing noise is a few percent.
 _FASTER = 1.05
 _WIDE_INTERVAL = 3.0
 _HEAVY_LOSS = 10.0
+_LEVELS = ("good", "caution", "bad")
 
 
 def verdict(result: Result) -> dict[str, Any]:
     """A `level` (good, caution or bad), a `headline`, and the `reasons` for it."""
     level, headline, reasons = _accuracy(result)
+    for doubt in doubts(result):
+        reasons.append(doubt.reason)
+        if doubt.level and _LEVELS.index(doubt.level) > _LEVELS.index(level):
+            level, headline = doubt.level, doubt.headline
     if result["at_chance"] or result["ignores_input"]:
         level, headline = "bad", "Do not ship: the model is no better than chance."
     if result["ignores_input"]:
@@ -72,7 +78,8 @@ def _accuracy(result: Result) -> tuple[str, str, list[str]]:
         return "caution", "Overall accuracy held, but some classes paid for it.", reasons
     if low < -_WIDE_INTERVAL:
         return "caution", f"Too few test images to rule out a loss of {-low:.0f} points.", reasons
-    return "good", "No loss of accuracy shows, overall or in any class.", reasons
+    tested = " that was tested" if absent else ""
+    return "good", f"No loss of accuracy shows, overall or in any class{tested}.", reasons
 
 
 def _speed(result: Result) -> str:

@@ -1,5 +1,6 @@
 """The settings that `train` and `prune` share."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,7 +16,8 @@ class RunSettings(Settings):
     # Paths do not bind a run, so that files may move; a digest of their contents does.
     dataset: str = setting(
         "cifar10",
-        "an image folder, an .npz, or cifar10, cifar100, svhn, stl10, imagenet, fashion-sample",
+        "an image folder, a CSV of labels, an .npz, "
+        "or cifar10, cifar100, svhn, stl10, imagenet, fashion-sample",
         binding=False,
     )
     weights: str | None = setting(
@@ -29,8 +31,10 @@ class RunSettings(Settings):
     rescale: bool | None = setting(
         None, "shrink a given start's weights to suit SGD (default: on in prunery's own recipes)"
     )
-    image_size: int | None = setting(
-        None, "side of the model's input (default: the images' own, or 224)", "[1, 2048]"
+    image_size: int | tuple[int, int] | None = setting(
+        None,
+        "side of the model's input, or HEIGHTxWIDTH (default: the images' own, or 224)",
+        "[1, 2048]",
     )
     mean: tuple[float, ...] | None = setting(None, "normalisation, on a scale of 0 to 1")
     std: tuple[float, ...] | None = setting(None, "normalisation, with --mean", "(0, inf)")
@@ -63,7 +67,8 @@ class RunSettings(Settings):
     def __post_init__(self) -> None:
         if (self.mean is None) != (self.std is None):
             raise PruneryError("Give --mean and --std together.")
-        if self.classes is not None and len(set(self.classes)) != len(self.classes):
+        names = [unicodedata.normalize("NFC", str(name)) for name in self.classes or ()]
+        if len(set(names)) != len(names):
             raise PruneryError("--classes names a class twice.")
         if self.pretrained_weights:
             object.__setattr__(self, "pretrained", True)

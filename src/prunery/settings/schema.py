@@ -39,6 +39,8 @@ class Kind:
     choices: tuple[Any, ...]
     many: bool
     optional: bool
+    # One number, or a height and a width.
+    sides: bool = False
 
 
 @functools.cache
@@ -46,11 +48,12 @@ def _kinds(settings: type) -> dict[str, Kind]:
     found = {}
     for name, hint in typing.get_type_hints(settings).items():
         optional = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        sides = tuple[int, int] in typing.get_args(hint)
         hint = typing.get_args(hint)[0] if optional else hint
         many = typing.get_origin(hint) is tuple
         hint = typing.get_args(hint)[0] if many else hint
         choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
-        found[name] = Kind(type(choices[0]) if choices else hint, choices, many, optional)
+        found[name] = Kind(type(choices[0]) if choices else hint, choices, many, optional, sides)
     return found
 
 
@@ -98,6 +101,16 @@ def _convert(name: str, value: Any, kind: Kind, within: str | None) -> Any:
         if "none" not in kind.choices:
             raise PruneryError(f"{flag(name)} needs a value.")
         value = "none"
+    if kind.sides:
+        given = (
+            value
+            if isinstance(value, list | tuple)
+            else re.split(r"[x\u00d7X, ]+", str(value).strip())
+        )
+        sides = tuple(_convert_one(name, each, kind, within) for each in given)
+        if len(sides) not in (1, 2):
+            raise PruneryError(f"{flag(name)} takes one side, or a height and a width: 64x128.")
+        return sides[0] if sides[0] == sides[-1] else sides
     if not kind.many:
         return _convert_one(name, value, kind, within)
     if isinstance(value, str):

@@ -1,0 +1,264 @@
+"""Labels in a CSV: finding the column that names the images, and the one that labels them."""
+
+import csv
+import io
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from prunery.data.layout import part_named, words
+from prunery.data.tree import Listing, Tree, class_name
+from prunery.errors import PruneryError, name_some
+from prunery.images.decode import SUFFIXES
+
+_IMAGE_WORDS = {"image", "img", "file", "filename", "filepath", "filepaths", "path", "fname"}
+# In order of trust.
+_LABEL_WORDS = (
+    {"label", "labels", "class", "classname", "classid"},
+    {"target", "category", "y"},
+    {"breed", "species", "diagnosis", "dx"},
+)
+_FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
+_ROWS_SAMPLED = 200
+
+Finder = Callable[[str], list[Path]]
+Row = tuple[int, list[str]]
+
+
+class NoLabelsError(PruneryError):
+    """A table that is about something else, or that only lists images."""
+
+
+@dataclass(frozen=True)
+class _Table:
+    path: Path
+    header: list[str]
+    rows: list[Row]
+    image_column: int
+    find: Finder
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for _, row in self.rows]
+
+
+def table_listings(tree: Tree, tables: Sequence[Path]) -> dict[str, Listing]:
+    """Every listing has all the classes, in their order. Tables with no labels are passed over."""
+    labelled: dict[tuple[str, Path], str] = {}
+    classes: dict[str, None] = {}
+    read: dict[str, Path] = {}
+    passed_over = []
+    for path in sorted(tables, key=lambda path: _table_part(tree, path) != "train"):
+        try:
+            table = _read(tree, path)
+            split_column = _split_column(table)
+            labels, names = _labels(table, split_column)
+        except NoLabelsError as error:
+            passed_over.append(str(error))
+            continue
+        part = _table_part(tree, path)
+        if read.setdefault(part, path) != path:
+            raise PruneryError(f"{read[part]} and {path} both have labels. Give --dataset one.")
+        classes |= dict.fromkeys(names)
+        for (line, row), label in zip(table.rows, labels, strict=True):
+            own = part if split_column is None else part_named(row[split_column]) or part
+            if label:
+                file = _file(table, line, row[table.image_column], own, label)
+                if (other := labelled.setdefault((own, file), label)) != label:
+                    raise PruneryError(
+                        f"Line {line} of {path} labels {file.name} {label!r}, and an earlier line "
+                        f"{other!r}. prunery takes one label an image."
+                    )
+    if not labelled:
+        raise NoLabelsError(" ".join(passed_over))
+    tree.notes += passed_over
+    files = {file for _, file in labelled}
+    beside = (f for folder in sorted({f.parent for f in files}) for f in tree[folder].images)
+    tree.leave_out([f for f in beside if f not in files], "as no row gives them a label")
+    listings: dict[str, Listing] = defaultdict(lambda: {name: [] for name in classes})
+    for (part, file), label in sorted(labelled.items()):
+        listings[part][label].append(file)
+    if untrained := [name for name, own in listings.get("train", {}).items() if not own]:
+        tree.notes.append(f"These classes have no training images: {name_some(untrained)}.")
+    return dict(listings)
+
+
+def _table_part(tree: Tree, path: Path) -> str:
+    inside = path.parent != tree.root and part_named(path.parent.name)
+    return part_named(path.stem) or inside or "train"
+
+
+def _rows(path: Path) -> list[Row]:
+    """The rows that hold anything, with their line numbers, all of one length."""
+    try:
+        text = path.read_text("utf-8-sig")
+        # csv.Sniffer fails on title rows and on a single quoted cell.
+        lines = text.splitlines()[:_ROWS_SAMPLED]
+        delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in lines))
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except UnicodeDecodeError:
+        raise PruneryError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except csv.Error as error:
+        raise PruneryError(f"{path} cannot be read as CSV: {error}.") from None
+    rows = [(n, row) for n, row in rows if any(row)]
+    width = max((len(row) for _, row in rows), default=0)
+    return [(line, row + [""] * (width - len(row))) for line, row in rows]
+
+
+def _read(tree: Tree, path: Path) -> _Table:
+    rows = _rows(path)
+    sample = [row for _, row in rows[:_ROWS_SAMPLED]]
+    for finder in (_by_path, _by_name):
+        find = finder(tree, path.parent)
+        found = [[bool(cell and find(cell)) for cell in each] for each in zip(*sample, strict=True)]
+        if columns := [n for n, hits in enumerate(found) if any(hits)]:
+            break
+    else:
+        raise NoLabelsError(f"No column of {path} names images in or below its folder.")
+    # Above the first image lie the header and any title.
+    first = min(found[n].index(True) for n in columns)
+    above = [row for row in sample[:first] if not any(map(_has_suffix, row))]
+    header = max(above, key=lambda r: (sum(map(bool, r)), any(map(_is_label, r))), default=None)
+    header = header or [""] * len(sample[0])
+    start = sample.index(header) + 1 if above else 0
+
+    def likeness(n: int) -> tuple[bool, bool, bool, int]:
+        # Class numbers and row numbers also name images that are called 0.png and 1.png.
+        hits = {row[n] for row, hit in zip(sample, found[n], strict=True) if hit}
+        named = set(words(header[n]))
+        return any(map(_has_suffix, hits)), bool(named & _IMAGE_WORDS), "id" in named, len(hits)
+
+    column = max(reversed(columns), key=likeness)
+    # A row of one cell has no label: a footer, or an image that is then named as left out.
+    body = [(n, row) for n, row in rows[start:] if row != header and sum(map(bool, row)) > 1]
+    return _Table(path, header, body, column, find)
+
+
+def _is_label(name: str) -> bool:
+    return any(group.intersection(words(name)) for group in _LABEL_WORDS)
+
+
+def _has_suffix(cell: str) -> bool:
+    return os.path.splitext(cell)[1].lower() in SUFFIXES
+
+
+def _by_path(_tree: Tree, folder: Path) -> Finder:
+    def find(cell: str) -> list[Path]:
+        path = Path(os.path.normpath(folder / cell.replace("\\", "/")))
+        return [path] if _has_suffix(cell) and os.path.isfile(path) else []
+
+    return find
+
+
+def _by_name(tree: Tree, folder: Path) -> Finder:
+    """For a name without its folder or suffix, or with the folders of another machine."""
+    if not tree.has_images(folder) and folder.resolve().parent != Path(folder.resolve().anchor):
+        folder = folder.resolve().parent
+    index = defaultdict(list)
+    for _, each in tree.walk([folder.resolve()], []):
+        for file in tree[each].images:
+            index[_key(file.name)].append(file)
+            index[_key(f"{each.name}/{file.name}")].append(file)
+
+    def find(cell: str) -> list[Path]:
+        steps = cell.replace("\\", "/").split("/")
+        files = index.get(_key("/".join(steps[-2:]))) or index.get(_key(steps[-1]), [])
+        for count in range(len(steps), 0, -1):
+            if exact := [file for file in files if list(file.parts[-count:]) == steps[-count:]]:
+                return exact
+        return files
+
+    return find
+
+
+def _key(name: str) -> str:
+    stem = os.path.splitext(name)[0] if _has_suffix(name) else name
+    # A spreadsheet takes 007 for a number, and saves 7.
+    return class_name(_whole(stem)).casefold()
+
+
+def _whole(cell: str) -> str:
+    number = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", cell)
+    return number[1] if number else cell
+
+
+def _file(table: _Table, line: int, cell: str, part: str, label: str) -> Path:
+    files = table.find(cell) if cell else []
+    if not files:
+        raise PruneryError(
+            f"Line {line} of {table.path} names {cell!r}, and there is no such image."
+        )
+    if len(files) > 1:
+        files = [f for f in files if _part_of(f) == part] or files
+        files = [f for f in files if class_name(f.parent.name) == label] or files
+    if len(files) > 1:
+        raise PruneryError(
+            f"On line {line} of {table.path}, {cell!r} may be {name_some(files, 3)}. Give its path."
+        )
+    return files[0]
+
+
+def _part_of(file: Path) -> str | None:
+    return next(filter(None, map(part_named, reversed(file.parent.parts[-3:]))), None)
+
+
+def _split_column(table: _Table) -> int | None:
+    for column, name in enumerate(table.header):
+        if column == table.image_column or _is_label(name):
+            continue
+        if not (values := set(table.cells(column))):
+            continue
+        strange = sorted(value for value in values if not part_named(value) or _has_suffix(value))
+        if not strange:
+            return column
+        if words(name) == ["split"]:
+            raise PruneryError(
+                f"The split column of {table.path} holds {name_some(map(repr, strange))}. "
+                "It takes train, val and test."
+            )
+    return None
+
+
+def _labels(table: _Table, split_column: int | None) -> tuple[list[str], list[str]]:
+    """Each row's class, or "" if it has none; and the classes in order."""
+    header, skip = table.header, (table.image_column, split_column)
+    cells = {n: table.cells(n) for n in range(len(header)) if n not in skip}
+    # A column that differs on every row is a row number or an id, unless its name says otherwise.
+    cells = {
+        n: c for n, c in cells.items() if any(c) and (len(set(c)) < len(c) or _is_label(header[n]))
+    }
+    flags = {n: [_FLAGS.get(_whole(cell).lower()) for cell in c] for n, c in cells.items()}
+    flags = {n: each for n, each in flags.items() if header[n] and None not in each}
+    rows = list(zip(*flags.values(), strict=True))
+    named = next(
+        filter(None, ([n for n in cells if w & set(words(header[n]))] for w in _LABEL_WORDS)), []
+    )
+    one_hot = len(flags) > 1 and all(row.count(True) <= 1 for row in rows)
+    if one_hot and set(named) <= set(flags) and len(named) != 1:
+        names = [class_name(header[n]) for n in flags]
+        return [names[row.index(True)] if True in row else "" for row in rows], names
+    if not cells:
+        raise NoLabelsError(f"{table.path} lists images but no labels, so it is not read.")
+    columns = named or list(cells)
+    # A class's number beside its name says the same thing twice.
+    groups = set(zip(*(cells[n] for n in columns), strict=True))
+    if any(len(set(cells[n])) != len(groups) for n in columns):
+        many = " prunery takes one label an image." if len(flags) == len(columns) else ""
+        raise PruneryError(
+            f"In {table.path}, any of the columns {name_some(header[n] or n + 1 for n in columns)} "
+            f"may hold the class. Call that one `label`.{many}"
+        )
+    numbers = [n for n in columns if all(_whole(cell).isdecimal() for cell in cells[n] if cell)]
+    column = next((n for n in columns if n not in numbers), columns[0])
+    labels = [_whole(cell) if column in numbers else class_name(cell) for cell in cells[column]]
+    keys = map(_whole, cells[numbers[0]]) if numbers else labels
+    by_key = {key: label for key, label in zip(keys, labels, strict=True) if label}
+    return labels, [by_key[key] for key in _in_order(list(by_key))]
+
+
+def _in_order(names: list[str]) -> list[str]:
+    numbers = all(name.isdecimal() for name in names)
+    return sorted(names, key=int) if numbers else sorted(names)

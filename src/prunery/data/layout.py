@@ -1,0 +1,152 @@
+"""Which of a dataset's folders are its splits, and which its classes."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from prunery.data.tree import Listing, Tree, class_name
+from prunery.errors import PruneryError, name_some
+
+_PARTS = {
+    **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "testset", "eval", "evaluation", "holdout"), "test"),
+}
+_PLAIN_SPLITS = {"train", "val", "valid", "validation", "test"}
+_NO_CLASS = {
+    *"images image imgs img photos pictures data part masks jpg jpeg png".split(),
+    *"unknown unlabeled unlabelled".split(),
+}
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def part_named(name: str) -> str | None:
+    """train, val or test, for names such as Training, seg_test, val2017 or TrainImages."""
+    return next((_PARTS[word] for word in words(name) if word in _PARTS), None)
+
+
+def names_no_class(folder: Path) -> bool:
+    return bool(part_named(folder.name) or _NO_CLASS.intersection(words(folder.name)))
+
+
+def unwrapped(tree: Tree, folder: Path, known: Collection[str]) -> Path:
+    """Go down through lone folders, as archives unpack, but not into a class or a split."""
+    while len(inner := tree.image_folders(folder)) == 1:
+        (lone,) = inner
+        is_split = lone.name.lower() in _PLAIN_SPLITS and not part_named(folder.name)
+        if is_split or class_name(lone.name) in known or not tree.image_folders(lone):
+            break
+        tree.leave_out(tree[folder].images, "as they are in no class folder")
+        folder = lone
+    return folder
+
+
+def folder_listings(tree: Tree, root: Path, known: Collection[str]) -> dict[str, Listing]:
+    """`known` has the model's classes, where there is a model."""
+    splits = _split_folders(tree, root, known)
+    if not splits:
+        return {"train": _classes(tree, root)}
+    tree.leave_out(tree[root].images, "as they are in no split's folder")
+    listings: dict[str, Listing] = {}
+    for part, folder in sorted(splits.items(), key=lambda pair: pair[0] != "train"):
+        names = listings.get("train", known)
+        folder = unwrapped(tree, folder, names)
+        lone, *more = tree.image_folders(folder)
+        if listings and not more and names_no_class(lone) and class_name(lone.name) not in names:
+            tree.leave_out([lone], "as its images have no labels")
+        else:
+            listings[part] = _classes(tree, folder)
+    return listings
+
+
+def _split_folders(tree: Tree, root: Path, known: Collection[str]) -> dict[str, Path]:
+    """Empty if the folders are classes, of which one may well be called train."""
+    folders = tree.image_folders(root)
+    inner = {f: {class_name(each.name) for each in tree.image_folders(f)} for f in folders}
+    named = {f: part for f in folders if (part := part_named(f.name))}
+    if not named or (known and all(class_name(f.name) in known for f in folders)):
+        return {}
+    nested = [f for f in named if inner[f]]
+    others = [f for f in folders if f not in named]
+    plain = [f for f in nested if f.name.lower() in _PLAIN_SPLITS]
+    if not nested:
+        if not others and (len(set(named.values())) > 1 or folders[0].name.lower() in _PARTS):
+            raise PruneryError(
+                f"{folders[0]} has no class folders, and no table beside it labels its images. "
+                "Sort them into a folder for each class, or list them in a CSV of image and label."
+            )
+        return {}
+    classes_of = {f: {p.name for p in _class_folders(tree, f)} for f in nested}
+    agree = any(
+        named[a] != named[b] and classes_of[a] & classes_of[b] for a in nested for b in nested
+    )
+    if not agree:
+        # A split has several class folders and no loose images, and few strangers beside it.
+        like_split = any(len(classes_of[f]) > 1 and not tree[f].images for f in plain or nested)
+        strangers = [f for f in others if not names_no_class(f)]
+        if strangers and (len(strangers) > 1 or not like_split or not plain):
+            tree.notes += [f"{tree.name(f)} is read as a class, not as a split." for f in plain]
+            return {}
+        if not plain and len(nested) > len({named[f] for f in nested}):
+            return {}
+    found: dict[str, Path] = {}
+    for folder in [*plain, *(f for f in nested if named[f] not in {named[p] for p in plain})]:
+        if found.setdefault(named[folder], folder) != folder:
+            raise PruneryError(f"{found[named[folder]]} and {folder} are the same split. Keep one.")
+    unlabelled = [f for f in named if not inner[f]]
+    if "train" not in found and (flat := [f for f in unlabelled if named[f] == "train"]):
+        raise PruneryError(f"{flat[0]} has no class folders. Sort its images, or move it away.")
+    tree.leave_out(unlabelled, "as there are no class folders in it to give labels")
+    tree.leave_out(
+        [f for f in folders if f not in unlabelled and f not in found.values()],
+        f"as {name_some(f.name for f in found.values())} hold(s) the classes",
+    )
+    return found
+
+
+def _class_folders(tree: Tree, split: Path) -> list[Path]:
+    """Those below any wrappers; a lone class with subfolders gives both levels."""
+    inner = tree.image_folders(split)
+    return inner + _class_folders(tree, inner[0]) if len(inner) == 1 else inner
+
+
+def _classes(tree: Tree, folder: Path) -> Listing:
+    folders = tree[folder].folders
+    if not tree.image_folders(folder):
+        loose = " Loose images need a CSV of image and label." if tree[folder].images else ""
+        tree.images(folders)
+        raise PruneryError(
+            f"{folder} has no images in class folders, such as cat/1.jpg.{loose} "
+            f"{' '.join(tree.notes)}".strip()
+        )
+    folders = [f for f in folders if not _holds_runs(tree, f)]
+    listing: Listing = {}
+    for each, files in tree.images(folders).items():
+        if files or not any(name[0] != "." for name in os.listdir(each)):
+            listing.setdefault(class_name(each.name), []).extend(files)
+        else:
+            tree.leave_out([each], "as it holds no images")
+    tree.leave_out(tree[folder].images, "as they are in no class folder")
+    if empty := [name for name, files in listing.items() if not files]:
+        tree.notes.append(
+            f"These class folders are empty: {name_some(tree.name(folder / n) for n in empty)}."
+        )
+    below = [frozenset(f.name for f in tree[each].folders) for each in folders]
+    if len(below) > 1 and len(set(below)) == 1 and len(below[0]) > 1:
+        tree.notes.append(
+            f"The classes are {name_some(listing)}, though each has the folders "
+            f"{name_some(sorted(below[0]))}. Splits go above classes, named train, val and test."
+        )
+    return dict(sorted(listing.items()))
+
+
+def _holds_runs(tree: Tree, top: Path) -> bool:
+    """Whether it is prunery's own output. A run locks its folder before it writes there."""
+    marks = (".lock", "run.json", "sweep.json")
+    return not tree.has_images(top) and any(
+        (folder / mark).exists() for _, folder in tree.walk([top], []) for mark in marks
+    )
