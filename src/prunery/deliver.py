@@ -17,7 +17,7 @@ from prunery.graph.model_file import ModelFile, read_model, write_model
 from prunery.images.preprocess import Preprocess
 from prunery.models.answers import answers, probe_images
 from prunery.models.outputs import are_probabilities
-from prunery.models.surgery import weighted_layers
+from prunery.models.surgery import evaluating, weighted_layers
 from prunery.paths import user_path
 from prunery.runs.folder import model_path
 
@@ -52,7 +52,8 @@ def save(
     names = None if classes is None else tuple(map(str, classes))
     count = None if names is None else len(names)
     graph, images = capture(model, example, count), probe_images(example)
-    _warn_of_lost_zeros(model, graph)
+    with evaluating(model):
+        _warn_of_lost_zeros(model, graph)
     # Its own checks come first: they are quicker.
     ModelFile(graph, names, preprocess)
     if graph.nodes[-1].op != "softmax" and are_probabilities(answers(model, images, count)):

@@ -67,6 +67,7 @@ CASES = {
     "masks": lambda x: x.masked_fill(x < -0.3, 2.0) + assign_through_a_mask(x) + x.sign(),
     "soft": lambda x: F.softplus(x, 2) + F.logsigmoid(x) + F.softsign(x) + x.abs().log1p(),
     "units": lambda x: F.selu(x) + F.celu(x, 2) + F.threshold(x, 0.1, -1) + F.rrelu(x),
+    "erf": lambda x: x.erf() + (x * 9).erf(),
     "glu": lambda x: F.glu(x, 1),
     "least": lambda x: torch.min(x, x.tanh()) + x.amin(1, True) + x.min(2, True)[0],
     "mixes": lambda x: torch.lerp(x, x.relu(), 0.3).add(x, alpha=2),

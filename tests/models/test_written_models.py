@@ -75,6 +75,14 @@ def test_a_single_score_is_the_second_class(ending):
     assert relative_error(model(IMAGES).softmax(1)[:, 1:], bare(IMAGES).sigmoid()) < 1e-3
 
 
+@torch.no_grad()
+def test_a_sigmoid_for_each_class_is_served_and_not_trained_through():
+    bare = net()
+    model = checked(nn.Sequential(bare, nn.Sigmoid()))
+    assert relative_error(model.eval()(IMAGES), bare(IMAGES).sigmoid()) < 1e-5
+    assert relative_error(model.train()(IMAGES), bare.train()(IMAGES)) < 1e-4
+
+
 class WithSideClassifier(nn.Module):
     def __init__(self):
         super().__init__()

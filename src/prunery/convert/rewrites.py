@@ -65,6 +65,15 @@ def _softplus(x: Tensor) -> Tensor:
     return x.relu() + ((-x.abs()).exp() + 1).log()
 
 
+def _erf(c: Call) -> Tensor:
+    """GELU is x (1 + erf(x / sqrt 2)) / 2. Near zero, where that cannot be divided, a series."""
+    far = c.x.abs().clamp(0.1, 10) * math.sqrt(2)
+    size = 2 * functional.gelu(far) / far - 1
+    near = c.x.clamp(-0.1, 0.1)
+    series = near * (1 - near**2 / 3 + near**4 / 10) * (2 / math.sqrt(math.pi))
+    return series + c.x.sign() * (size - math.erf(0.1))
+
+
 def _above_zero(x: Tensor) -> Tensor:
     """1 or 0. The first clip keeps the large factor from being folded into a layer's weights."""
     return (x.clamp(0, 1) * _HUGE).clamp(max=1)
@@ -161,6 +170,7 @@ REWRITES: dict[str, Callable[[Call], Tensor | tuple[Tensor, Tensor]]] = {
     "log_softmax": lambda c: c.x - _logsumexp(c.x, c.dim),
     "softplus": lambda c: _softplus(c.x * c.beta) / c.beta,
     "log_sigmoid": lambda c: -_softplus(-c.x),
+    "erf": _erf,
     "log1p": lambda c: (c.x + 1).log(),
     "expm1": lambda c: c.x.exp() - 1,
     "celu": lambda c: functional.elu(c.x / c.alpha) * c.alpha,

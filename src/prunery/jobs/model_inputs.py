@@ -1,7 +1,5 @@
 """Making a run's model fit to train, and proving before the first epoch that it is still itself."""
 
-import copy
-
 import torch
 from torch import Tensor, nn
 
@@ -68,7 +66,7 @@ def _check_outputs(outputs: int, classes: int) -> None:
 def training_layout(model: nn.Module, images: Tensor) -> torch.memory_format:
     """Channels-last is faster, but a model that flattens with `view` cannot run in it."""
     for layout in (torch.channels_last, torch.contiguous_format):
-        trial = copy.deepcopy(model).train().requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]
+        trial = copy_of(model).train().requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]
         try:
             trial(images[:2].clone(memory_format=layout)).sum().backward()
         except RuntimeError as error:

@@ -142,8 +142,7 @@ class Classifier(nn.Module):
             return nn.functional.pad(logits, (1, 0))
         if ending and self.keeps_ending and not self.training:
             return logits.softmax(1) if ending == "softmax" else scores
-        # A softmax of these shares the sigmoids out, and training on it does not saturate them.
-        return nn.functional.logsigmoid(logits) if ending == "sigmoid" else logits
+        return logits
 
 
 def _same_values(whole: Tensor, view: Tensor) -> bool:

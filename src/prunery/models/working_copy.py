@@ -33,10 +33,12 @@ def innermost(model: nn.Module) -> nn.Module:
 
 
 def copy_of(model: nn.Module) -> nn.Module:
-    """A deep copy, also of a model that keeps computed tensors, as weight norm's hook does."""
+    """A deep copy, also of lazy buffers and of computed tensors, such as weight norm keeps."""
     kept = (value for module in model.modules() for value in vars(module).values())
     computed = [each for each in kept if isinstance(each, Tensor) and not each.is_leaf]
-    return copy.deepcopy(model, {id(each): each.detach().clone() for each in computed})
+    copies = {id(each): each.detach().clone() for each in computed}
+    lazy = (each for each in model.buffers() if nn.parameter.is_lazy(each))
+    return copy.deepcopy(model, copies | {id(each): nn.UninitializedBuffer() for each in lazy})
 
 
 def working_copy(model: nn.Module) -> nn.Module:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from prunery.convert.frozen import frozen_copy
 from prunery.models.surgery import Backbone, logits_and_features
 from prunery.models.weights import State, restore_state, state_copy
+from prunery.models.working_copy import copy_of
 from prunery.objectives.base import Batch, Objective
 
 
@@ -53,7 +54,7 @@ class Contrastive(Objective):
         super().__init__()
         self.loss_weights, self.temperature, self.example = loss_weights, temperature, example
         self.snapshot_epochs = list(snapshot_epochs) if "snapshot" in loss_weights else []
-        self.spare = (copy.deepcopy(model).eval().requires_grad_(False),)
+        self.spare = (copy_of(model).eval().requires_grad_(False),)
         width = Backbone(self.spare[0])(example).shape[1]
 
         def new_head() -> nn.Module:
