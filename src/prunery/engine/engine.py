@@ -59,7 +59,7 @@ class Engine:
         self._output_shape = graph.output_shape[:1] if graph.flat_output else graph.output_shape
         try:
             with np.errstate(over="ignore", invalid="ignore"):
-                lowered = lower(graph)
+                lowered = lower(graph, model.ranges)
                 # Their weights can then go layer by layer, as the tables are made.
                 del model, graph
                 self._loaded = LoadedProgram(plan(lowered, targets[self.isa], self.threads))

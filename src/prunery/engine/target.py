@@ -21,6 +21,9 @@ class Target:
     # The most vectors in a tile of the sparse kernel; the rows and vectors of the dense one's.
     sparse_tile: int
     dense_tile: tuple[int, int]
+    # Whether floats may be multiplied and added in one go, and summed in any order. Both are
+    # faster, but then the last bits depend on the processor.
+    fuses: bool = True
 
     @property
     def is_x86(self) -> bool:
@@ -41,7 +44,9 @@ _INTEL_SPARSE_TILE = 13
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", _X86, "x86-64", "+avx512f,+avx512dq,+avx512vl,+fma", 64, 26, (8, 3)),
+        Target(
+            "avx512", _X86, "x86-64", "+avx512f,+avx512bw,+avx512dq,+avx512vl,+fma", 64, 26, (8, 3)
+        ),
         Target("avx2", _X86, "x86-64", "+avx2,+fma", 32, 12, (6, 2)),
         Target("sse2", _X86, "x86-64", "+sse2", 16, 12, (4, 2)),
         Target("neon", _ARM, "generic", "+neon", 16, 16, (6, 4)),

@@ -1,4 +1,4 @@
-"""The model file: safetensors, with the graph as JSON in its metadata."""
+"""The model file: safetensors, in format 1 for a float32 model and format 2 for an int16 one."""
 
 import json
 import math
@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from prunery.atomic import write_atomically
 from prunery.errors import ModelFileError, PruneryError
 from prunery.graph.graph import Graph, Node
 from prunery.graph.operations import MAX_CHANNELS, GraphError, require, whole_numbers
-from prunery.graph.tensors import SparseTensor
+from prunery.graph.packed_store import MAX_HEADER_BYTES, PackedReader, PackedWriter
+from prunery.graph.plain_store import PlainReader, PlainWriter
+from prunery.graph.ranges import Ranges, has_own_range
 from prunery.images.preprocess import Preprocess
 from prunery.paths import user_path
 
-FORMAT_VERSION = 1
-MAX_HEADER_BYTES = 16 << 20
 MAX_NODES = 20_000
 MAX_WEIGHTS = 1 << 29
 # Only convolutions can stay sparse in memory.
@@ -27,15 +26,17 @@ MAX_OTHER_VALUES = 1 << 26
 MAX_TOTAL_CHANNELS = 1 << 23
 MAX_TOTAL_VALUES = 1 << 31
 MAX_MACS = 1 << 40
-# What a second tensor and a shape add to the header.
-_SPARSE_OVERHEAD = 100
+_READERS: dict[int, type[PlainReader | PackedReader]] = {1: PlainReader, 2: PackedReader}
 
 
 @dataclass(frozen=True)
 class ModelFile:
+    """With `ranges`, the engine runs it in int16."""
+
     graph: Graph
     classes: tuple[str, ...] | None = None
     preprocess: Preprocess | None = None
+    ranges: Ranges | None = None
 
     def __post_init__(self) -> None:
         outputs = self.graph.output_shape[0]
@@ -60,29 +61,29 @@ class ModelFile:
 
 
 def encode_model(model: ModelFile) -> bytes:
-    try:
-        _check_totals(model.graph)
-    except GraphError as error:
-        raise PruneryError(f"The model is past a limit of the model file: {error}.") from None
-    arrays: dict[str, np.ndarray] = {}
+    graph, ranges = model.graph, model.ranges
+    store = PlainWriter() if ranges is None else PackedWriter()
     nodes = []
-    for number, node in enumerate(model.graph.nodes[1:], 1):
-        tensors: dict[str, list[int] | None] = {}
-        for role, tensor in node.tensors.items():
-            parts = _smaller_encoding(np.asarray(tensor))
-            arrays |= {f"{number}.{role}{suffix}": part for suffix, part in parts.items()}
-            tensors[role] = None if "" in parts else list(tensor.shape)
+    for number, node in enumerate(graph.nodes[1:], 1):
+        tensors = {role: store.put(f"{number}.{role}", t) for role, t in node.tensors.items()}
         entry = {"name": node.name, "inputs": node.inputs, "attrs": node.attrs, "tensors": tensors}
         nodes.append({"op": node.op} | {key: value for key, value in entry.items() if value})
     header = {
-        "format_version": FORMAT_VERSION,
-        "input_shape": model.graph.input_shape,
-        "flat_output": model.graph.flat_output,
+        "input_shape": graph.input_shape,
+        "flat_output": graph.flat_output,
         "classes": model.classes,
         "preprocess": model.preprocess and model.preprocess.as_dict(),
         "nodes": nodes,
     }
-    return safetensors.numpy.save(arrays, {"prunery": json.dumps(header, separators=(",", ":"))})
+    if ranges is not None and isinstance(store, PackedWriter):
+        header["wide"] = sorted(ranges.wide)
+        for number in sorted(ranges.exponents):
+            store.write("exponents", ranges.exponents[number].astype(np.int8))
+    try:
+        _check_totals(graph)
+        return store.finish(header)
+    except GraphError as error:
+        raise PruneryError(f"The model is past a limit of the model file: {error}.") from None
 
 
 def write_model(model: ModelFile, path: str | Path) -> None:
@@ -102,55 +103,56 @@ def read_model(path: str | Path, *, keep_sparse: bool = False) -> ModelFile:
         with safetensors.safe_open(path, "np", backend="pread") as file:
             metadata = file.metadata() or {}
             require("prunery" in metadata, "it has no graph; is it a state dict?")
-            return _decode(json.loads(metadata["prunery"]), file, keep_sparse)
+            facts = json.loads(metadata["prunery"])
+            require(facts["format_version"] in _READERS, "a newer prunery wrote it; upgrade")
+            return _decode(_READERS[facts["format_version"]](file, facts), keep_sparse)
     except (ValueError, safetensors.SafetensorError) as error:
         cause = str(error).rstrip(".")
     except MemoryError:
         cause = "it needs more memory than this process can have"
-    except (KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"its header is malformed ({type(error).__name__}: {error})"
     raise ModelFileError(f"{path} is not a usable prunery model: {cause}.")
 
 
-def _smaller_encoding(tensor: np.ndarray) -> dict[str, np.ndarray]:
-    if tensor.dtype == np.float32 and np.count_nonzero(tensor) < 0.8 * tensor.size:
-        sparse = SparseTensor.of(tensor)
-        gaps = sparse.gaps()
-        if gaps.nbytes + sparse.values.nbytes + _SPARSE_OVERHEAD < tensor.nbytes:
-            return {".gaps": gaps, ".values": sparse.values}
-    return {"": np.ascontiguousarray(tensor)}
-
-
-def _decode(header: dict[str, Any], file: Any, keep_sparse: bool) -> ModelFile:
-    require(header["format_version"] == FORMAT_VERSION, "a newer prunery wrote it; upgrade")
+def _decode(store: PlainReader | PackedReader, keep_sparse: bool) -> ModelFile:
+    header = store.header
     require(len(header["nodes"]) < MAX_NODES, f"it has over {MAX_NODES:,} nodes")
     graph = Graph(header["input_shape"], bool(header["flat_output"]))
-    declared = {True: 0, False: 0}
+    weights = others = 0
     for number, entry in enumerate(header["nodes"], 1):
         tensors: dict[str, Any] = {}
-        for role, shape in entry.get("tensors", {}).items():
-            if shape is None:
-                tensors[role] = file.get_tensor(f"{number}.{role}")
-                continue
-            shape = whole_numbers(shape, min(len(shape), 4), 1, MAX_CHANNELS, "a tensor's shape")
+        for role, stored in entry.get("tensors", {}).items():
             is_weight = (entry["op"], role) == ("conv", "weight")
-            declared[is_weight] += math.prod(shape)
-            require(declared[True] <= MAX_WEIGHTS, f"it has over {MAX_WEIGHTS:,} weights")
-            require(
-                declared[False] <= MAX_OTHER_VALUES, f"it has over {MAX_OTHER_VALUES:,} constants"
-            )
-            parts = (file.get_tensor(f"{number}.{role}.{part}") for part in ("gaps", "values"))
-            sparse = SparseTensor.from_gaps(shape, *parts)
-            tensors[role] = sparse if keep_sparse and is_weight else np.asarray(sparse)
+            if (shape := store.declared_shape(stored)) is not None:
+                rank = min(max(len(shape), 1), 4)
+                size = math.prod(whole_numbers(shape, rank, 1, MAX_CHANNELS, "a tensor's shape"))
+                weights, others = (
+                    (weights + size, others) if is_weight else (weights, others + size)
+                )
+                require(weights <= MAX_WEIGHTS, f"it has over {MAX_WEIGHTS:,} weights")
+                require(others <= MAX_OTHER_VALUES, f"it has over {MAX_OTHER_VALUES:,} constants")
+            tensor = store.get(f"{number}.{role}", stored)
+            tensors[role] = tensor if keep_sparse and is_weight else np.asarray(tensor)
         inputs, attrs = tuple(entry.get("inputs", ())), dict(entry.get("attrs", {}))
         graph.add(Node(str(entry["op"]), inputs, attrs, tensors, str(entry.get("name", ""))))
     _check_totals(graph)
+    ranges = None
+    if isinstance(store, PackedReader):
+        exponents = {
+            number: store.read("exponents", node.shape[0], np.int8)
+            for number, node in enumerate(graph.nodes)
+            if has_own_range(node)
+        }
+        ranges = Ranges(exponents, frozenset(header["wide"]))
+        ranges.check(graph)
     classes, preprocess = header["classes"], header["preprocess"]
     require(classes is None or isinstance(classes, list), "its classes are not a list")
     return ModelFile(
         graph,
         None if classes is None else tuple(map(str, classes)),
         None if preprocess is None else Preprocess(**preprocess),
+        ranges,
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from prunery.engine.target import Target
 
-F32, I32, INDEX, POINTER = (np.dtype(each) for each in ("f4", "i4", "i8", "u8"))
+F32, I16, U16, I32, INDEX, POINTER = map(np.dtype, ("f4", "i2", "u2", "i4", "i8", "u8"))
 
 
 def _operator(name: str) -> Callable[["Value", "Value | float"], "Value"]:
@@ -20,7 +20,10 @@ def _operator(name: str) -> Callable[["Value", "Value | float"], "Value"]:
 
 @dataclass(frozen=True)
 class Value:
-    """A scalar, a vector or a pointer. Adding to a pointer moves it by bytes."""
+    """A scalar, a vector or a pointer. Adding to a pointer moves it by bytes.
+
+    An I16 is a fraction of 2^15: its sums saturate, and its products are rounded to the nearest.
+    """
 
     builder: "Builder"
     text: str
@@ -39,7 +42,7 @@ class Value:
         """`pointer[layout, name]` reads a field of a table. Offsets come ready to add."""
         layout, name = field
         value = self.builder.load(self + offset_of(layout, name), layout[name])
-        return self.builder.convert(value, INDEX) if value.kind == I32 else value
+        return self.builder.convert(value, INDEX) if value.kind in (I32, U16) else value
 
 
 Values = Sequence[Value]
@@ -54,6 +57,10 @@ class Kernel(Protocol):
 
     @property
     def build(self) -> Callable[..., None]: ...
+
+    @property
+    def row(self) -> Any:
+        """The layout of the record that it reads for each output plane."""
 
     def __hash__(self) -> int: ...
 

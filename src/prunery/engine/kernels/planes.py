@@ -6,20 +6,54 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prunery.engine.kernels.builder import F32, I32, Builder, Count, Number, Table, Value, Values
-from prunery.engine.kernels.vector_math import FUNCTIONS
+from prunery.engine.kernels.builder import (
+    F32,
+    I16,
+    I32,
+    Builder,
+    Count,
+    Number,
+    Table,
+    Value,
+    Values,
+)
+from prunery.engine.kernels.vector_math import FUNCTIONS, ROUNDER
+from prunery.engine.target import LINE
 
 # Where an output plane and its sources lie in the arena.
 ROW = np.dtype([("out", I32), ("first", I32), ("second", I32)])
+# The same, with what each one's values are multiplied by on their way to or from float32.
+SCALED_ROW = np.dtype(
+    [*ROW.descr, *((f"{name}_factor", F32) for name in ("out", "first", "second"))]
+)
 # For resampling: an output pixel with the bytes of its taps, and one of the inputs that it reads.
 PIXEL = np.dtype([("offset", I32), ("taps", I32), ("start", F32)])
 TAP = np.dtype([("offset", I32), ("weight", F32)])
 
 
+# The mean adds up this many lanes on every processor, so that its last bits are the same on all.
+MEAN_LANES = LINE // F32.itemsize
+
+
+def stored_as(value: Value, number: np.dtype) -> Value:
+    """A float, rounded to the nearest and saturated if `number` is an integer."""
+    if number == F32:
+        return value
+    rounded = value.at_least(-32768).at_most(32767) + ROUNDER
+    return value.builder.convert(value.builder.reinterpret(rounded, I32), I16)
+
+
 @dataclass(frozen=True)
 class ElementwiseKernel:
+    """`numbers` are the types of the output and of each operand. `length` counts values."""
+
     function: str
     spread: tuple[bool, ...]
+    numbers: tuple[np.dtype, ...]
+
+    @property
+    def row(self) -> np.dtype:
+        return SCALED_ROW if I16 in self.numbers else ROW
 
     def build(
         self,
@@ -33,23 +67,32 @@ class ElementwiseKernel:
         parameter: Number,
     ) -> None:
         lanes = f.target.lanes(F32)
+        numbers = dict(zip(("out", "first", "second"), self.numbers, strict=False))
+        spread = dict(zip(("first", "second"), self.spread, strict=False))
 
         def one_row(row: Value) -> None:
-            out, *sources = (arena + row[ROW, name] for name in ("out", "first", "second"))
-            pixels = [f.splat(f.load(source, F32), lanes) for source in sources]
+            planes = {name: arena + row[self.row, name] for name in numbers}
+            scaled = [name for name, number in numbers.items() if number == I16]
+            factors = {n: f.splat(row[self.row, f"{n}_factor"], lanes) for n in scaled}
+            pixels = {n: f.splat(f.load(planes[n], numbers[n]), lanes) for n in spread if spread[n]}
             constant = f.splat(parameter, lanes)
 
-            def one_vector(at: Value) -> None:
+            def rescaled(name: str, value: Value) -> Value:
+                return f.convert(value, F32) * factors[name] if name in factors else value
+
+            def one_vector(position: Value) -> None:
+                at = {name: position * number.itemsize for name, number in numbers.items()}
                 operands = [
-                    pixel if spread else f.load(source + at, F32, lanes)
-                    for source, pixel, spread in zip(sources, pixels, self.spread, strict=False)
+                    rescaled(n, pixels.get(n) or f.load(planes[n] + at[n], numbers[n], lanes))
+                    for n in spread
                 ]
-                result = FUNCTIONS[self.function](*[*operands, constant][:2])
-                f.store(f.masked(result, mask + at), out + at)
+                result = rescaled("out", FUNCTIONS[self.function](*[*operands, constant][:2]))
+                result = f.masked(stored_as(result, numbers["out"]), mask + at["out"])
+                f.store(result, planes["out"] + at["out"])
 
-            f.loop(0, length, f.target.vector_bytes, one_vector)
+            f.loop(0, length, lanes, one_vector)
 
-        f.loop(rows, end, ROW.itemsize, one_row)
+        f.loop(rows, end, self.row.itemsize, one_row)
 
 
 @dataclass(frozen=True)
@@ -59,6 +102,7 @@ class StridedKernel:
     number: np.dtype
     stride: int
     window: tuple[int, int]
+    row = ROW
 
     def build(
         self,
@@ -100,29 +144,38 @@ class StridedKernel:
 
 @dataclass(frozen=True)
 class MeanKernel:
-    def build(
-        self, f: Builder, arena: Value, *, rows: Table, end: Table, length: Count, factor: Number
-    ) -> None:
-        lanes = f.target.lanes(F32)
+    """Gives float32, whatever the `number` that it reads."""
+
+    number: np.dtype
+    row = SCALED_ROW
+
+    def build(self, f: Builder, arena: Value, *, rows: Table, end: Table, length: Count) -> None:
+        lanes, size = f.target.lanes(F32), self.number.itemsize
+        across = range(0, MEAN_LANES * size, lanes * size)
+
+        def add_line(line: Value, *sums: Value) -> Values:
+            values = [f.convert(f.load(line + at, self.number, lanes), F32) for at in across]
+            return list(map(operator.add, sums, values))
 
         def one_row(row: Value) -> None:
-            source = arena + row[ROW, "first"]
-            (sums,) = f.loop(
-                source,
-                source + length,
-                f.target.vector_bytes,
-                lambda at, total: [total + f.load(at, F32, lanes)],
-                [f.constant(0, F32, lanes)],
+            source, zeros = (
+                arena + row[self.row, "first"],
+                [f.constant(0, F32, lanes)] * len(across),
             )
-            total = functools.reduce(operator.add, [f.pick(sums, [n]) for n in range(lanes)])
-            f.store(total * factor, arena + row[ROW, "out"])
+            sums = f.loop(source, source + length, MEAN_LANES * size, add_line, zeros)
+            total = functools.reduce(
+                operator.add, (f.pick(s, [n]) for s in sums for n in range(lanes))
+            )
+            f.store(total * row[self.row, "first_factor"], arena + row[self.row, "out"])
 
-        f.loop(rows, end, ROW.itemsize, one_row)
+        f.loop(rows, end, self.row.itemsize, one_row)
 
 
 @dataclass(frozen=True)
 class ResampleKernel:
+    number: np.dtype
     takes_max: bool
+    row = ROW
 
     def build(
         self,
@@ -139,7 +192,7 @@ class ResampleKernel:
             out, source = arena + row[ROW, "out"], arena + row[ROW, "first"]
 
             def one_tap(tap: Value, total: Value) -> Values:
-                value = f.load(source + tap[TAP, "offset"], F32)
+                value = f.convert(f.load(source + tap[TAP, "offset"], self.number), F32)
                 if self.takes_max:
                     return [value.at_least(total)]
                 return [total + value * tap[TAP, "weight"]]
@@ -147,7 +200,7 @@ class ResampleKernel:
             def one_pixel(pixel: Value, first: Value) -> Values:
                 last = first + pixel[PIXEL, "taps"]
                 (total,) = f.loop(first, last, TAP.itemsize, one_tap, [pixel[PIXEL, "start"]])
-                f.store(total, out + pixel[PIXEL, "offset"])
+                f.store(stored_as(total, self.number), out + pixel[PIXEL, "offset"])
                 return [last]
 
             f.loop(pixels, pixels_end, PIXEL.itemsize, one_pixel, [taps])
@@ -158,6 +211,8 @@ class ResampleKernel:
 @dataclass(frozen=True)
 class ConstantKernel:
     """Copies stored planes, borders and all."""
+
+    row = ROW
 
     def build(
         self, f: Builder, arena: Value, *, rows: Table, end: Table, length: Count, planes: Table

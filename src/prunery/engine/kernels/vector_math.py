@@ -59,6 +59,7 @@ def _mish(x: Value, _: Value) -> Value:
 
 # The second argument is a binary operation's other operand, or an activation's parameter.
 FUNCTIONS: dict[str, Callable[[Value, Value], Value]] = {
+    "copy": lambda x, _: x,
     "add": Value.__add__,
     "sub": Value.__sub__,
     "mul": Value.__mul__,

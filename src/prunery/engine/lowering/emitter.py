@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from prunery.engine.lowering.geometry import Geometry, choose_geometries
+from prunery.engine.lowering.geometry import FLOAT32, Geometry, choose_geometries
 from prunery.engine.lowering.matrices import Matrix, SparseMatrix
 from prunery.engine.lowering.steps import (
+    UNKNOWN,
     ZERO,
     Constant,
     Elementwise,
@@ -43,12 +44,15 @@ Value = Planes | Sums
 
 
 class Emitter:
-    """`name` and `geometry` are those of the node that is being lowered."""
+    """`name`, `geometry` and `exponents` are those of the node that is being lowered."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.lowered = graph, Lowered()
         self.geometries = {(1, 1): Geometry(1, 1, 1)} | choose_geometries(graph)
         self.name, self.geometry = "input", self.geometries[1, 1]
+        self.exponents: np.ndarray | None = None
+        # Planes that several nodes may need, such as a conversion, by what they were made from.
+        self.made: dict[tuple[object, ...], Planes] = {}
         self._derived = 0
 
     def spend(self, values: int) -> None:
@@ -77,8 +81,27 @@ class Emitter:
         return replace(planes, ids=np.where(idle, ZERO, planes.ids))
 
     def constant(self, pixels: np.ndarray) -> Planes:
-        self.spend(len(pixels) * self.geometry.length)
-        return self.emit(Constant(self.name, self.geometry, np.arange(len(pixels)), pixels))
+        geometry = self.geometry.of(FLOAT32)
+        self.spend(len(pixels) * geometry.length)
+        return self.emit(Constant(self.name, geometry, np.arange(len(pixels)), pixels))
+
+    def converted(self, value: Value, number: np.dtype) -> Value:
+        if value.geometry.number == number:
+            return value
+        x = self.planes(value)
+        key = (x.ids.tobytes(), x.geometry)
+        if key not in self.made:
+            copy = self.elementwise("copy", x, number=number)
+            self.made[key] = replace(copy, non_negative=x.non_negative)
+        return self.made[key]
+
+    def planes_of(self, value: Value, number: np.dtype | None = None) -> Planes:
+        """In the node's own type of number, unless another is named."""
+        return self.planes(self.converted(value, number or self.geometry.number))
+
+    def _row_exponents(self, count: int) -> np.ndarray:
+        known = self.exponents is not None and len(self.exponents) == count
+        return np.full(count, self.exponents if known else UNKNOWN)
 
     def weighted(
         self, geometry: Geometry, matrix: Matrix, planes: np.ndarray, shifts: Any, bias: np.ndarray
@@ -87,7 +110,8 @@ class Emitter:
             matrix = matrix.without_columns(planes == ZERO)
         none, floor = np.full(len(bias), ZERO), np.full(len(bias), -np.inf, np.float32)
         shifts, bias = np.broadcast_to(shifts, planes.shape), bias.astype(np.float32)
-        return Sums(self.name, geometry, none, matrix, planes, shifts, bias, none, floor)
+        exponents = self._row_exponents(len(bias))
+        return Sums(self.name, geometry, none, matrix, planes, shifts, bias, none, floor, exponents)
 
     def mix(
         self, x: Planes, height: int, rows: np.ndarray, columns: np.ndarray, weights: Any
@@ -98,14 +122,16 @@ class Emitter:
 
     def open_sums(self, value: Value) -> Sums:
         if isinstance(value, Sums):
-            return value
+            own = self._row_exponents(len(value.out))
+            return replace(value, exponents=np.maximum(value.exponents, own))
         return replace(self.mix(value, len(value.ids), _NOTHING, _NOTHING, 0), residual=value.ids)
 
     def scaled(self, value: Value, scale: np.ndarray, shift: np.ndarray) -> Sums:
         sums = self.open_sums(value)
         if (scale != 1).any():
             sums = self._without_residual(sums)
-            sums = replace(sums, matrix=sums.matrix.scaled(scale))
+            exponents = self._row_exponents(len(scale))
+            sums = replace(sums, matrix=sums.matrix.scaled(scale), exponents=exponents)
         return replace(sums, bias=sums.bias * scale + shift)
 
     def added(self, left: Value, right: Value) -> Sums:
@@ -125,6 +151,7 @@ class Emitter:
             planes=np.concatenate([second.planes, first.planes]),
             shifts=np.concatenate([second.shifts, first.shifts]),
             bias=first.bias + second.bias,
+            exponents=np.maximum(first.exponents, second.exponents),
         )
 
     def _without_residual(self, sums: Sums) -> Sums:
@@ -136,11 +163,15 @@ class Emitter:
         copy = self.mix(Planes(sums.residual, sums.geometry), len(each), each, each, 1)
         return self.added(copy, replace(sums, residual=copy.residual))
 
-    def elementwise(self, kind: str, *operands: Planes, parameters: Any = ()) -> Planes:
-        geometry = max((each.geometry for each in operands), key=lambda g: g.height * g.width)
+    def elementwise(
+        self, kind: str, *operands: Planes, parameters: Any = (), number: np.dtype | None = None
+    ) -> Planes:
+        geometries = [each.geometry.of(number or self.geometry.number) for each in operands]
+        geometry = max(geometries, key=lambda g: g.height * g.width)
         ids = tuple(each.ids for each in operands)
-        spread = tuple(each.geometry != geometry for each in operands)
-        step = Elementwise(self.name, geometry, ids[0], kind, ids, spread, tuple(parameters))
+        spread = tuple(each != geometry for each in geometries)
+        numbers = tuple(each.geometry.number for each in operands)
+        step = Elementwise(self.name, geometry, ids[0], kind, ids, spread, numbers, (*parameters,))
         return self.emit(step, kind == "mul" and all(each.non_negative for each in operands))
 
     def moved(

@@ -5,7 +5,7 @@ border, and planes are a margin of zeros apart. A weight's kernel row and column
 a shift along the plane.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from prunery.engine.target import LINE
 from prunery.graph.graph import Graph, Node
 
-FLOAT32 = np.dtype(np.float32)
+FLOAT32, INT16 = np.dtype(np.float32), np.dtype(np.int16)
 Size = tuple[int, ...]
 
 
@@ -31,6 +31,9 @@ class Geometry:
     @property
     def length(self) -> int:
         return self.height * self.pitch
+
+    def of(self, number: np.dtype) -> "Geometry":
+        return self if number == self.number else replace(self, number=number)
 
     def vectors(self, vector_bytes: int) -> int:
         return -(-(self.length - self.pitch + self.width) * self.number.itemsize // vector_bytes)

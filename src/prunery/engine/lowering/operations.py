@@ -2,30 +2,47 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from prunery.engine.lowering.emitter import Emitter, Planes, Value
-from prunery.engine.lowering.geometry import Geometry
+from prunery.engine.lowering.geometry import FLOAT32, Geometry
+from prunery.engine.lowering.integers import choose_numbers, is_mean, is_sum, with_scales
 from prunery.engine.lowering.simplify import simplify
 from prunery.engine.lowering.steps import ZERO, Input, Lowered, Mean, Resample, Sums
 from prunery.engine.lowering.windows import lower_conv, lower_pool
 from prunery.graph.graph import Graph, Node
+from prunery.graph.ranges import Ranges
 from prunery.graph.resampling import resize_matrix
 
 
-def lower(graph: Graph) -> Lowered:
-    e, uses = Emitter(graph), graph.uses()
+def lower(graph: Graph, ranges: Ranges | None = None) -> Lowered:
+    e, uses, numbers = Emitter(graph), graph.uses(), choose_numbers(graph, ranges)
     values: list[Value] = []
+    wanted = []
     for number, node in enumerate(graph.nodes):
         e.name = node.name or node.attrs.get("kind", node.op)
-        e.geometry = e.geometries[node.shape[1:]]
+        e.geometry = e.geometries[node.shape[1:]].of(numbers[number])
+        e.exponents = ranges.exponents.get(number) if ranges else None
         value = LOWERINGS[node.op](e, node, *(values[source] for source in node.inputs))
         values.append(value if uses[number] == 1 else e.planes(value))
-    result, e.name = e.planes(values[-1]), "output"
+        if isinstance(value, Planes) and e.exponents is not None:
+            wanted.append((value.ids, e.exponents))
+    result, e.name, e.exponents = e.planes(values[-1]), "output", None
+    if ranges:
+        result = _float_unless_nan(e, result, e.planes(values[0]))
     _copied(e, result, _packed(result.geometry))
-    return simplify(e.lowered)
+    lowered = simplify(e.lowered)
+    return with_scales(lowered, wanted, e.spend) if ranges else lowered
+
+
+def _float_unless_nan(e: Emitter, result: Planes, image: Planes) -> Planes:
+    """Integers have no NaN, so one in the image reaches the output by a route of its own."""
+    means, each = e.moved(Mean, image, e.geometries[1, 1], 0), np.arange(len(image.ids))
+    nothing = e.planes(e.mix(means, 1, 0 * each, each, 0)).take(0 * result.ids)
+    return e.elementwise("add", result, nothing, number=FLOAT32)
 
 
 def _packed(geometry: Geometry) -> Geometry:
@@ -50,15 +67,15 @@ def _activation(e: Emitter, node: Node, x: Value) -> Value:
 
 
 def _binary(e: Emitter, node: Node, left: Value, right: Value) -> Value:
-    if node.attrs["kind"] == "add" and left.geometry == right.geometry:
-        return e.added(left, right)
+    if is_sum(e.graph, node):
+        return e.added(*(e.converted(each, e.geometry.number) for each in (left, right)))
     return e.elementwise(node.attrs["kind"], e.planes(left), e.planes(right))
 
 
 def _resize(e: Emitter, node: Node, value: Value) -> Value:
+    if is_mean(node):
+        return e.moved(Mean, e.planes(value), e.geometry, 0)
     x, kind = e.planes(value), node.attrs["kind"]
-    if kind == "avg" and node.shape[1:] == (1, 1):
-        return e.moved(Mean, x, e.geometry, 0)
     rows = resize_matrix(kind, x.geometry.height, node.shape[1])
     columns = resize_matrix(kind, x.geometry.width, node.shape[2])
     return e.resampled(x, e.geometry, rows, columns, kind == "max")
@@ -69,7 +86,7 @@ def _gather(e: Emitter, node: Node, *values: Value) -> Value:
     distinct = np.bincount(index[index >= 0], minlength=1).max() <= 1
     if len(values) == 1 and isinstance(values[0], Sums) and distinct:
         return values[0].select(index)
-    parts = [e.planes(value) for value in values]
+    parts = [e.planes_of(value) for value in values]
     e.spend(sum(len(part.ids) for part in parts))
     ids = np.concatenate([*(part.ids for part in parts), [ZERO]])[index]
     return Planes(ids, e.geometry, all(part.non_negative for part in parts))
@@ -77,7 +94,7 @@ def _gather(e: Emitter, node: Node, *values: Value) -> Value:
 
 def _sample(e: Emitter, node: Node, x: Value) -> Value:
     rows, columns = node.tensors["rows"], node.tensors["columns"]
-    return e.sampled(e.planes(x), e.geometry, rows, columns, node.attrs["fill"])
+    return e.sampled(e.planes_of(x), e.geometry, rows, columns, node.attrs["fill"])
 
 
 def _flatten(e: Emitter, _node: Node, value: Value) -> Value:
@@ -98,22 +115,22 @@ def _channel_conv(e: Emitter, node: Node, value: Value) -> Value:
 
 def _norm(e: Emitter, node: Node, value: Value) -> Value:
     each, group = _channel_groups(node)
-    groups, apply = node.attrs["groups"], e.elementwise
+    groups, apply = node.attrs["groups"], partial(e.elementwise, number=FLOAT32)
 
     def mean(x: Planes, plus: Any = 0.0) -> Planes:
         x = e.moved(Mean, x, e.geometries[1, 1], 0) if node.attrs["kind"] == "group" else x
         sums = e.mix(x, groups, group, each, groups / len(each))
         return e.planes(replace(sums, bias=sums.bias + np.float32(plus)))
 
-    x = e.planes(value)
+    x = e.planes_of(value, FLOAT32)
     centred = apply("sub", x, mean(x).take(group))
     variance = mean(apply("mul", centred, centred), node.attrs["eps"])
-    return apply("mul", centred, apply("reciprocal", apply("sqrt", variance)).take(group))
+    return e.elementwise("mul", centred, apply("reciprocal", apply("sqrt", variance)).take(group))
 
 
 def _softmax(e: Emitter, node: Node, value: Value) -> Value:
     each, group = _channel_groups(node)
-    groups, apply = node.attrs["groups"], e.elementwise
+    groups, apply = node.attrs["groups"], partial(e.elementwise, number=FLOAT32)
     largest = x = e.planes(value)
     while len(largest.ids) > groups:
         by_group = np.arange(len(largest.ids)).reshape(groups, -1)
@@ -124,8 +141,8 @@ def _softmax(e: Emitter, node: Node, value: Value) -> Value:
     powers = apply("exp", shifted)
     total = e.planes(e.mix(powers, groups, group, each, 1))
     if node.attrs["kind"] == "log":
-        return apply("sub", shifted, apply("log", total).take(group))
-    return apply("div", powers, total.take(group))
+        return e.elementwise("sub", shifted, apply("log", total).take(group))
+    return e.elementwise("div", powers, total.take(group))
 
 
 def _channel_groups(node: Node) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,8 @@ from prunery.engine.lowering.matrices import Matrix
 
 # The plane of zeros, in every geometry.
 ZERO = 0
+# The exponent of a range that is not known.
+UNKNOWN = -128
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Constant(Step):
 
 @dataclass(frozen=True)
 class Sums(Step):
-    """out = clip(bias + max(residual, floor) + matrix @ shifted planes, low, high)"""
+    """out = clip(bias + max(residual, floor) + matrix @ shifted planes, low, high)
+
+    `exponents` gives the range that each row needs for everything that it adds up.
+    """
 
     matrix: Matrix
     planes: np.ndarray
@@ -54,6 +59,7 @@ class Sums(Step):
     bias: np.ndarray
     residual: np.ndarray
     floor: np.ndarray
+    exponents: np.ndarray
     low: float = -np.inf
     high: float = np.inf
 
@@ -72,23 +78,27 @@ class Sums(Step):
             bias=np.append(self.bias, np.float32(0))[rows],
             residual=np.append(self.residual, ZERO)[rows],
             floor=np.append(self.floor, np.float32(-np.inf))[rows],
+            exponents=np.append(self.exponents, UNKNOWN)[rows],
         )
 
 
 @dataclass(frozen=True)
 class Elementwise(Step):
-    """An operand that is `spread` is a single pixel, used at every position."""
+    """Computed in float32, whatever the `numbers` of its operands. One that is `spread` is a
+    single pixel, used at every position."""
 
     kind: str
     operands: tuple[np.ndarray, ...]
     spread: tuple[bool, ...]
+    numbers: tuple[np.dtype, ...]
     parameters: tuple[float, ...] = ()
 
     def reads(self) -> np.ndarray:
         return np.concatenate(self.operands)
 
-    def overwritable(self) -> np.ndarray:
-        return self.operands[self.spread.index(False)]
+    def overwritable(self) -> np.ndarray | None:
+        whole = self.spread.index(False)
+        return self.operands[whole] if self.numbers[whole] == self.geometry.number else None
 
     def select(self, rows: np.ndarray) -> Self:
         return replace(self, out=self.out[rows], operands=tuple(o[rows] for o in self.operands))
@@ -134,7 +144,11 @@ class Resample(FromPlanes):
 
 @dataclass
 class Lowered:
-    """From the input to the step that writes the output."""
+    """From the input to the step that writes the output.
+
+    An int16 model has `scales`: for each plane, the value that a stored 1 stands for.
+    """
 
     steps: list[Step] = field(default_factory=list)
     plane_count: int = 1
+    scales: np.ndarray | None = None

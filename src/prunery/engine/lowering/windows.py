@@ -1,11 +1,20 @@
 """Lowering convolutions and pooling."""
 
+import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from prunery.engine.lowering.emitter import WIDEST_VECTOR_STRIDE, Emitter, Planes, Value
-from prunery.engine.lowering.geometry import Axis, Geometry, margin_for, reads_in_place, window_axes
+from prunery.engine.lowering.geometry import (
+    FLOAT32,
+    Axis,
+    Geometry,
+    margin_for,
+    reads_in_place,
+    window_axes,
+)
 from prunery.engine.lowering.matrices import DenseMatrix, Matrix, SparseMatrix
 from prunery.engine.lowering.steps import ZERO, Strided, Sums
 from prunery.graph.graph import Node
@@ -19,18 +28,20 @@ Axes = tuple[Axis, Axis]
 
 def lower_conv(emitter: Emitter, node: Node, value: Value) -> Sums:
     geometry, axes = emitter.geometry, window_axes(emitter.graph, node)
-    planes, shifts = _columns(emitter, emitter.planes(value), axes, geometry)
-    matrix = _matrix(node.tensors["weight"], node.attrs["groups"])
+    planes, shifts = _columns(emitter, emitter.planes_of(value), axes, geometry)
+    matrix = _matrix(node.tensors["weight"], node.attrs["groups"], geometry.number)
     return emitter.weighted(geometry, matrix, planes, shifts, node.tensors["bias"])
 
 
-def _matrix(weight: np.ndarray | SparseTensor, groups: int) -> Matrix:
+def _matrix(weight: np.ndarray | SparseTensor, groups: int, number: np.dtype) -> Matrix:
     height, width = weight.shape[0], math.prod(weight.shape[1:])
     count = len(weight.values) if isinstance(weight, SparseTensor) else np.count_nonzero(weight)
-    if groups == 1 and count > DENSE_ABOVE * height * width:
+    # In int16 the sparse kernel is bound by arithmetic, so sharing loads gains nothing.
+    if number == FLOAT32 and groups == 1 and count > DENSE_ABOVE * height * width:
         return DenseMatrix(np.asarray(weight).reshape(height, width))
     sparse = SparseTensor.of(weight)
-    rows, columns = np.divmod(sparse.positions.astype(np.int32), width)
+    rows = np.repeat(np.arange(height, dtype=np.int32), sparse.row_counts())
+    columns = sparse.positions - rows * np.int32(width)
     if groups > 1:
         columns += rows // (height // groups) * width
     return SparseMatrix.of(height, rows, columns, sparse.values)
@@ -43,27 +54,52 @@ def _columns(
     rows, columns = axes
     emitter.spend(len(x.ids) * len(rows.live) * len(columns.live))
     planes = np.full((len(x.ids), len(rows.live), len(columns.live)), ZERO)
-    for row_phase in np.unique(rows.phase[rows.live]):
-        for column_phase in np.unique(columns.phase[columns.live]):
-            phase = x
-            if not reads_in_place(rows, columns):
-                ys = np.arange(row_phase, rows.size, rows.stride)
-                xs = np.arange(column_phase, columns.size, columns.stride)
-                margin = max(geometry.margin, margin_for(rows, columns, len(ys), geometry.pitch))
-                phase = emitter.sampled(
-                    x, Geometry(len(ys), len(xs), geometry.pitch, margin), ys, xs
-                )
-            taps = np.outer(
-                rows.live & (rows.phase == row_phase),
-                columns.live & (columns.phase == column_phase),
-            )
-            planes[:, taps] = phase.ids[:, None]
+    for (row_phase, column_phase), ids in _phases(emitter, x, axes, geometry).items():
+        taps = np.outer(
+            rows.live & (rows.phase == row_phase), columns.live & (columns.phase == column_phase)
+        )
+        planes[:, taps] = ids[:, None]
     shifts = np.where(planes == ZERO, 0, rows.offset[:, None] * geometry.pitch + columns.offset)
     return planes.ravel(), shifts.ravel()
 
 
+def _phases(
+    emitter: Emitter, x: Planes, axes: Axes, geometry: Geometry
+) -> dict[tuple[int, int], np.ndarray]:
+    """The planes `x[row::stride, column::stride]` that a window reads, by row and column."""
+    rows, columns = axes
+    phases = list(itertools.product(*(sorted(set(a.phase[a.live].tolist())) for a in axes)))
+    if reads_in_place(rows, columns):
+        return dict.fromkeys(phases, x.ids)
+    strides, keys, source = (rows.stride, columns.stride), {}, x.ids.tobytes()
+    missing: dict[Geometry, list[tuple[int, int]]] = {}
+    for row, column in phases:
+        height, width = int(rows.length(row)), int(columns.length(column))
+        margin = max(geometry.margin, margin_for(rows, columns, height, geometry.pitch))
+        shape = replace(geometry, height=height, width=width, margin=margin)
+        keys[row, column] = (source, shape, strides, row, column)
+        if keys[row, column] not in emitter.made:
+            missing.setdefault(shape, []).append((row, column))
+    for shape, alike in missing.items():
+        if columns.stride > WIDEST_VECTOR_STRIDE:
+            for row, column in alike:
+                ys, xs = (
+                    np.arange(row, rows.size, strides[0]),
+                    np.arange(column, columns.size, strides[1]),
+                )
+                emitter.made[keys[row, column]] = emitter.sampled(x, shape, ys, xs)
+            continue
+        # A plane's phases are made one after another, while it is in the cache.
+        origins = np.tile([row * x.geometry.pitch + column for row, column in alike], len(x.ids))
+        each = x.take(np.arange(len(x.ids)).repeat(len(alike)))
+        split = emitter.moved(Strided, each, shape, origins, strides)
+        for number, phase in enumerate(alike):
+            emitter.made[keys[phase]] = split.take(slice(number, None, len(alike)))
+    return {phase: emitter.made[key].ids for phase, key in keys.items()}
+
+
 def lower_pool(emitter: Emitter, node: Node, value: Value) -> Value:
-    x, geometry, axes = emitter.planes(value), emitter.geometry, window_axes(emitter.graph, node)
+    x, geometry, axes = emitter.planes_of(value), emitter.geometry, window_axes(emitter.graph, node)
     kind, kernel, padding = node.attrs["kind"], node.attrs["kernel"], node.attrs["padding"]
     taps = math.prod(kernel)
     if kind == "max":

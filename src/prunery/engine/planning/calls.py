@@ -36,8 +36,8 @@ def aligned_bytes(count: int) -> np.ndarray:
 class Planner:
     """What the calls of every step are made from, and the tables made so far."""
 
-    def __init__(self, memory: Memory, target: Target) -> None:
-        self.memory, self.target = memory, target
+    def __init__(self, memory: Memory, scales: np.ndarray, target: Target) -> None:
+        self.memory, self.scales, self.target = memory, scales, target
         self._tables: list[tuple[int, np.ndarray]] = []
         self._masks: dict[Geometry, int] = {}
         self._size = 0

@@ -13,13 +13,18 @@ from prunery.engine.target import LINE
 
 
 def plane_calls(planner: Planner, step: steps.Step, threads: int) -> list[Part]:
-    offsets = planner.memory.offsets
-    rows = records(kernels.ROW, len(step.out), out=offsets[step.out])
-    if isinstance(step, steps.Elementwise):
-        rows["first"], rows["second"] = offsets[step.operands[0]], offsets[step.operands[-1]]
-    elif isinstance(step, steps.FromPlanes):
-        rows["first"] = offsets[step.source] + step.origin * step.source_geometry.number.itemsize
+    offsets, scales = planner.memory.offsets, planner.scales
     call = _CALLS[type(step)](planner, step)
+    fields = {"out": offsets[step.out], "out_factor": 1 / scales[step.out]}
+    if isinstance(step, steps.Elementwise):
+        for name, planes in zip(("first", "second"), step.operands, strict=False):
+            fields |= {name: offsets[planes], f"{name}_factor": scales[planes]}
+    elif isinstance(step, steps.FromPlanes):
+        source = step.source_geometry
+        fields["first"] = offsets[step.source] + step.origin * source.number.itemsize
+        fields["first_factor"] = scales[step.source] / (source.height * source.width)
+    layout = call.kernel.row
+    rows = records(layout, len(step.out), **{n: fields[n] for n in fields if n in layout.names})
     shares = np.array_split(rows, 1 if isinstance(step, steps.Constant) else threads)
     return [
         [replace(call, arguments=call.arguments | {"rows": start, "end": end})]
@@ -28,15 +33,10 @@ def plane_calls(planner: Planner, step: steps.Step, threads: int) -> list[Part]:
 
 
 def _elementwise(planner: Planner, step: steps.Elementwise) -> Call:
-    width = planner.target.vector_bytes
-    arguments = {
-        "length": width * step.geometry.vectors(width),
-        "mask": planner.mask(step.geometry),
-    }
-    parameter = step.parameters[0] if step.parameters else 0.0
-    return Call(
-        kernels.ElementwiseKernel(step.kind, step.spread), {**arguments, "parameter": parameter}
-    )
+    out = step.geometry
+    kernel = kernels.ElementwiseKernel(step.kind, step.spread, (out.number, *step.numbers))
+    arguments = {"length": out.length - out.pitch + out.width, "mask": planner.mask(out)}
+    return Call(kernel, {**arguments, "parameter": step.parameters[0] if step.parameters else 0.0})
 
 
 def _strided(planner: Planner, step: steps.Strided) -> Call:
@@ -49,10 +49,10 @@ def _strided(planner: Planner, step: steps.Strided) -> Call:
     return Call(kernel, {**arguments, "mask": mask})
 
 
-def _mean(planner: Planner, step: steps.Mean) -> Call:
-    source, width = step.source_geometry, planner.target.vector_bytes
-    factor = 1 / (source.height * source.width)
-    return Call(kernels.MeanKernel(), {"length": width * source.vectors(width), "factor": factor})
+def _mean(_planner: Planner, step: steps.Mean) -> Call:
+    source = step.source_geometry
+    length = (source.length - source.pitch + source.width) * source.number.itemsize
+    return Call(kernels.MeanKernel(source.number), {"length": length})
 
 
 def _resample(planner: Planner, step: steps.Resample) -> Call:
@@ -75,7 +75,7 @@ def _resample(planner: Planner, step: steps.Resample) -> Call:
     )
     (start, end), (first_tap, _) = map(planner.store, (pixels, taps[pixel.argsort(kind="stable")]))
     arguments: dict[str, float] = {"pixels": start, "pixels_end": end, "taps": first_tap}
-    return Call(kernels.ResampleKernel(step.takes_max), arguments)
+    return Call(kernels.ResampleKernel(out.number, step.takes_max), arguments)
 
 
 def _constant(planner: Planner, step: steps.Constant) -> Call:

@@ -1,6 +1,6 @@
 """The planned program: calls, tables and offsets, ready to run or to write out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,7 +43,10 @@ def plan(lowered: Lowered, target: Target, threads: int) -> Program:
         slice(start := int(memory.offsets[s.out[0]]), start + len(s.out) * s.geometry.stride)
         for s in (lowered.steps.pop(0), lowered.steps[-1])
     ]
-    planner, steps, labels, total = Planner(memory, target), [], [], 0
+    # Rounding to int16 would turn a difference in a float's last bit into a whole step.
+    target = replace(target, fuses=lowered.scales is None)
+    scales = np.ones(lowered.plane_count, np.float32) if lowered.scales is None else lowered.scales
+    planner, steps, labels, total = Planner(memory, scales, target), [], [], 0
     while lowered.steps:
         step = lowered.steps.pop(0)
         work = _work(step, target)
@@ -72,4 +75,5 @@ def _label(step: Step) -> dict[str, str | int]:
     if isinstance(step, Sums):
         kernel = "dense" if isinstance(step.matrix, DenseMatrix) else "sparse"
         macs = step.matrix.values.size * step.geometry.height * step.geometry.width
-    return {"layer": step.name, "kernel": kernel, "channels": len(step.out), "macs": macs}
+    label = {"layer": step.name, "kernel": kernel, "number": step.geometry.number.name}
+    return {**label, "channels": len(step.out), "macs": macs}

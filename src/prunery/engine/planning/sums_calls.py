@@ -2,10 +2,12 @@
 
 import itertools
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from prunery.engine.kernels.sums import FINISHES, LOOK_AHEAD, STARTS_FROM_PLANE, SumsKernel
+from prunery.engine.lowering.geometry import INT16
 from prunery.engine.lowering.matrices import DenseMatrix, SparseMatrix
 from prunery.engine.lowering.steps import ZERO, Sums
 from prunery.engine.planning.calls import Call, Part, Planner, records
@@ -33,7 +35,7 @@ def sums_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
     by_position = vectors >= _LEAST_VECTORS_FOR_A_THREAD * threads
     shares = threads if by_position else 1
     tiles = _even_shares(vectors, shares * -(-vectors // (widest * shares)))
-    sets = 1 if dense else min(4, -(-_ACCUMULATORS // (tiles[0] + 1)))
+    sets = 1 if dense or not target.fuses else min(4, -(-_ACCUMULATORS // (tiles[0] + 1)))
     kernel = SumsKernel(step.geometry.number, rows, tiles[0], sets, bool(step.high < np.inf))
     tables = _dense_tables if dense else _sparse_tables
 
@@ -61,10 +63,15 @@ def _even_shares(total: int, count: int) -> list[int]:
     return [total // count + (share < total % count) for share in range(count)]
 
 
+def _stored_as(values: Any, number: np.dtype) -> np.ndarray:
+    return np.rint(values).clip(-32768, 32767).astype(INT16) if number == INT16 else values
+
+
 def _rows(planner: Planner, step: Sums, kernel: SumsKernel) -> np.ndarray:
     offsets = planner.memory.offsets
     fields = {"out": offsets[step.out], "start": offsets[step.residual]}
-    fields |= {name: getattr(step, name) for name in (kernel.row.names or ())[2:]}
+    for name in (kernel.row.names or ())[2:]:
+        fields[name] = _stored_as(getattr(step, name) / planner.scales[step.out], kernel.number)
     return records(kernel.row, len(step.out), **fields)
 
 
@@ -119,7 +126,7 @@ def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
     flags = STARTS_FROM_PLANE * (~first | (step.residual[row] != ZERO)) + FINISHES * last
     rows = _rows(planner, step, kernel)[row]
     rows["start"][~first], rows["bias"][~first] = rows["out"][~first], 0
-    rows["floor"][~first] = -np.inf
+    rows["floor"][~first] = _stored_as(-np.inf, kernel.number)
     size = padded * kernel.entry.itemsize
     segments = records(kernel.segment, len(row), bytes=size, flags=flags, rows=rows[:, None])
     # Like segments side by side make the kernel's branches predictable.

@@ -5,10 +5,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from prunery.engine.kernels.builder import F32, I32, INDEX, POINTER, Builder, Value, Values
+from prunery.engine.kernels.builder import F32, I16, I32, INDEX, POINTER, Builder, Value, Values
 from prunery.engine.target import Target
 
 _INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "sqrt": "sqrt", "log": "log"}
+_X86_PRODUCTS = {
+    16: ("+avx2", "x86.avx2.pmul.hr.sw"),
+    32: ("+avx512bw", "x86.avx512.pmul.hr.sw.512"),
+}
 
 
 def _type(kind: np.dtype, lanes: int = 1) -> str:
@@ -76,6 +80,12 @@ class LlvmBuilder(Builder):
         a, b = operands[0], operands[-1]
         if a.kind == POINTER and name == "add":
             return a if b.text == "0" else self.emit(f"getelementptr i8, {typed(a, b)}", POINTER)
+        if a.kind == I16 and name == "add":
+            return self.intrinsic(f"sadd.sat.v{a.lanes}i16", a, b)
+        if name == "fma" and a.kind == I16:
+            return b + self._rounded_product(a, operands[1])
+        if name == "fma" and not self.target.fuses:
+            return a * operands[1] + b
         if name in _INTRINSICS:
             suffix = "f32" if a.lanes == 1 else f"v{a.lanes}f32"
             return self.intrinsic(f"{_INTRINSICS[name]}.{suffix}", *operands)
@@ -87,6 +97,16 @@ class LlvmBuilder(Builder):
             return self.emit(f"select {flags} {beyond}, {typed(b, a)}", a.kind, a.lanes)
         return self.emit(f"{'f' * (a.kind == F32)}{name} {typed(a)}, {b.text}", a.kind, a.lanes)
 
+    def _rounded_product(self, a: Value, b: Value) -> Value:
+        """(a * b + 2^14) >> 15. LLVM does not find the instruction from the arithmetic."""
+        features = self.target.features.split(",")
+        if not self.target.is_x86 and a.lanes == 8:
+            return self.intrinsic("aarch64.neon.sqrdmulh.v8i16", a, b)
+        if a.lanes in _X86_PRODUCTS and _X86_PRODUCTS[a.lanes][0] in features:
+            return self.intrinsic(_X86_PRODUCTS[a.lanes][1], a, b)
+        product = self.convert(a, I32) * self.convert(b, I32) + (1 << 14)
+        return self.convert(self.apply("ashr", product, 15), I16)
+
     def load(self, pointer: Value, kind: np.dtype, lanes: int = 1) -> Value:
         return self.emit(f"load {_type(kind, lanes)}, {typed(pointer)}, align 2", kind, lanes)
 
@@ -97,7 +117,9 @@ class LlvmBuilder(Builder):
         self.call("llvm.prefetch.p0", pointer, *(self.constant(n, I32) for n in (0, 3, 1)))
 
     def convert(self, value: Value, kind: np.dtype) -> Value:
-        return self._cast("sext", value, kind)
+        widens = "zext" if value.kind.kind == "u" else "sext"
+        how = widens if kind.itemsize > value.kind.itemsize else "trunc"
+        return self._cast("sitofp" if kind == F32 else how, value, kind)
 
     def reinterpret(self, value: Value, kind: np.dtype) -> Value:
         return self._cast("bitcast", value, kind)

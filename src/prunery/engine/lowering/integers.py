@@ -1,0 +1,114 @@
+"""Which nodes run in int16, and what a stored 1 stands for in each of their planes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from prunery.engine.lowering.geometry import FLOAT32, INT16
+from prunery.engine.lowering.matrices import SparseMatrix
+from prunery.engine.lowering.steps import (
+    UNKNOWN,
+    ZERO,
+    Elementwise,
+    Lowered,
+    Resample,
+    Step,
+    Strided,
+    Sums,
+)
+from prunery.graph.graph import Graph, Node
+from prunery.graph.ranges import GREATEST_EXPONENT, LEAST_EXPONENT, Ranges
+
+_LARGEST = 32767
+
+
+def is_sum(graph: Graph, node: Node) -> bool:
+    """Whether it is an add of planes of one size."""
+    return node.attrs.get("kind") == "add" and len({graph.nodes[n].shape for n in node.inputs}) == 1
+
+
+def is_mean(node: Node) -> bool:
+    return node.op == "resize" and node.attrs["kind"] == "avg" and node.shape[1:] == (1, 1)
+
+
+def _stays_float(node: Node) -> bool:
+    fills = node.op == "sample" and node.attrs["fill"] != 0
+    return fills or is_mean(node) or node.op in ("input", "constant")
+
+
+def _follows_its_inputs(graph: Graph, node: Node) -> bool:
+    """The others compute in float32, and read and write either type."""
+    if node.op in ("activation", "binary"):
+        return node.attrs["kind"] in ("relu", "clip") or is_sum(graph, node)
+    return node.op not in ("norm", "softmax") and not _stays_float(node)
+
+
+def choose_numbers(graph: Graph, ranges: Ranges | None) -> list[np.dtype]:
+    """A value that was computed in float32 stays so, unless it leads to an int16 convolution."""
+    if ranges is None:
+        return [FLOAT32] * len(graph.nodes)
+    wanted: set[int] = set()
+    for number, node in reversed(list(enumerate(graph.nodes))):
+        passes_on = number in wanted and _follows_its_inputs(graph, node)
+        if number not in ranges.wide if node.op == "conv" else passes_on:
+            wanted.update(node.inputs)
+    integer: list[bool] = []
+    for number, node in enumerate(graph.nodes):
+        if node.op == "conv":
+            integer.append(number not in ranges.wide)
+        elif _follows_its_inputs(graph, node):
+            integer.append(any(integer[source] for source in node.inputs))
+        else:
+            integer.append(number in wanted and not _stays_float(node))
+    return [INT16 if each else FLOAT32 for each in integer]
+
+
+def with_scales(
+    lowered: Lowered, wanted: list[tuple[np.ndarray, np.ndarray]], spend: Callable[[int], None]
+) -> Lowered:
+    """`wanted` pairs planes with their exponents. The weights of int16 steps become whole numbers.
+
+    A plane that takes another's values as they are shares its scale, as along a residual stream.
+    """
+    exponents, root = np.full(lowered.plane_count, UNKNOWN), np.arange(lowered.plane_count)
+    integer = np.zeros(lowered.plane_count, bool)
+    for planes, own in wanted:
+        np.maximum.at(exponents, planes, own)
+    for step in lowered.steps:
+        integer[step.out] = step.geometry.number == INT16
+        if isinstance(step, Sums):
+            # A sum starts from its bias, and must not saturate there.
+            bias = np.where(step.bias == 0, UNKNOWN, np.frexp(step.bias)[1] + 1)
+            exponents[step.out] = np.maximum.reduce([exponents[step.out], step.exponents, bias])
+        if (taken := _taken_as_it_is(step)) is not None:
+            root[step.out] = np.where(taken == ZERO, step.out, root[taken])
+    np.maximum.at(exponents, root, exponents.copy())
+    exponents = exponents[root].clip(LEAST_EXPONENT, GREATEST_EXPONENT)
+    scales = np.where(integer, np.exp2(exponents - 15.0), 1).astype(np.float32)
+    for number, step in enumerate(lowered.steps):
+        if isinstance(step, Sums) and step.geometry.number == INT16:
+            lowered.steps[number] = replace(step, matrix=_whole_weights(step, scales, spend))
+    return replace(lowered, scales=scales)
+
+
+def _taken_as_it_is(step: Step) -> np.ndarray | None:
+    if isinstance(step, Sums):
+        return step.residual
+    if isinstance(step, Elementwise) and step.kind == "copy":
+        return step.operands[0]
+    return step.source if isinstance(step, Strided | Resample) else None
+
+
+def _whole_weights(step: Sums, scales: np.ndarray, spend: Callable[[int], None]) -> SparseMatrix:
+    """A weight is a fraction of 2^15, so one of 1 or more is applied in several parts."""
+    matrix = step.matrix
+    assert isinstance(matrix, SparseMatrix)
+    rows, columns = matrix.rows, matrix.columns
+    values = matrix.values * scales[step.planes][columns]
+    values *= (np.float32(1 << 15) / scales[step.out])[rows]
+    if len(values) and max(values.max(), -values.min()) > _LARGEST:
+        parts = np.ceil(np.abs(values) / _LARGEST).clip(1, 2**31).astype(np.int64)
+        spend(int(parts.sum()) - len(parts))
+        rows, columns, values = (each.repeat(parts) for each in (rows, columns, values / parts))
+    return SparseMatrix(matrix.height, rows, columns, np.rint(values).astype(INT16))
