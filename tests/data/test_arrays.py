@@ -2,6 +2,7 @@ import pickle
 import urllib.error
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 import scipy.io
@@ -55,6 +56,7 @@ def test_grey_with_or_without_a_channel_axis():
         ("y", lambda y: y - 1, "start at 0"),
         ("y", lambda y: y + 1, "`classes` has 3"),
         ("y", lambda y: y.astype(object), "Python objects"),
+        ("classes", lambda _: np.array([b"caf\xe9", b"a", b"b"]), "not UTF-8"),
     ],
 )
 def test_a_malformed_npz_names_the_cause(axis, change, message):
@@ -102,6 +104,11 @@ def test_named_datasets_in_their_own_formats(name, side, tmp_path, monkeypatch):
     def offline(*_):
         raise urllib.error.URLError("no network")
 
+    def while_others_wait(_):
+        (lock,) = tmp_path.rglob(f"{name}.lock")
+        with pytest.raises(filelock.Timeout):
+            filelock.FileLock(lock).acquire(timeout=0)
+
     kind = getattr(datasets, name.upper())
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(kind, "download", offline)
@@ -110,7 +117,7 @@ def test_named_datasets_in_their_own_formats(name, side, tmp_path, monkeypatch):
     Path("data").mkdir()
     images = np.random.default_rng(0).integers(0, 256, (4, 3, side, side), np.uint8)
     write_named(name, tmp_path / "data", images, [0, 3, 1, 2])
-    monkeypatch.setattr(kind, "download", lambda _: None)
+    monkeypatch.setattr(kind, "download", while_others_wait)
     monkeypatch.setattr(kind, "_check_integrity", lambda _: True)
     monkeypatch.setattr(datasets.cifar, "check_integrity", lambda *_: True)
     pixels, labels = next(open_source(name, None, None).test.batches())

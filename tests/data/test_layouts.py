@@ -202,6 +202,13 @@ def test_a_kaggle_competition(given):
     assert "test.csv lists images but no labels" in found(given)[1]
 
 
+def test_one_table_for_images_in_split_folders():
+    fill("train", "test", count=4)
+    rows = (f"{part}/{n}.png,{('cat', 'dog')[n % 2]}\n" for part in BOTH for n in range(4))
+    Path("d/labels.csv").write_text("".join(rows))
+    assert found() == (BOTH, "")
+
+
 def test_a_table_in_each_split():
     fill("train", "test", count=4)
     for part in ("train", "test"):

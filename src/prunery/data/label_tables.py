@@ -2,17 +2,15 @@
 
 import csv
 import io
-import os
-import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from prunery.data.image_names import Finder, by_name, by_path, has_suffix, plain_number
 from prunery.data.layout import part_named, words
 from prunery.data.tree import Listing, Tree, class_name
 from prunery.errors import PruneryError, name_some
-from prunery.images.decode import SUFFIXES
 
 _IMAGE_WORDS = {"image", "img", "file", "filename", "filepath", "filepaths", "path", "fname"}
 # In order of trust.
@@ -24,7 +22,6 @@ _LABEL_WORDS = (
 _FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
 _ROWS_SAMPLED = 200
 
-Finder = Callable[[str], list[Path]]
 Row = tuple[int, list[str]]
 
 
@@ -62,15 +59,12 @@ def table_listings(tree: Tree, tables: Sequence[Path]) -> dict[str, Listing]:
         if read.setdefault(part, path) != path:
             raise PruneryError(f"{read[part]} and {path} both have labels. Give --dataset one.")
         classes |= dict.fromkeys(names)
-        for (line, row), label in zip(table.rows, labels, strict=True):
-            own = part if split_column is None else part_named(row[split_column]) or part
-            if label:
-                file = _file(table, line, row[table.image_column], own, label)
-                if (other := labelled.setdefault((own, file), label)) != label:
-                    raise PruneryError(
-                        f"Line {line} of {path} labels {file.name} {label!r}, and an earlier line "
-                        f"{other!r}. prunery takes one label an image."
-                    )
+        for line, own, file, label in _entries(tree, table, labels, split_column):
+            if (other := labelled.setdefault((own, file), label)) != label:
+                raise PruneryError(
+                    f"Line {line} of {path} labels {file.name} {label!r}, and an earlier line "
+                    f"{other!r}. prunery takes one label an image."
+                )
     if not labelled:
         raise NoLabelsError(" ".join(passed_over))
     tree.notes += passed_over
@@ -88,6 +82,24 @@ def table_listings(tree: Tree, tables: Sequence[Path]) -> dict[str, Listing]:
 def _table_part(tree: Tree, path: Path) -> str:
     inside = path.parent != tree.root and part_named(path.parent.name)
     return part_named(path.stem) or inside or "train"
+
+
+def _entries(
+    tree: Tree, table: _Table, labels: list[str], split_column: int | None
+) -> list[tuple[int, str, Path, str]]:
+    """The line, split, file and class of each row that has a class."""
+    entries, whole = [], _table_part(tree, table.path)
+    for (line, row), label in zip(table.rows, labels, strict=True):
+        part = whole if split_column is None else part_named(row[split_column]) or whole
+        if label:
+            entries.append((line, part, _file(tree, table, line, row, part, label), label))
+    lie_in = [_part_of(tree, file) for _, _, file, _ in entries]
+    if split_column is None and whole == "train" and "train" in lie_in:
+        return [
+            (line, part or whole, file, label)
+            for part, (line, _, file, label) in zip(lie_in, entries, strict=True)
+        ]
+    return entries
 
 
 def _rows(path: Path) -> list[Row]:
@@ -111,7 +123,7 @@ def _rows(path: Path) -> list[Row]:
 def _read(tree: Tree, path: Path) -> _Table:
     rows = _rows(path)
     sample = [row for _, row in rows[:_ROWS_SAMPLED]]
-    for finder in (_by_path, _by_name):
+    for finder in (by_path, by_name):
         find = finder(tree, path.parent)
         found = [[bool(cell and find(cell)) for cell in each] for each in zip(*sample, strict=True)]
         if columns := [n for n, hits in enumerate(found) if any(hits)]:
@@ -120,7 +132,7 @@ def _read(tree: Tree, path: Path) -> _Table:
         raise NoLabelsError(f"No column of {path} names images in or below its folder.")
     # Above the first image lie the header and any title.
     first = min(found[n].index(True) for n in columns)
-    above = [row for row in sample[:first] if not any(map(_has_suffix, row))]
+    above = [row for row in sample[:first] if not any(map(has_suffix, row))]
     header = max(above, key=lambda r: (sum(map(bool, r)), any(map(_is_label, r))), default=None)
     header = header or [""] * len(sample[0])
     start = sample.index(header) + 1 if above else 0
@@ -129,7 +141,7 @@ def _read(tree: Tree, path: Path) -> _Table:
         # Class numbers and row numbers also name images that are called 0.png and 1.png.
         hits = {row[n] for row, hit in zip(sample, found[n], strict=True) if hit}
         named = set(words(header[n]))
-        return any(map(_has_suffix, hits)), bool(named & _IMAGE_WORDS), "id" in named, len(hits)
+        return any(map(has_suffix, hits)), bool(named & _IMAGE_WORDS), "id" in named, len(hits)
 
     column = max(reversed(columns), key=likeness)
     # A row of one cell has no label: a footer, or an image that is then named as left out.
@@ -141,58 +153,15 @@ def _is_label(name: str) -> bool:
     return any(group.intersection(words(name)) for group in _LABEL_WORDS)
 
 
-def _has_suffix(cell: str) -> bool:
-    return os.path.splitext(cell)[1].lower() in SUFFIXES
-
-
-def _by_path(_tree: Tree, folder: Path) -> Finder:
-    def find(cell: str) -> list[Path]:
-        path = Path(os.path.normpath(folder / cell.replace("\\", "/")))
-        return [path] if _has_suffix(cell) and os.path.isfile(path) else []
-
-    return find
-
-
-def _by_name(tree: Tree, folder: Path) -> Finder:
-    """For a name without its folder or suffix, or with the folders of another machine."""
-    if not tree.has_images(folder) and folder.resolve().parent != Path(folder.resolve().anchor):
-        folder = folder.resolve().parent
-    index = defaultdict(list)
-    for _, each in tree.walk([folder.resolve()], []):
-        for file in tree[each].images:
-            index[_key(file.name)].append(file)
-            index[_key(f"{each.name}/{file.name}")].append(file)
-
-    def find(cell: str) -> list[Path]:
-        steps = cell.replace("\\", "/").split("/")
-        files = index.get(_key("/".join(steps[-2:]))) or index.get(_key(steps[-1]), [])
-        for count in range(len(steps), 0, -1):
-            if exact := [file for file in files if list(file.parts[-count:]) == steps[-count:]]:
-                return exact
-        return files
-
-    return find
-
-
-def _key(name: str) -> str:
-    stem = os.path.splitext(name)[0] if _has_suffix(name) else name
-    # A spreadsheet takes 007 for a number, and saves 7.
-    return class_name(_whole(stem)).casefold()
-
-
-def _whole(cell: str) -> str:
-    number = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", cell)
-    return number[1] if number else cell
-
-
-def _file(table: _Table, line: int, cell: str, part: str, label: str) -> Path:
+def _file(tree: Tree, table: _Table, line: int, row: list[str], part: str, label: str) -> Path:
+    cell = row[table.image_column]
     files = table.find(cell) if cell else []
     if not files:
         raise PruneryError(
             f"Line {line} of {table.path} names {cell!r}, and there is no such image."
         )
     if len(files) > 1:
-        files = [f for f in files if _part_of(f) == part] or files
+        files = [f for f in files if _part_of(tree, f) == part] or files
         files = [f for f in files if class_name(f.parent.name) == label] or files
     if len(files) > 1:
         raise PruneryError(
@@ -201,8 +170,8 @@ def _file(table: _Table, line: int, cell: str, part: str, label: str) -> Path:
     return files[0]
 
 
-def _part_of(file: Path) -> str | None:
-    return next(filter(None, map(part_named, reversed(file.parent.parts[-3:]))), None)
+def _part_of(tree: Tree, file: Path) -> str | None:
+    return next(filter(None, map(part_named, Path(tree.name(file.parent)).parts)), None)
 
 
 def _split_column(table: _Table) -> int | None:
@@ -211,7 +180,7 @@ def _split_column(table: _Table) -> int | None:
             continue
         if not (values := set(table.cells(column))):
             continue
-        strange = sorted(value for value in values if not part_named(value) or _has_suffix(value))
+        strange = sorted(value for value in values if not part_named(value) or has_suffix(value))
         if not strange:
             return column
         if words(name) == ["split"]:
@@ -230,7 +199,7 @@ def _labels(table: _Table, split_column: int | None) -> tuple[list[str], list[st
     cells = {
         n: c for n, c in cells.items() if any(c) and (len(set(c)) < len(c) or _is_label(header[n]))
     }
-    flags = {n: [_FLAGS.get(_whole(cell).lower()) for cell in c] for n, c in cells.items()}
+    flags = {n: [_FLAGS.get(plain_number(cell).lower()) for cell in c] for n, c in cells.items()}
     flags = {n: each for n, each in flags.items() if header[n] and None not in each}
     rows = list(zip(*flags.values(), strict=True))
     named = next(
@@ -251,10 +220,14 @@ def _labels(table: _Table, split_column: int | None) -> tuple[list[str], list[st
             f"In {table.path}, any of the columns {name_some(header[n] or n + 1 for n in columns)} "
             f"may hold the class. Call that one `label`.{many}"
         )
-    numbers = [n for n in columns if all(_whole(cell).isdecimal() for cell in cells[n] if cell)]
+    numbers = [
+        n for n in columns if all(plain_number(cell).isdecimal() for cell in cells[n] if cell)
+    ]
     column = next((n for n in columns if n not in numbers), columns[0])
-    labels = [_whole(cell) if column in numbers else class_name(cell) for cell in cells[column]]
-    keys = map(_whole, cells[numbers[0]]) if numbers else labels
+    labels = [
+        plain_number(cell) if column in numbers else class_name(cell) for cell in cells[column]
+    ]
+    keys = map(plain_number, cells[numbers[0]]) if numbers else labels
     by_key = {key: label for key, label in zip(keys, labels, strict=True) if label}
     return labels, [by_key[key] for key in _in_order(list(by_key))]
 

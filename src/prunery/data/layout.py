@@ -147,6 +147,5 @@ def _classes(tree: Tree, folder: Path) -> Listing:
 def _holds_runs(tree: Tree, top: Path) -> bool:
     """Whether it is prunery's own output. A run locks its folder before it writes there."""
     marks = (".lock", "run.json", "sweep.json")
-    return not tree.has_images(top) and any(
-        (folder / mark).exists() for _, folder in tree.walk([top], []) for mark in marks
-    )
+    marked = ((folder / mark).exists() for _, folder in tree.walk([top], []) for mark in marks)
+    return not tree.has_images(top) and (top.name == "runs" or any(marked))

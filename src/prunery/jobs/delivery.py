@@ -1,6 +1,5 @@
 """From a trained model to the deliverable, its measurements and its report."""
 
-import copy
 import tempfile
 import warnings
 from collections import Counter
@@ -27,7 +26,9 @@ from prunery.graph.shrink import ignores_input, shrink
 from prunery.jobs.changes import changed_images
 from prunery.jobs.evaluate import engine_predictions
 from prunery.jobs.picture_check import check_pictures
+from prunery.jobs.weight_counts import weight_counts
 from prunery.models.weights import read_state, restore_state, state_digest, write_state
+from prunery.models.working_copy import copy_of
 from prunery.reports.accuracy import at_chance, class_table, percent_right
 from prunery.reports.doubts import doubts, picture_doubts
 from prunery.reports.run_page import write_run_page
@@ -42,7 +43,6 @@ from prunery.training.loop import Trainer
 
 _IMAGES_CHECKED = 32
 TIMING_SECONDS = 1.5
-_FILTER_RECIPES = ("filters", "soft_filter")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Outcome:
 def deliver(command: str, settings: RunSettings, trainer: Trainer, outcome: Outcome) -> None:
     say("Building, checking and timing the model file")
     folder, data = trainer.folder, trainer.feed.data
-    model = copy.deepcopy(trainer.model).cpu().eval()
+    model = copy_of(trainer.model).cpu().eval()
     write_state(model, folder.weights)
     result: dict[str, Any] = {
         "prunery_version": __version__,
@@ -78,15 +78,8 @@ def deliver(command: str, settings: RunSettings, trainer: Trainer, outcome: Outc
     shrunk = shrink(whole)
     result |= _write_models(whole, shrunk, outcome.dense, data, folder)
     result["dense_bytes"] = 4 * sum(parameter.numel() for parameter in model.parameters())
-    result |= _weight_counts(
-        trainer.weights, shrunk if result["recipe"] in _FILTER_RECIPES else None
-    )
-    # An earlier run's folder stands for a start that held the same images out.
-    given = outcome.dense is not None and "dense" not in result["epochs"]
-    from_run = settings.weights and Path(settings.weights).is_dir()
-    result["start_may_know_test"] = bool(
-        data.test_from_train and (given or settings.weights) and not from_run
-    )
+    result |= weight_counts(trainer.weights, result["recipe"], whole, shrunk)
+    result["start_may_know_test"] = data.test_from_train and _came_trained(settings, result)
     engine = Engine(folder.model, torch.get_num_threads())
     result["logit_error"] = _check_engine(engine, model, data, folder)
     result |= _scores(engine, outcome.dense, trainer)
@@ -96,14 +89,25 @@ def deliver(command: str, settings: RunSettings, trainer: Trainer, outcome: Outc
         restore_state(model, read_state(folder.stage_weights(trial["stage"])))
         trial |= _measure_trial(model, data, dense_file)
     result["verdict"] = verdict(result)
-    # From Python nothing prints the verdict.
+    _voice_doubts(result)
+    write_run_page(folder, result)
+    write_versioned(folder.result, result)
+
+
+def _came_trained(settings: RunSettings, result: dict[str, Any]) -> bool:
+    """Elsewhere, that is: an earlier run of prunery held the same images out."""
+    if settings.weights:
+        return not Path(settings.weights).is_dir()
+    return "dense_start" in result and "dense" not in result["epochs"]
+
+
+def _voice_doubts(result: dict[str, Any]) -> None:
+    """From Python, nothing prints the verdict."""
     for doubt in doubts(result):
         if doubt.level:
             warnings.warn(doubt.reason, PruneryWarning, 1)
         elif doubt in picture_doubts(result):
             say(doubt.reason)
-    write_run_page(folder, result)
-    write_versioned(folder.result, result)
 
 
 def _example(data: Data) -> Tensor:
@@ -118,26 +122,6 @@ def _training_facts(trainer: Trainer, stage: str) -> dict[str, Any]:
         "train_seconds": sum(record["seconds"] for record in trainer.history),
         "device": str(trainer.hardware.device),
         "precision": "bf16" if trainer.hardware.bf16 else "float32",
-    }
-
-
-def _weight_counts(weights: dict[str, Tensor], narrowed: Graph | None) -> dict[str, Any]:
-    """A removed filter takes along the next layer's weights that read it: `narrowed` shows that."""
-    kept = {name: int(weight.count_nonzero()) for name, weight in weights.items()}
-    delivered: Counter[str] = Counter()
-    for node in narrowed.nodes if narrowed else ():
-        if node.op == "conv":
-            delivered[node.name] += int(np.count_nonzero(node.tensors["weight"]))
-    kept |= {name: min(count, delivered[name]) for name, count in kept.items() if name in delivered}
-    total, nonzero = sum(weight.numel() for weight in weights.values()), sum(kept.values())
-    return {
-        "prunable_weights": total,
-        "nonzero_weights": nonzero,
-        "sparsity": 1 - nonzero / total,
-        "layers": [
-            {"name": name, "weights": weight.numel(), "nonzero": kept[name]}
-            for name, weight in weights.items()
-        ],
     }
 
 

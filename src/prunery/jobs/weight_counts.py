@@ -1,0 +1,42 @@
+"""How many weights a run removed."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from prunery.graph.graph import Graph
+
+_FILTER_RECIPES = ("filters", "soft_filter")
+
+
+def weight_counts(
+    weights: dict[str, Tensor], recipe: str | None, whole: Graph, delivered: Graph
+) -> dict[str, Any]:
+    kept = {name: int(weight.count_nonzero()) for name, weight in weights.items()}
+    if recipe in _FILTER_RECIPES:
+        # A removed filter takes along the next layer's weights that read it.
+        left = _nonzero(delivered)
+        kept |= {name: min(kept[name], left[name]) for name in kept.keys() & _nonzero(whole)}
+    total, nonzero = sum(weight.numel() for weight in weights.values()), sum(kept.values())
+    return {
+        "prunable_weights": total,
+        "nonzero_weights": nonzero,
+        "sparsity": 1 - nonzero / total,
+        "layers": [
+            {"name": name, "weights": weight.numel(), "nonzero": kept[name]}
+            for name, weight in weights.items()
+        ],
+    }
+
+
+def _nonzero(graph: Graph) -> Counter[str]:
+    """By layer. One that runs twice has two nodes, and one set of weights."""
+    counts: Counter[str] = Counter()
+    for node in graph.nodes:
+        if node.op == "conv":
+            counts[node.name] = max(
+                counts[node.name], int(np.count_nonzero(node.tensors["weight"]))
+            )
+    return counts
