@@ -206,6 +206,13 @@ def _bilinear(recorder: Recorder, call: Call) -> Tensor:
     return _resize("bilinear_corners" if call.align_corners else "bilinear", recorder, call)
 
 
+def _antialiased(recorder: Recorder, call: Call) -> Tensor:
+    """What torchvision's Resize calls. It smooths only where it shrinks."""
+    if any(new < old for new, old in zip(call.result.shape, call.x.shape, strict=True)):
+        raise Untraceable("it shrinks with antialiasing; pass antialias=False")
+    return _bilinear(recorder, call)
+
+
 LAYER_RULES: dict[str, Rule] = {
     "conv2d": _conv2d,
     "convolution": _conv2d,
@@ -222,4 +229,5 @@ LAYER_RULES: dict[str, Rule] = {
     "adaptive_avg_pool2d": partial(_resize, "avg"),
     "adaptive_max_pool2d": partial(_resize, "max"),
     "upsample_bilinear2d": _bilinear,
+    "_upsample_bilinear2d_aa": _antialiased,
 }

@@ -142,6 +142,11 @@ def _matmul(c: Call) -> Tensor:
     if c.other.ndim == 1 and not c.follows(c.other):
         return c.x @ c.other[:, None]
     if c.follows(c.x) and c.follows(c.other):
+        # With a single row or column it is a weighted sum, as in a global context block.
+        if min(c.x.ndim, c.other.ndim) > 2 and c.other.shape[-1] == 1:
+            return (c.x * c.other.mT).sum(-1)
+        if min(c.x.ndim, c.other.ndim) > 2 and c.x.shape[-2] == 1:
+            return (c.x.mT * c.other).sum(-2)
         raise Untraceable("a product of two computed tensors, as in attention, is not supported")
     if c.follows(c.x) or c.x.ndim != 2:
         raise Untraceable("it is not a product of the channels with a stored matrix")
@@ -194,7 +199,7 @@ REWRITES: dict[str, Callable[[Call], Tensor | tuple[Tensor, Tensor]]] = {
     "lerp": lambda c: c.x + (c.end - c.x) * c.weight,
     "einsum": _einsum,
     "matmul": _matmul,
-    "mm": lambda c: c.x @ c.mat2,
+    **dict.fromkeys(("mm", "bmm"), lambda c: c.x @ c.mat2),
     "addmm": lambda c: c.x * c.beta + (c.mat1 @ c.mat2) * c.alpha,
     "adaptive_avg_pool1d": partial(_pooled_line, torch.mean),
     "adaptive_max_pool1d": partial(_pooled_line, torch.amax),
