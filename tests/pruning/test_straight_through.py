@@ -5,7 +5,8 @@ import torch
 from torch import nn
 
 from prunery.pruning import CubicSchedule, StraightThroughPruner
-from prunery.pruning.straight_through import clip_filters, shrunk
+from prunery.pruning.shrinking import shrunk
+from prunery.pruning.straight_through import clip_filters
 
 
 def test_straight_through_follows_its_formula_and_lets_a_weight_return():

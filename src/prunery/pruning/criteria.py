@@ -1,6 +1,6 @@
 """Scores for weights: the lowest are pruned."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 import torch
@@ -10,6 +10,8 @@ from torch.nn import functional
 from prunery.models.surgery import evaluating, weighted_layers
 
 Criterion = Callable[[str, Tensor], Tensor]
+# Idle weights keep their order, for when there is room for some of them.
+_IDLE_DISCOUNT = 0.01
 
 
 def magnitude(_layer: str, weight: Tensor) -> Tensor:
@@ -19,6 +21,25 @@ def magnitude(_layer: str, weight: Tensor) -> Tensor:
 def snip(_layer: str, weight: Tensor) -> Tensor:
     """Uses the gradient of the step just taken, which DDP has already averaged over ranks."""
     return torch.zeros_like(weight) if weight.grad is None else (weight * weight.grad).abs()
+
+
+class IdleFirst:
+    """|w|, discounted if its gradient has been exactly zero at every step since the last call."""
+
+    def __init__(self, weights: Mapping[str, Tensor], enabled: bool = True) -> None:
+        self.weights, self.enabled = weights, enabled
+        self.idle = {name: torch.ones_like(w, dtype=torch.bool) for name, w in weights.items()}
+
+    def observe(self, layer: str, gradient: Tensor) -> None:
+        if self.enabled:
+            self.idle[layer].logical_and_(gradient.logical_not())
+
+    def __call__(self, layer: str, weight: Tensor) -> Tensor:
+        scores = weight.abs()
+        if self.enabled and self.weights[layer].requires_grad:
+            scores.mul_(torch.where(self.idle[layer], _IDLE_DISCOUNT, 1.0))
+            self.idle[layer].fill_(True)
+        return scores
 
 
 class Wanda:

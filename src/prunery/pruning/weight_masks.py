@@ -7,10 +7,11 @@ import torch
 from torch import nn
 
 from prunery.pruning.base import Pruner
+from prunery.pruning.budget import Budget, Layers, WeightBudget
 from prunery.pruning.criteria import Criterion, magnitude
 from prunery.pruning.schedule import Schedule
-from prunery.pruning.scope import prunable_weights, sparsity_of
-from prunery.pruning.threshold import check_sparsity, keep_masks, warn_of_empty_layers
+from prunery.pruning.scope import prunable_weights
+from prunery.pruning.threshold import warn_of_empty_layers
 
 
 class FixedMaskPruner(Pruner):
@@ -37,13 +38,12 @@ class ScheduledPruner(FixedMaskPruner):
     """What the pruners that follow a schedule share. The ramp starts at the model's sparsity."""
 
     def __init__(
-        self, model: nn.Module, schedule: Schedule, exclude: Sequence[str], floor: int
+        self, model: nn.Module, schedule: Schedule, exclude: Sequence[str], budget: Budget
     ) -> None:
         super().__init__(model, exclude=exclude)
-        check_sparsity(schedule.sparsity, self.weights, floor)
-        self.schedule = schedule
-        self.floor = floor
-        self.start = min(sparsity_of(self.weights.values()), schedule.sparsity)
+        budget.check(self.weights, schedule.sparsity)
+        self.schedule, self.budget = schedule, budget
+        self.start = min(budget.removed(self.masks), schedule.sparsity)
         self.step = 0
         self._emptied: set[str] = set()
 
@@ -51,8 +51,8 @@ class ScheduledPruner(FixedMaskPruner):
     def at_target(self) -> bool:
         return self.step >= self.schedule.ramp_steps
 
-    def _choose_masks(self, scores: Sequence[torch.Tensor]) -> None:
-        chosen = keep_masks(scores, self.schedule.sparsity_at(self.step, self.start), self.floor)
+    def _choose_masks(self, scores: Layers) -> None:
+        chosen = self.budget.masks(scores, self.schedule.sparsity_at(self.step, self.start))
         for mask, new in zip(self.masks.values(), chosen, strict=True):
             mask.copy_(new)
         warn_of_empty_layers(self.masks, self._emptied)
@@ -75,7 +75,7 @@ class GradualPruner(ScheduledPruner):
         exclude: Sequence[str] = (),
         floor: int = 0,
     ) -> None:
-        super().__init__(model, schedule, exclude, floor)
+        super().__init__(model, schedule, exclude, WeightBudget(floor))
         self.criterion = criterion
 
     @torch.no_grad()
@@ -83,9 +83,9 @@ class GradualPruner(ScheduledPruner):
         self.step += 1
         if self.schedule.is_ramp_update(self.step):
             # Removed weights rank below every score, so none can tie its way back in.
-            scores = [
-                torch.where(self.masks[name], self.criterion(name, weight), -1.0)
+            scores = {
+                name: torch.where(self.masks[name], self.criterion(name, weight), -1.0)
                 for name, weight in self.weights.items()
-            ]
+            }
             self._choose_masks(scores)
             self.enforce()

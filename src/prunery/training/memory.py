@@ -33,9 +33,11 @@ def check_batch_fits(model: nn.Module, feed: Feed) -> None:
     """Linux grants more memory than it has, and then kills the process without a word."""
     if feed.hardware.device.type != "cpu":
         return
-    # What backward needs is a lower bound. The difference leaves out the weights.
-    each = _bytes_kept_for_backward(model, feed, 2) - _bytes_kept_for_backward(model, feed, 1)
-    needed, limit = each * feed.rank_batch, memory_limit()
+    # What backward needs is a lower bound. A second image leaves out the weights' share.
+    one, limit = _bytes_kept_for_backward(model, feed, 1), memory_limit()
+    if one * feed.rank_batch <= limit:
+        return
+    needed = (_bytes_kept_for_backward(model, feed, 2) - one) * feed.rank_batch
     if needed > limit:
         raise batch_too_large(feed, f": it needs over {needed / 1e9:.1f} GB of {limit / 1e9:.1f}")
 
