@@ -12,9 +12,8 @@ from typing import Any
 from prunery.jobs.inputs import Given, gather_inputs
 from prunery.objectives import Contrastive
 from prunery.recipes.context import Context
-from prunery.recipes.pruning import pruning_phases
+from prunery.recipes.registry import settings_for
 from prunery.runs.folder import RunFolder
-from prunery.settings.prune import PruneSettings
 from prunery.training.feed import Feed
 from prunery.training.hardware import open_hardware
 from prunery.training.loop import Trainer
@@ -44,13 +43,13 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 def validation_accuracy(case: str, variant: str, dataset: str, weights: str, out: Path) -> float:
     values = BASE | CASES[case] | VARIANTS[variant] | {"dataset": dataset, "weights": weights}
-    settings = PruneSettings.parse(values).resolved()
+    settings = settings_for("prune", values)
     with open_hardware(settings) as hardware:
         inputs = gather_inputs(settings, Given())
         model = inputs.model.to(hardware.device)
         feed = Feed(inputs.data, hardware, settings.batch_size, False, inputs.layout)
         dense = copy.deepcopy(model).eval()
-        (phase,) = pruning_phases(settings, Context(model, feed, dense))
+        (phase,) = settings.phases(Context(model, feed, dense))
         if variant == "anchors":
             shares = {"cross_entropy": 0.5, "finetuned": 0.25, "snapshot": 0.25}
             objective = Contrastive(model, feed.example(), {"finetuned": dense}, shares)

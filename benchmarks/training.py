@@ -17,13 +17,12 @@ from typing import Any
 import papers_way
 import torch
 
-from prunery.cli.flags import given_values
+from prunery.cli.flags import given_settings
 from prunery.cli.parser import build_parser
 from prunery.jobs.inputs import Given, gather_inputs
 from prunery.recipes.context import Context
-from prunery.recipes.pruning import pruning_phases
+from prunery.recipes.registry import settings_for
 from prunery.recipes.training import training_phase
-from prunery.settings.prune import PruneSettings
 from prunery.settings.train import TrainSettings
 from prunery.timing.interleave import processor_name
 from prunery.training.feed import Feed
@@ -60,8 +59,8 @@ def train_by_turns(way: str, settings: Any, hardware: Hardware, pipe: Connection
     else:
         dense = copy.deepcopy(model).eval()
         shares = {"pretrained_loss_weight": 0.25, "pretrained": True}
-        bacp = PruneSettings.parse(settings.as_dict() | shares)
-        phase = pruning_phases(bacp, Context(model, feed, dense, dense))[0]
+        bacp = settings_for("prune", settings.as_dict() | shares)
+        phase = bacp.phases(Context(model, feed, dense, dense))[0]
     if way == "prunery":
         epochs = our_way(model, feed, phase, settings.seed)
     else:
@@ -77,8 +76,7 @@ def train_by_turns(way: str, settings: Any, hardware: Hardware, pipe: Connection
 
 
 def worker(way: str, arguments: argparse.Namespace, pipe: Connection) -> None:
-    kind = TrainSettings if arguments.command == "train" else PruneSettings
-    settings = kind.parse(given_values(arguments, kind)).resolved()
+    settings = given_settings(arguments)
     if way == "prunery":
         with open_hardware(settings) as hardware:
             train_by_turns(way, settings, hardware, pipe)

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -68,7 +67,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_demo_ends_with_the_table_and_the_report(cli, monkeypatch):
-    short = replace(training_commands.DEMO, arch="resnet20", epochs=1, subset=64, image_size=8)
+    short = training_commands.DEMO | {"epochs": 1, "subset": 64, "image_size": 8}
     monkeypatch.setattr(training_commands, "DEMO", short)
     printed = cli("demo").out
     assert "95.00% removed" in printed

@@ -108,7 +108,7 @@ def test_the_default_way_records_only_the_normalisation():
     ],
 )
 def test_an_image_size_has_one_side_or_two(given, size):
-    assert TrainSettings.parse_one("image_size", given) == size
+    assert TrainSettings.declared()["image_size"].parse(given) == size
 
 
 def test_large_images_are_read_a_few_at_a_time():

@@ -22,7 +22,7 @@ from prunery.models.weights import restore_state, state_copy
 from prunery.models.working_copy import copy_of, working_copy
 from prunery.pruning.rescale import rescale_for_sgd
 from prunery.pruning.scope import prunable_weights
-from prunery.settings.prune import PruneSettings
+from prunery.recipes.registry import settings_for
 from tests.helpers import lived_in, relative_error
 from tests.nets import Apply, conv_bn, head
 
@@ -36,7 +36,7 @@ def net(*middle, classes=3):
 
 
 def checked(model, classes=3, **settings):
-    settings = PruneSettings.parse({"sparsity": 0.5} | settings).resolved()
+    settings = settings_for("prune", {"sparsity": 0.5} | settings)
     return checked_model(working_copy(model), probe_images(IMAGES), classes, settings, rescale=True)
 
 

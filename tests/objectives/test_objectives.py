@@ -8,8 +8,7 @@ from torch.nn import functional as F
 
 import prunery
 from prunery.objectives import Batch, Contrastive, CrossEntropy
-from prunery.recipes.pruning import snapshot_epochs
-from prunery.settings.prune import PruneSettings
+from prunery.recipes.bacp import Bacp
 from tests.nets import tiny
 
 
@@ -81,11 +80,11 @@ def test_bacps_anchors_see_the_second_view_and_stay_frozen():
 
 
 def test_ablation_settings():
-    settings = PruneSettings(
-        recipe="bacp", pretrained_loss_weight=0, snapshots=4, snapshot_schedule="even"
+    settings = Bacp.resolve(
+        {"pretrained_loss_weight": 0, "snapshots": 4, "snapshot_schedule": "even"}
     )
-    assert snapshot_epochs(settings, 50) == [10, 20, 30, 40]
-    assert settings.resolved().loss_weights() == pytest.approx(
+    assert settings.snapshot_epochs(50) == [10, 20, 30, 40]
+    assert settings.loss_weights() == pytest.approx(
         dict.fromkeys(["finetuned", "snapshot", "cross_entropy"], 1 / 3)
     )
 

@@ -171,7 +171,7 @@ def test_a_home_folder_and_a_name_that_is_not_utf8(cli, npz, monkeypatch, tmp_pa
     assert not Path("~").exists()
     shutil.copy(next(Path("home", name, "tensorboard").iterdir()), "events")
     assert [event.step for event in EventFileLoader("events").Load()] == [0, 1]
-    assert "~nobody-at-all" in cli(f"{command} --config ~nobody-at-all", 2).err
+    assert "~nobody-at-all" in cli(f"{command} --dataset ~nobody-at-all", 2).err
 
 
 def test_writers_at_once_all_succeed_and_leave_one_whole_file():

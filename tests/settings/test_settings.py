@@ -3,15 +3,19 @@ from pathlib import Path
 import pytest
 
 from prunery import PruneryError
-from prunery.settings.prune import PruneSettings
+from prunery.recipes.registry import settings_for
 from prunery.settings.yaml_file import read_yaml
 
 CLEAN = "decay: 0.0005\nbatch_size: 10\naugment: false\nclasses: ['no', '007']\n"
 
 
+def resolved(**values):
+    return settings_for("prune", values)
+
+
 def parse(content):
     Path("s.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return PruneSettings.parse(read_yaml(Path("s.yaml")))
+    return settings_for("prune", read_yaml(Path("s.yaml")))
 
 
 @pytest.mark.parametrize(
@@ -25,7 +29,7 @@ def parse(content):
     ],
 )
 def test_yaml_as_people_save_it(content):
-    assert parse(content) == PruneSettings(
+    assert parse(content) == resolved(
         decay=5e-4, batch_size=10, augment=False, classes=("no", "007")
     )
 
@@ -53,7 +57,7 @@ def test_unclear_yaml_names_the_cause(content, message):
 
 
 def test_the_papers_protocol_is_the_arms_default():
-    bacp = PruneSettings(recipe="bacp", pretrained=True).resolved()
+    bacp = resolved(recipe="bacp", pretrained=True)
     assert (bacp.epochs, bacp.dense_epochs, bacp.batch_size, bacp.lr, bacp.ramp_end) == (
         75,
         100,
@@ -62,7 +66,7 @@ def test_the_papers_protocol_is_the_arms_default():
         0.8,
     )
     assert set(bacp.loss_weights().values()) == {0.25}
-    assert PruneSettings(recipe="iterative").resolved().lr == 0.01
-    assert PruneSettings(recipe="ce-only", arch="torchvision:vgg11").resolved().lr == 0.05
+    assert resolved(recipe="iterative").lr == 0.01
+    assert resolved(recipe="ce-only", arch="torchvision:vgg11").lr == 0.05
     dense = bacp.dense_stage()
     assert (dense.lr, dense.schedule, dense.warmup, dense.patience) == (0.01, "linear", 0.1, 20)

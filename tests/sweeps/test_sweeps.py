@@ -36,7 +36,7 @@ def write_grid(npz, **sections):
 
 
 def planned(name):
-    return plan_runs(expand(ROOT / "configs" / f"{name}.yaml", {}))
+    return plan_runs(expand(ROOT / "configs" / f"{name}.yaml", {}), Path("o"))
 
 
 def test_every_config_expands_to_its_study():

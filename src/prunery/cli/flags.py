@@ -1,13 +1,28 @@
 """Flags made from a settings class, and settings made from flags."""
 
 import argparse
-import dataclasses
 from typing import Any, NoReturn
 
 from prunery.errors import PruneryError, suggestion
 from prunery.paths import user_path
-from prunery.settings.schema import Settings, flag
+from prunery.recipes.recipe import Recipe
+from prunery.recipes.registry import RECIPES, declared, recipes_with, settings_for, warn_of_ignored
+from prunery.settings.schema import Setting, flag
+from prunery.settings.train import TrainSettings
 from prunery.settings.yaml_file import read_yaml
+
+_COMMON = """arch dataset weights pretrained image_size regularize seed recipe sparsity keep
+max_drop prune pruning_rate epochs batch_size lr""".split()
+
+
+class _Formatter(argparse.HelpFormatter):
+    """Of one width on any terminal, with an example's lines left as they are."""
+
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, width=80)
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return text if "\n" in text else super()._fill_text(text, width, indent)
 
 
 class Parser(argparse.ArgumentParser):
@@ -15,6 +30,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.formatter_class = _Formatter
         # An abbreviation that works today would break when a flag is added.
         self.allow_abbrev = False
 
@@ -26,34 +42,52 @@ class Parser(argparse.ArgumentParser):
         raise PruneryError(f"`{self.prog}` does not take {word}.{hint}")
 
 
-def add_settings(parser: argparse.ArgumentParser, settings: type[Settings]) -> None:
-    parser.add_argument(
-        "--out", type=user_path, metavar="DIR", help="the run folder (default: under runs/)"
-    )
-    parser.add_argument(
-        "--config", type=user_path, metavar="FILE", help="settings as YAML; flags override them"
-    )
-    for field in dataclasses.fields(settings):
-        kind, about = settings.kinds()[field.name], field.metadata["about"]
-        if field.default not in (None, ()):
-            shown = field.default if kind.many else [field.default]
-            about += f" (default: {' '.join(map(str, shown))})"  # type: ignore[arg-type]
-        options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": about.replace("%", "%%")}
-        if kind.element is bool:
-            options["action"] = argparse.BooleanOptionalAction
-        else:
-            letter = {int: "N", float: "X"}.get(kind.element, "TEXT")
-            options["metavar"] = "|".join(map(str, kind.choices)) or letter
-            options |= {"nargs": "+", "action": "extend"} if kind.many else {}
-        parser.add_argument(flag(field.name), **options)
+def add_settings(parser: Parser, command: str, everything: bool) -> None:
+    """Without `everything`, the help shows only the flags that most runs need."""
+    add = parser.add_argument
+    add("--out", type=user_path, metavar="DIR", help="the run folder (default: under runs/)")
+    add("--config", type=user_path, metavar="FILE", help="settings as YAML; flags override them")
+    groups: dict[str, Any] = {}
+    every = declared(command)
+    for name in dict.fromkeys([*(name for name in _COMMON if name in every), *every]):
+        options = _options(every[name])
+        takers = recipes_with(name) if command == "prune" else list(RECIPES)
+        title = f"with --recipe {', '.join(takers)}"
+        if not everything and name not in _COMMON:
+            options["help"] = argparse.SUPPRESS
+        if everything and len(takers) < len(RECIPES):
+            groups[title] = groups.get(title) or parser.add_argument_group(title)
+        groups.get(title, parser).add_argument(flag(name), **options)
+    for name, recipe in RECIPES.items() if everything and command == "prune" else ():
+        defaults = ", ".join(
+            f"{flag(n)[2:]}={v}" for n, v in recipe().defaults().items() if n != "recipe"
+        )
+        parser.add_argument_group(f"--recipe {name}", f"{recipe.about}. Defaults: {defaults}.")
 
 
-def given_values(arguments: argparse.Namespace, settings: type[Settings]) -> dict[str, Any]:
+def _options(setting: Setting) -> dict[str, Any]:
+    about = setting.about
+    if setting.choices and not setting.many:
+        about += f": {', '.join(map(str, setting.choices))}"
+    if setting.default not in (None, ()) and setting.default is not False:
+        shown = setting.default if setting.many else [setting.default]
+        about += f" (default: {' '.join(map(str, shown))})"
+    options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": about.replace("%", "%%")}
+    if setting.element is bool:
+        return options | {"action": argparse.BooleanOptionalAction}
+    options["metavar"] = {int: "N", float: "X"}.get(setting.element, "TEXT")
+    return options | ({"nargs": "+", "action": "extend"} if setting.many else {})
+
+
+def given_settings(arguments: argparse.Namespace) -> TrainSettings | Recipe:
     values = read_yaml(arguments.config) if arguments.config else {}
     out = values.pop("out", None)
     arguments.out = arguments.out or (out and user_path(str(out)))
-    for name, value in vars(arguments).items():
-        if name in settings.kinds():
-            # One word may hold a whole list, with commas.
-            values[name] = value[0] if isinstance(value, list) and len(value) == 1 else value
-    return values
+    typed = [name for name in declared(arguments.command) if name in arguments]
+    for name in typed:
+        value = getattr(arguments, name)
+        # One word may hold a whole list, with commas.
+        values[name] = value[0] if isinstance(value, list) and len(value) == 1 else value
+    settings = settings_for(arguments.command, values)
+    warn_of_ignored(typed, settings)
+    return settings

@@ -6,8 +6,6 @@ from pathlib import Path
 from prunery import __version__
 from prunery.cli.flags import Parser, add_settings
 from prunery.paths import user_path
-from prunery.settings.prune import PruneSettings
-from prunery.settings.train import TrainSettings
 
 COMMANDS = {
     "demo": "prune a small model on built-in images, in a few minutes",
@@ -21,20 +19,42 @@ COMMANDS = {
     "sweep": "run a grid of settings",
     "report": "write the report of a run, or the analysis of many",
 }
+_EXAMPLES = {
+    "demo": "",
+    "prune": "--arch timm:resnet18.a1_in1k --pretrained --dataset photos/",
+    "train": "--arch resnet20 --dataset cifar10 --augment --prune soft_filter",
+    "eval": "runs/demo --dataset fashion-sample",
+    "predict": "runs/demo shoe.png",
+    "bench": "runs/demo --batch-size 16",
+    "export": "runs/demo --out model.onnx",
+    "flops": "--arch resnet20 resnet56",
+    "sweep": "configs/smoke.yaml --set epochs=1",
+    "report": "runs/smoke",
+}
 
 
-def build_parser() -> tuple[Parser, dict[str, Parser]]:
-    parser = Parser("prunery", description="Make an image classifier really smaller and faster.")
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        build_parser(everything=True)[1][self.const].print_help()
+        parser.exit()
+
+
+def build_parser(everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
+    about = "Make an image classifier really smaller and faster."
+    parser = Parser("prunery", description=about, epilog="example:\n  prunery demo")
     parser.add_argument("--version", action="version", version=f"prunery {__version__}")
     group = parser.add_subparsers(dest="command", metavar="COMMAND", parser_class=Parser)
-    sub = {
-        name: group.add_parser(name, help=about, description=about)
-        for name, about in COMMANDS.items()
-    }
-    for each in sub.values():
-        each.add_argument(
-            "--json", action="store_true", help="print one JSON value, alone, on stdout"
-        )
+    sub = {}
+    for name, about in COMMANDS.items():
+        example = f"example:\n  prunery {name} {_EXAMPLES[name]}".strip()
+        sub[name] = group.add_parser(name, help=about, description=about, epilog=example)
+        add, has_more = sub[name].add_argument, name in ("prune", "train")
+        more = "show every setting, with its default" if has_more else argparse.SUPPRESS
+        add("--help-all", action=_HelpAll, nargs=0, const=name, help=more)
+        add("--json", action="store_true", help="print one JSON value, alone, on stdout")
+        if has_more:
+            sub[name].usage = "%(prog)s [options]"
+            add_settings(sub[name], name, everything)
     for name in ("eval", "predict", "bench", "export"):
         sub[name].add_argument(
             "model", type=user_path, metavar="MODEL", help="a model file or a run folder"
@@ -43,8 +63,6 @@ def build_parser() -> tuple[Parser, dict[str, Parser]]:
         sub[name].add_argument(
             "--threads", type=_positive, help="default: the cores available, up to 8"
         )
-    add_settings(sub["prune"], PruneSettings)
-    add_settings(sub["train"], TrainSettings)
 
     add = sub["demo"].add_argument
     add(

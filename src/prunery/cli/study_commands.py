@@ -18,7 +18,8 @@ def sweep_command(arguments: Namespace) -> int:
     from prunery.sweeps.on_ray import on_ray
     from prunery.sweeps.plan import plan_runs
 
-    runs, out = plan_runs(cells), arguments.out or Path("runs", arguments.grid.stem)
+    out = arguments.out or Path("runs", arguments.grid.stem)
+    runs = plan_runs(cells, out)
     counts = {
         "runs": sum(not run.is_dense for run in runs),
         "dense_runs": sum(run.is_dense for run in runs),

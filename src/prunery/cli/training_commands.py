@@ -2,44 +2,37 @@
 
 from argparse import Namespace
 
-from prunery.cli.flags import given_values
+from prunery.cli.flags import given_settings
 from prunery.cli.output import print_json, print_line, print_table
+from prunery.recipes.recipe import Recipe
+from prunery.recipes.registry import settings_for
 from prunery.runs.folder import RunFolder
-from prunery.settings.prune import PruneSettings
 from prunery.settings.train import TrainSettings
 
-DEMO = PruneSettings(
-    arch="resnet20",
-    dataset="fashion-sample",
-    sparsity=0.95,
-    epochs=8,
-    batch_size=64,
-    lr=0.1,
-    dense_lr=0.1,
-    seed=1,
-)
+DEMO = {"arch": "resnet20", "dataset": "fashion-sample", "sparsity": 0.95, "epochs": 8}
+DEMO |= {"batch_size": 64, "lr": 0.1, "dense_lr": 0.1, "seed": 1}
 _PAPER_RATES = (0.9, 0.8, 0.7)
 
 
 def demo_command(arguments: Namespace) -> None:
-    _prune(DEMO, arguments)
+    _run(settings_for("prune", DEMO), arguments)
 
 
 def prune_command(arguments: Namespace) -> None:
-    _prune(PruneSettings.parse(given_values(arguments, PruneSettings)).resolved(), arguments)
+    _run(given_settings(arguments), arguments)
 
 
-def _prune(settings: PruneSettings, arguments: Namespace) -> None:
+train_command = prune_command
+
+
+def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> None:
     from prunery.jobs.prune import run_prune
-
-    _show(run_prune(settings, arguments.out), arguments.json)
-
-
-def train_command(arguments: Namespace) -> None:
-    settings = TrainSettings.parse(given_values(arguments, TrainSettings))
     from prunery.jobs.train import run_train
 
-    _show(run_train(settings, arguments.out), arguments.json)
+    if isinstance(settings, Recipe):
+        _show(run_prune(settings, arguments.out), arguments.json)
+    else:
+        _show(run_train(settings, arguments.out), arguments.json)
 
 
 def _show(folder: RunFolder | None, as_json: bool) -> None:

@@ -17,7 +17,7 @@ from prunery.models.build import build_model
 from prunery.models.weights import read_state, restore_state
 from prunery.models.working_copy import copy_of, refresh_computed_weights
 from prunery.paths import user_path
-from prunery.settings.prune import PruneSettings
+from prunery.recipes.registry import settings_for, warn_of_ignored
 from prunery.settings.yaml_file import read_yaml
 
 
@@ -56,7 +56,8 @@ def prune(
         values = {"arch": type(module).__name__, "dense_epochs": 0} | values
     values["dataset"] = data if isinstance(data, str | Path) else type(data).__name__
     values |= settings | ({} if sparsity is None else {"sparsity": sparsity})
-    parsed = PruneSettings.parse(values)
+    parsed = settings_for("prune", values)
+    warn_of_ignored(settings, parsed)
     parts = {"train": data, "val": val, "test": test}
     folder = run_prune(
         parsed,

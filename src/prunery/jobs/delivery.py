@@ -78,7 +78,7 @@ def deliver(command: str, settings: RunSettings, trainer: Trainer, outcome: Outc
     shrunk = shrink(whole)
     result |= _write_models(whole, shrunk, outcome.dense, data, folder)
     result["dense_bytes"] = 4 * sum(parameter.numel() for parameter in model.parameters())
-    result |= weight_counts(trainer.weights, result["recipe"], whole, shrunk)
+    result |= weight_counts(trainer.weights, settings.removes_filters, whole, shrunk)
     result["start_may_know_test"] = data.test_from_train and _came_trained(settings, result)
     engine = Engine(folder.model, torch.get_num_threads())
     result["logit_error"] = _check_engine(engine, model, data, folder)

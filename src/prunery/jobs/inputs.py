@@ -92,7 +92,7 @@ def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
         "weights": state_digest(model.state_dict()) if trained else None,
         "pretrained_weights": None if imagenet is None else state_digest(imagenet),
     }
-    rescale = bool(settings.rescale and (trained or settings.pretrained))
+    rescale = settings.rescale and (trained or settings.pretrained)
     model = checked_model(model, probes, classes, settings, rescale=rescale)
     layout = training_layout(model, probes)
     model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]

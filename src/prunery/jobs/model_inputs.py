@@ -13,7 +13,7 @@ from prunery.models.working_copy import copy_of, free_weight
 from prunery.pruning.reach import mark_idle_layers, require_lasting_zeros
 from prunery.pruning.rescale import rescale_for_sgd
 from prunery.pruning.scope import excluded_layers, prunable_weights
-from prunery.settings.prune import PruneSettings
+from prunery.recipes.recipe import Unstructured
 from prunery.settings.run import RunSettings
 
 
@@ -42,7 +42,7 @@ def checked_model(
             "image. Have it return the logits themselves, and the same ones at every call."
         )
     mark_idle_layers(model, graph, images)
-    if isinstance(settings, PruneSettings) and settings.recipe != "filters":
+    if isinstance(settings, Unstructured):
         require_lasting_zeros(model, graph, settings.exclude)
     return model
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
+from prunery.atomic import write_atomically
 from prunery.deliver import save
 from prunery.errors import PruneryError, PruneryWarning
 from prunery.graph.model_file import read_model
 from prunery.jobs.inputs import Inputs
-from prunery.models.weights import State, read_state, restore_state, state_digest, write_state
+from prunery.models.weights import State, read_state, restore_state, state_digest
 from prunery.reports.run_page import write_run_page
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record
@@ -30,9 +31,8 @@ def note_model_digest(folder: RunFolder) -> None:
 def restore(folder: RunFolder, inputs: Inputs) -> None:
     result = folder.read_result()
     own = _final_weights(folder.weights, result)
-    weights = own or _final_weights(folder.stage_weights(result["stage"]), result)
-    if weights:
-        restore_state(inputs.model, weights)
+    stage = folder.stage_weights(result["stage"])
+    weights = own or _final_weights(stage, result)
     if not _model_is_whole(folder):
         if not weights:
             raise PruneryError(
@@ -40,12 +40,13 @@ def restore(folder: RunFolder, inputs: Inputs) -> None:
                 "from. Choose another --out to train it again."
             )
         _make_way(folder.model)
+        restore_state(inputs.model, weights)
         example = torch.zeros(1, *result["input_shape"])
         save(inputs.model, example, folder.model, result["classes"], result["preprocess"])
         note_model_digest(folder)
     if weights and not own:
         _make_way(folder.weights)
-        write_state(inputs.model, folder.weights)
+        write_atomically(folder.weights, stage.read_bytes())
     elif not weights:
         warnings.warn(f"{folder.weights} is lost or damaged.", PruneryWarning, stacklevel=2)
     if not folder.report.exists() or b"</html>" not in folder.report.read_bytes():

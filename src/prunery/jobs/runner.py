@@ -3,16 +3,15 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from prunery.jobs.delivery import Outcome, deliver
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
 from prunery.jobs.restore import note_model_digest, restore
-from prunery.paths import user_path
-from prunery.runs.claim import choose_seed, claimed, run_name
+from prunery.runs.claim import choose_seed, claimed
 from prunery.runs.folder import RunFolder
+from prunery.runs.identity import find_run, run_name
 from prunery.runs.record import Record, warn_if_unchecked
 from prunery.settings.prune import PruneSettings
 from prunery.settings.train import TrainSettings
@@ -26,37 +25,32 @@ from prunery.training.monitor import Monitor, open_monitor
 S = TypeVar("S", bound=TrainSettings | PruneSettings)
 
 
-@dataclass(frozen=True)
-class Work:
-    """A job's name, a check that may refuse it before anything is written, and its training."""
-
-    command: str
-    check: Callable[[Any, Inputs], None]
-    train: Callable[[Any, Inputs, Trainer], Outcome]
-
-
 def run_job(
-    work: Work, settings: TrainSettings | PruneSettings, out: str | Path | None, given: Given
+    settings: S,
+    out: str | Path | None,
+    given: Given,
+    train: Callable[[S, Inputs, Trainer], Outcome],
+    check: Callable[[S, Inputs], None] = lambda *_: None,
 ) -> RunFolder | None:
-    """The finished folder; None on every rank but the first."""
-    settings = with_absolute_paths(settings.resolved())
-    folder = RunFolder(out or Path("runs", run_name(settings, *given.fingerprint())))
+    """The finished folder; None on every rank but the first.
+
+    `check` may refuse the job before anything is written.
+    """
+    folder, settings = find_run(
+        settings, lambda each: out or Path("runs", run_name(each, *given.fingerprint()))
+    )
     with open_hardware(settings) as hardware, ExitStack() as stack:
         seed = hardware.from_leader(choose_seed(folder, settings.seed))
         settings = dataclasses.replace(settings, seed=seed)
         inputs = gather_inputs(settings, given)
-        work.check(settings, inputs)
-        feed = Feed(
-            inputs.data, hardware, settings.batch_size or 1, settings.balanced, inputs.layout
-        )
+        check(settings, inputs)
+        feed = Feed(inputs.data, hardware, settings.batch_size, settings.balanced, inputs.layout)
         feed.check_batch_norm(inputs.model)
         if not folder.finished:
             check_batch_fits(inputs.model, feed)
         monitor, check_folder = Monitor(), lambda: None
         if hardware.leads:
-            check_folder = stack.enter_context(
-                claimed(folder, work.command, settings, inputs.digests)
-            )
+            check_folder = stack.enter_context(claimed(folder, settings, inputs.digests))
             if folder.finished:
                 say(f"{folder.path} is finished already.")
                 restore(folder, inputs)
@@ -68,9 +62,9 @@ def run_job(
             model = inputs.model.to(hardware.device)
             stack.enter_context(_naming_the_batch_if_memory_runs_out(folder, feed))
             trainer = Trainer(model, feed, folder, seed, monitor, settings.exclude, check_folder)
-            outcome = work.train(settings, inputs, trainer)
+            outcome = train(settings, inputs, trainer)
             if hardware.leads:
-                deliver(work.command, settings, trainer, outcome)
+                deliver(settings.command, settings, trainer, outcome)
                 note_model_digest(folder)
         return folder if hardware.leads else None
 
@@ -85,16 +79,6 @@ def _naming_the_batch_if_memory_runs_out(folder: RunFolder, feed: Feed) -> Itera
         # From whichever rank it struck, since torchrun now kills the others.
         dataclasses.replace(Record.read(folder), out_of_memory=True).write(folder)
         raise batch_too_large(feed) from None
-
-
-def with_absolute_paths(settings: S) -> S:
-    """So that config.yaml repeats the run from any folder."""
-    paths: dict[str, Any] = {}
-    for name in ("dataset", "weights", "pretrained_weights"):
-        value = getattr(settings, name)
-        if value and user_path(value).exists():
-            paths[name] = str(user_path(value).resolve())
-    return dataclasses.replace(settings, **paths)
 
 
 def _announce(settings: S, inputs: Inputs, folder: RunFolder) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from prunery.jobs.delivery import Outcome
 from prunery.jobs.inputs import Given, Inputs
-from prunery.jobs.runner import Work, run_job
+from prunery.jobs.runner import run_job
 from prunery.recipes.training import training_phase
 from prunery.runs.folder import RunFolder
 from prunery.settings.train import TrainSettings
@@ -12,7 +12,7 @@ from prunery.training.loop import Trainer
 
 
 def run_train(settings: TrainSettings, out: str | Path | None = None) -> RunFolder | None:
-    return run_job(Work("train", lambda *_: None, _train), settings, out, Given())
+    return run_job(settings, out, Given(), _train)
 
 
 def _train(settings: TrainSettings, _inputs: Inputs, trainer: Trainer) -> Outcome:

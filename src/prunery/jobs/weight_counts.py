@@ -8,14 +8,12 @@ from torch import Tensor
 
 from prunery.graph.graph import Graph
 
-_FILTER_RECIPES = ("filters", "soft_filter")
-
 
 def weight_counts(
-    weights: dict[str, Tensor], recipe: str | None, whole: Graph, delivered: Graph
+    weights: dict[str, Tensor], by_filter: bool, whole: Graph, delivered: Graph
 ) -> dict[str, Any]:
     kept = {name: int(weight.count_nonzero()) for name, weight in weights.items()}
-    if recipe in _FILTER_RECIPES:
+    if by_filter:
         # A removed filter takes along the next layer's weights that read it.
         left = _nonzero(delivered)
         kept |= {name: min(kept[name], left[name]) for name in kept.keys() & _nonzero(whole)}

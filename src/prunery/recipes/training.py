@@ -4,10 +4,10 @@ import math
 
 from torch import Tensor, nn
 
+from prunery.data.augment import Augmentation
 from prunery.objectives import CrossEntropy
 from prunery.pruning import Pruner, SoftFilterPruner
 from prunery.pruning.filters import convolution_filters
-from prunery.recipes.context import augmentation, mixup_alpha
 from prunery.settings.train import TrainSettings
 from prunery.training.phase import Optimisation, Phase
 
@@ -43,8 +43,8 @@ def training_phase(name: str, settings: TrainSettings, model: nn.Module, example
         name,
         settings.epochs,
         optimisation,
-        augmentation(settings, settings.augment),
-        lambda: CrossEntropy(mixup_alpha=mixup_alpha(settings)),
+        Augmentation(settings.augment, 0, settings.cutout_holes, settings.length_cutout),
+        lambda: CrossEntropy(mixup_alpha=settings.mixup_alpha),
         pruner,
         settings.keep_epoch,
         settings.patience,

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from prunery.errors import PruneryError
-from prunery.runs.folder import RunFolder, read_versioned
+from prunery.recipes.recipe import Recipe, Unstructured
+from prunery.recipes.registry import settings_for
+from prunery.runs.folder import RunFolder
 from prunery.runs.manifest import Manifest
-from prunery.settings.prune import PruneSettings, removed_count
+from prunery.runs.record import Record
+from prunery.settings.prune import removed_count
 from prunery.settings.train import TrainSettings
-from prunery.settings.yaml_file import read_yaml
 
 
 @dataclass(frozen=True)
 class Admitted:
-    settings: TrainSettings | PruneSettings
+    settings: TrainSettings | Recipe
     result: Mapping[str, Any]
 
 
@@ -65,14 +67,10 @@ def _read_run(
             f"failed: {manifest.failures[key]}" if key in manifest.failures else "not finished"
         )
     # Outside a sweep, a run's own settings are its cell.
-    cell = manifest.runs.get(key) or {
-        "command": read_versioned(folder.identity)["command"],
-        "settings": read_yaml(folder.config),
-        "dense": None,
-    }
-    settings = (TrainSettings if cell["command"] == "train" else PruneSettings).parse(
-        cell["settings"]
-    )
+    if not (cell := manifest.runs.get(key)):
+        record = Record.read(folder)
+        cell = {"command": record.command, "settings": record.values(folder), "dense": None}
+    settings = settings_for(cell["command"], cell["settings"])
     dense = RunFolder(root / cell["dense"]).read_result() if cell["dense"] else None
     return Admitted(settings, folder.read_result()), dense
 
@@ -81,12 +79,11 @@ def mismatches(run: Admitted, dense: Mapping[str, Any] | None) -> Iterator[str]:
     settings, result = run.settings, run.result
     epochs = sum(count for phase, count in result["epochs"].items() if phase != "dense")
     facts = {"seed": (result["seed"], settings.seed), "arch": (result["arch"], settings.arch)}
-    if isinstance(settings, PruneSettings) or not settings.patience:
+    if isinstance(settings, Recipe) or not settings.patience:
         facts["epochs"] = epochs, settings.epochs
-    if isinstance(settings, PruneSettings):
-        facts["recipe"] = result["recipe"], settings.recipe
-        facts["criterion"] = result["criterion"], settings.criterion
-        if settings.sparsity is not None:
+    if isinstance(settings, Recipe):
+        facts |= {name: (result[name], asked) for name, asked in settings.method().items()}
+        if isinstance(settings, Unstructured) and settings.sparsity is not None:
             total = result["prunable_weights"]
             wanted = total - removed_count(total, settings.sparsity)
             facts[f"surviving weights at sparsity {settings.sparsity}"] = (

@@ -59,7 +59,7 @@ def group_cells(runs: Sequence[Admitted]) -> list[Cell]:
     for run, protocol in zip(runs, protocols, strict=True):
         settings = run.settings
         dataset = Path(settings.dataset).name if short_names else settings.dataset
-        amount = getattr(settings, "criterion", ""), getattr(settings, "sparsity", None)
+        amount = run.result.get("criterion", ""), getattr(settings, "sparsity", None)
         by_method[Condition(settings.arch, dataset, *amount, protocol), _method(run)].append(run)
     cells = []
     for (condition, method), alike in by_method.items():

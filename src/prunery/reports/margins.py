@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from prunery.recipes.registry import RECIPES
 from prunery.reports.cells import Cell
 
 DAMAGED_BELOW, INTACT_ABOVE = 70.0, 85.0
@@ -60,17 +61,15 @@ class Regime:
 
 
 def find_margins(cells: Sequence[Cell]) -> list[Margin]:
-    """Every arm but the control, against the first `iterative` arm under the same condition."""
+    """Every arm but the controls, against the first baseline arm under the same condition."""
     firsts = {(cell.condition, cell.method): cell for cell in reversed(cells)}
+    base = next(name for name, recipe in RECIPES.items() if recipe.is_baseline)
+    controls = {name: recipe.control.name for name, recipe in RECIPES.items() if recipe.control}
     return [
-        Margin(
-            baseline,
-            cell,
-            firsts.get((cell.condition, "ce-only")) if cell.method == "bacp" else None,
-        )
+        Margin(baseline, cell, firsts.get((cell.condition, controls.get(cell.method, ""))))
         for cell in cells
-        if cell.method not in ("iterative", "ce-only")
-        and (baseline := firsts.get((cell.condition, "iterative")))
+        if cell.method not in (base, *controls.values())
+        and (baseline := firsts.get((cell.condition, base)))
     ]
 
 

@@ -1,9 +1,6 @@
-"""Taking a run folder for one run: naming it, locking it, and refusing another run's."""
+"""Taking a run folder for one run: locking it, and refusing another run's."""
 
-import hashlib
-import json
 import os
-import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,23 +12,13 @@ import yaml
 from prunery.atomic import remove_partial_files, write_atomically
 from prunery.errors import PruneryError, RunBusyError
 from prunery.runs.folder import RunFolder
-from prunery.runs.record import Record
+from prunery.runs.record import Record, other_settings
 from prunery.settings.run import RunSettings
 from prunery.settings.schema import flag
 from prunery.settings.yaml_file import read_yaml
 
 # The default rates follow the batch size.
 _CURES_OUT_OF_MEMORY = {"batch_size", "lr", "dense_lr"}
-
-
-def run_name(settings: RunSettings, *also: object) -> str:
-    """A readable name, with a hash of the settings, their input paths and `also`."""
-    values = settings.binding()
-    paths = [settings.dataset, settings.weights, settings.pretrained_weights]
-    digest = hashlib.sha256(json.dumps([values, paths, also], sort_keys=True).encode()).hexdigest()
-    method = [values.get(name) for name in ("recipe", "prune", "sparsity", "keep")]
-    words = [settings.arch, Path(settings.dataset).stem, *(m for m in method if m and m != "none")]
-    return re.sub(r"[^\w.]+", "-", "-".join(map(str, words)))[:80].strip("-.") + "-" + digest[:8]
 
 
 def choose_seed(folder: RunFolder, asked: int) -> int:
@@ -61,7 +48,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def claimed(
-    folder: RunFolder, command: str, settings: RunSettings, digests: dict[str, str | None]
+    folder: RunFolder, settings: RunSettings, digests: dict[str, str | None]
 ) -> Iterator[Callable[[], None]]:
     """Lock the folder and record the run in it, or check that it is the run recorded there.
 
@@ -70,7 +57,7 @@ def claimed(
     if folder.path.is_dir() and not folder.identity.exists():
         _refuse_unrecorded_files(folder)
     with locked(folder.path):
-        record = Record(command, settings.seed, digests, settings.as_dict(), checked=True)
+        record = Record.of(settings, digests)
         earlier = Record.read(folder) if folder.identity.exists() else None
         if earlier and folder.holds_training:
             record = _continued(folder, earlier, record, settings)
@@ -124,10 +111,8 @@ def _refuse_unrecorded_files(folder: RunFolder) -> None:
 
 def _continued(folder: RunFolder, record: Record, asked: Record, settings: RunSettings) -> Record:
     """The folder's record, if it is of the run that is asked for."""
-    if record.command != asked.command:
-        raise PruneryError(f"{folder.path} holds a `{record.command}` run. Choose another --out.")
-    was, now = type(settings).parse(record.recorded_settings(folder)).binding(), settings.binding()
-    changed = [name for name in was if name in now and was[name] != now[name]]
+    was, now = record.recorded_settings(folder, settings).binding(), settings.binding()
+    changed = [name for name in was if was[name] != now[name]]
     cured = record.out_of_memory and not folder.finished and now["batch_size"] < was["batch_size"]
     differences = [
         f"{flag(name)} was {was[name]}, now {now[name]}"
@@ -139,17 +124,14 @@ def _continued(folder: RunFolder, record: Record, asked: Record, settings: RunSe
         if record.digests.get(name) != digest
     ]
     if differences:
-        raise PruneryError(
-            f"{folder.path} holds a run with other settings: {'; '.join(differences)}. "
-            "Repeat its settings to resume it, or choose another --out."
-        )
+        raise other_settings(folder, differences)
     if cured:
         # Finished stages are kept. The one under way counted its steps in the old batches.
         folder.checkpoint.unlink(missing_ok=True)
         if kept := ", ".join(path.stem for path in sorted(folder.stages.glob("*.safetensors"))):
             earlier = " ".join(f"{flag(name)} {was[name]}" for name in changed)
             record.notes.append(f"Kept from before memory ran out, with {earlier}: {kept}.")
-        record.settings, record.out_of_memory = asked.settings, False
+        record.settings, record.given, record.out_of_memory = asked.settings, asked.given, False
     if cured or (record.settings and not _config_is_whole(folder, record)):
         _write_record(folder, record)
     return record

@@ -2,11 +2,16 @@
 
 import warnings
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.runs.folder import RunFolder, read_versioned, write_versioned
+from prunery.settings import first_release
+from prunery.settings.run import PATHS, RunSettings
+from prunery.settings.schema import parse_values
 from prunery.settings.yaml_file import read_yaml
+
+S = TypeVar("S", bound=RunSettings)
 
 
 @dataclass
@@ -17,11 +22,18 @@ class Record:
     seed: int
     digests: dict[str, str | None]
     settings: dict[str, Any] | None = None
+    # The settings that the user gave. The others were defaults.
+    given: list[str] | None = None
     # Whether the run was checked against the user's own model, and from picture to label.
     checked: bool = False
     out_of_memory: bool = False
     model_digest: str | None = None
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, settings: RunSettings, digests: dict[str, str | None]) -> Self:
+        values, given = settings.as_dict(), names_given(settings)
+        return cls(settings.command, settings.seed, digests, values, given, checked=True)
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
@@ -31,17 +43,39 @@ class Record:
     def write(self, folder: RunFolder) -> None:
         write_versioned(folder.identity, asdict(self))
 
-    def recorded_settings(self, folder: RunFolder) -> dict[str, Any]:
+    def values(self, folder: RunFolder) -> dict[str, Any]:
+        """The run's settings, unparsed."""
         if self.settings is not None:
             return self.settings
         values = read_yaml(folder.config) if folder.config.exists() else {}
-        # A cut file can be valid YAML. Every command's settings end after the epochs.
-        if "epochs" not in values:
+        # A cut file can be valid YAML.
+        if not values.keys() >= first_release.NAMES.get(self.command, set()):
             raise PruneryError(
                 f"{folder.config} is lost or cut short, and nothing else says which settings the "
                 "run had. Put it back, or choose another --out."
             )
         return values
+
+    def recorded_settings(self, folder: RunFolder, like: S) -> S:
+        """Refuses a run of another command or recipe than `like`."""
+        if self.command != like.command:
+            raise PruneryError(f"{folder.path} holds a `{self.command}` run. Choose another --out.")
+        values, recipe = self.values(folder), like.as_dict().get("recipe")
+        if values.get("recipe") != recipe:
+            raise other_settings(folder, [f"--recipe was {values.get('recipe')}, now {recipe}"])
+        own = {name: values[name] for name in values if name in like.declared()}
+        return like.resolve(parse_values(own, like.declared()))
+
+
+def names_given(settings: RunSettings) -> list[str]:
+    return sorted(settings.given.keys() & {*settings.binding(), *PATHS})
+
+
+def other_settings(folder: RunFolder, differences: list[str]) -> PruneryError:
+    return PruneryError(
+        f"{folder.path} holds a run with other settings: {'; '.join(differences)}. "
+        "Repeat its settings to resume it, or choose another --out."
+    )
 
 
 def warn_if_unchecked(*folders: RunFolder) -> None:

@@ -2,14 +2,18 @@
 
 import unicodedata
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from prunery.errors import PruneryError
 from prunery.settings.schema import Settings, setting
 
+PATHS = ("dataset", "weights", "pretrained_weights")
+
 
 @dataclass(frozen=True)
 class RunSettings(Settings):
+    command: ClassVar[str]
+
     arch: str = setting(
         "resnet20", "a built-in ResNet, torchvision:NAME, timm:NAME or package.module:factory"
     )
@@ -28,9 +32,7 @@ class RunSettings(Settings):
         None, "a local copy of the ImageNet weights; implies --pretrained", binding=False
     )
     small_stem: bool = setting(False, "make BaCP's changes to the stem for small images")
-    rescale: bool | None = setting(
-        None, "shrink a given start's weights to suit SGD (default: on in prunery's own recipes)"
-    )
+    rescale: bool = setting(None, "shrink a trained start's weights to suit SGD")
     image_size: int | tuple[int, int] | None = setting(
         None,
         "side of the model's input, or HEIGHTxWIDTH (default: the images' own, or 224)",
@@ -72,3 +74,26 @@ class RunSettings(Settings):
             raise PruneryError("--classes names a class twice.")
         if self.pretrained_weights:
             object.__setattr__(self, "pretrained", True)
+
+    @property
+    def removes_filters(self) -> bool:
+        return False
+
+    @property
+    def mixup_alpha(self) -> float | None:
+        return self.alpha_mixup if "mixup" in self.regularize else None
+
+    @property
+    def cutout_holes(self) -> int:
+        return self.n_holes_cutout if "cutout" in self.regularize else 0
+
+    def unused(self) -> dict[str, str]:
+        mixes, cuts = "mixup" in self.regularize, "cutout" in self.regularize
+        return unless(mixes, "without --regularize mixup", "alpha_mixup") | unless(
+            cuts, "without --regularize cutout", "n_holes_cutout", "length_cutout"
+        )
+
+
+def unless(used: object, reason: str, *names: str) -> dict[str, str]:
+    """An entry of `unused` for each name, unless `used`."""
+    return {} if used else dict.fromkeys(names, reason)

@@ -17,14 +17,21 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 
 
-def setting(default: Any, about: str, within: str | None = None, *, binding: bool = True) -> Any:
-    """A field with help text and an interval such as "[0, 1)".
+def setting(
+    default: Any,
+    about: str,
+    within: str | None = None,
+    *,
+    binding: bool = True,
+    essential: bool = False,
+) -> Any:
+    """A field with help text and an interval such as "[0, 1)". `defaults` may fill in a None.
 
-    A setting that is not `binding` may differ when a run resumes.
+    A setting that is not `binding` may differ when a run resumes. One that is `essential` is
+    refused by a recipe that lacks it, where any other gets a warning.
     """
-    return dataclasses.field(
-        default=default, metadata={"about": about, "within": within, "binding": binding}
-    )
+    options = {"about": about, "within": within, "binding": binding, "essential": essential}
+    return dataclasses.field(default=default, metadata=options)
 
 
 def flag(name: str) -> str:
@@ -32,71 +39,114 @@ def flag(name: str) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Kind:
-    """What a setting holds, read from its annotation."""
+class Setting:
+    """What `setting` declared, and what the annotation says that it holds."""
 
+    name: str
+    default: Any
+    about: str
+    within: str | None
+    binding: bool
+    essential: bool
     element: type
     choices: tuple[Any, ...]
     many: bool
-    optional: bool
     # One number, or a height and a width.
-    sides: bool = False
+    sides: bool
+
+    def parse(self, value: Any) -> Any:
+        return _convert(self, value)
 
 
 @functools.cache
-def _kinds(settings: type) -> dict[str, Kind]:
-    found = {}
-    for name, hint in typing.get_type_hints(settings).items():
-        optional = typing.get_origin(hint) in (typing.Union, types.UnionType)
+def _declared(settings: type) -> dict[str, Setting]:
+    found, hints = {}, typing.get_type_hints(settings)
+    for field in (each for each in dataclasses.fields(settings) if each.metadata):
+        hint = hints[field.name]
         sides = tuple[int, int] in typing.get_args(hint)
-        hint = typing.get_args(hint)[0] if optional else hint
+        if typing.get_origin(hint) in (typing.Union, types.UnionType):
+            hint = typing.get_args(hint)[0]
         many = typing.get_origin(hint) is tuple
         hint = typing.get_args(hint)[0] if many else hint
         choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
-        found[name] = Kind(type(choices[0]) if choices else hint, choices, many, optional, sides)
+        found[field.name] = Setting(
+            field.name,
+            field.default,
+            element=type(choices[0]) if choices else hint,
+            choices=choices,
+            many=many,
+            sides=sides,
+            **field.metadata,
+        )
     return found
+
+
+def parse_values(values: Mapping[str, Any], declared: Mapping[str, Setting]) -> dict[str, Any]:
+    """Check and convert loose values, and leave out blank ones. Keys may have dashes."""
+    parsed = {}
+    for name, value in {setting_name(key): value for key, value in values.items()}.items():
+        if name not in declared:
+            raise PruneryError(f"There is no setting {name!r}.{suggestion(name, declared)}")
+        parsed[name] = declared[name].parse(value)
+    return {name: value for name, value in parsed.items() if value is not None}
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Check and convert loose values. Keys may have dashes or underscores."""
-        named = {setting_name(key): value for key, value in values.items()}
-        return cls(**{name: cls.parse_one(name, value) for name, value in named.items()})
+    """Made by `resolve`, after which every field holds what its annotation says."""
+
+    # What the user asked for, with any settings that this class has no use for.
+    given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
-    def parse_one(cls, name: str, value: Any) -> Any:
-        fields = cls.__dataclass_fields__
-        if name not in fields:
-            raise PruneryError(f"There is no setting {name!r}.{suggestion(name, fields)}")
-        return _convert(name, value, cls.kinds()[name], fields[name].metadata["within"])
+    def declared(cls) -> dict[str, Setting]:
+        return _declared(typing.cast(type, cls))
 
     @classmethod
-    def kinds(cls) -> dict[str, Kind]:
-        return _kinds(typing.cast(type, cls))
+    def resolve(cls, given: Mapping[str, Any], former: Mapping[str, Any] | None = None) -> Self:
+        """From parsed values, with every default filled in and every conflict refused."""
+        values = {**(former or {}), **given}
+        draft = cls(given, **{name: values[name] for name in values if name in cls.declared()})
+        unset = {name: v for name, v in draft.defaults().items() if getattr(draft, name) is None}
+        settings = dataclasses.replace(draft, **unset)
+        settings.check()
+        return settings
+
+    def defaults(self) -> dict[str, Any]:
+        """For the fields declared with None, which may still be None here."""
+        return {}
+
+    def former_defaults(self) -> list[dict[str, Any]]:
+        """For each release whose defaults differed, those that did, so that its runs are found."""
+        return []
+
+    def check(self) -> None:
+        """Refuse settings that conflict."""
+
+    def unused(self) -> dict[str, str]:
+        """The settings that have no effect as the others stand, each with the reason."""
+        return {}
+
+    def default_of(self, name: str) -> Any:
+        return self.defaults().get(name, self.declared()[name].default)
 
     def as_dict(self) -> dict[str, Any]:
-        values = dataclasses.asdict(self)
+        values = {name: getattr(self, name) for name in self.declared()}
         return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
 
     def binding(self) -> dict[str, Any]:
         """The settings that decide a run's result."""
-        values = self.as_dict()
-        return {f.name: values[f.name] for f in dataclasses.fields(self) if f.metadata["binding"]}
-
-    def with_defaults(self, **defaults: Any) -> Self:
-        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        return dataclasses.replace(self, **unset)
+        return {name: v for name, v in self.as_dict().items() if self.declared()[name].binding}
 
 
 def setting_name(key: object) -> str:
     return str(key).strip().lstrip("-").replace("-", "_")
 
 
-def _convert(name: str, value: Any, kind: Kind, within: str | None) -> Any:
-    if value is None or (kind.optional and value in ("", "null", "~")):
-        if kind.optional:
+def _convert(kind: Setting, value: Any) -> Any:
+    name = kind.name
+    if value is None or (kind.default is None and value in ("", "null", "~")):
+        if kind.default is None:
             return None
         if "none" not in kind.choices:
             raise PruneryError(f"{flag(name)} needs a value.")
@@ -107,21 +157,22 @@ def _convert(name: str, value: Any, kind: Kind, within: str | None) -> Any:
             if isinstance(value, list | tuple)
             else re.split(r"[x\u00d7X, ]+", str(value).strip())
         )
-        sides = tuple(_convert_one(name, each, kind, within) for each in given)
+        sides = tuple(_convert_one(kind, each) for each in given)
         if len(sides) not in (1, 2):
             raise PruneryError(f"{flag(name)} takes one side, or a height and a width: 64x128.")
         return sides[0] if sides[0] == sides[-1] else sides
     if not kind.many:
-        return _convert_one(name, value, kind, within)
+        return _convert_one(kind, value)
     if isinstance(value, str):
         value = [part.strip() for part in value.split(",") if part.strip()]
     elif hasattr(value, "tolist"):
         value = value.tolist()
     values = value if isinstance(value, list | tuple) else [value]
-    return tuple(_convert_one(name, each, kind, within) for each in values)
+    return tuple(_convert_one(kind, each) for each in values)
 
 
-def _convert_one(name: str, value: Any, kind: Kind, within: str | None) -> Any:
+def _convert_one(kind: Setting, value: Any) -> Any:
+    name, within = kind.name, kind.within
     if not isinstance(value, str | numbers.Real | os.PathLike):
         raise PruneryError(f"{flag(name)} takes one value, not a {type(value).__name__}.")
     text = str(value)

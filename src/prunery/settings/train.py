@@ -1,14 +1,16 @@
 """The settings of `train`. The defaults are the soft filter paper's."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal
 
-from prunery.settings.run import RunSettings
+from prunery.settings.run import RunSettings, unless
 from prunery.settings.schema import setting
 
 
 @dataclass(frozen=True)
 class TrainSettings(RunSettings):
+    command = "train"
+
     epochs: int = setting(200, "passes over the training images", "[1, inf)")
     batch_size: int = setting(128, "images in a step, over all ranks", "[1, inf)")
     lr: float = setting(0.1, "peak learning rate", "(0, inf)")
@@ -36,5 +38,19 @@ class TrainSettings(RunSettings):
         0.25, "last part of the run, in which pruned filters stay at zero", "[0, 1]"
     )
 
-    def resolved(self) -> Self:
-        return self.with_defaults(rescale=False)
+    @property
+    def removes_filters(self) -> bool:
+        return self.prune != "none"
+
+    def defaults(self) -> dict[str, Any]:
+        return {"rescale": False}
+
+    def unused(self) -> dict[str, str]:
+        soft = "pruning_rate epoch_prune prune_start_epoch skip_downsample fixed_fraction".split()
+        return (
+            super().unused()
+            | unless(self.removes_filters, "without --prune soft_filter", *soft)
+            | unless(self.schedule == "step", "without --schedule step", "milestones", "gamma")
+            | unless(self.keep_epoch != "last", "without --keep-epoch best-validation", "patience")
+            | unless(self.weights or self.pretrained, "on a new model", "rescale")
+        )

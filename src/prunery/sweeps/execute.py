@@ -26,9 +26,8 @@ def run_sweep(runs: Sequence[Run], out: Path, executor: Executor) -> dict[str, l
         manifest = Manifest(out)
         for run in runs:
             if not run.is_dense:
-                command = "train" if isinstance(run.settings, TrainSettings) else "prune"
                 manifest.runs[run.key] = {
-                    "command": command,
+                    "command": run.settings.command,
                     "dense": run.dense,
                     "settings": run.settings.as_dict(),
                 }

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from prunery.errors import PruneryError, suggestion
-from prunery.settings.prune import PruneSettings
-from prunery.settings.schema import setting_name
+from prunery.recipes.recipe import Recipe
+from prunery.recipes.registry import declared, settings_for, warn_of_ignored
+from prunery.settings.schema import Setting, parse_values, setting_name
 from prunery.settings.train import TrainSettings
 from prunery.settings.yaml_file import read_yaml
 
@@ -17,10 +18,11 @@ _SECTIONS = {"command": str, "base": dict, "axes": dict, "exceptions": list, "se
 Values = dict[str, Any]
 
 
-def expand(path: Path, overrides: Mapping[str, str]) -> list[TrainSettings | PruneSettings]:
-    """Checked settings, not yet resolved. Later wins: base, axes, exceptions, overrides."""
+def expand(path: Path, overrides: Mapping[str, str]) -> list[TrainSettings | Recipe]:
+    """Each run's settings. Later wins: base, axes, exceptions, overrides."""
     grid = _read_grid(path)
-    kind = TrainSettings if grid["command"] == "train" else PruneSettings
+    command = grid["command"] or "prune"
+    every = declared(command)
     base, axes, forced = _named(grid["base"]), _named(grid["axes"]), _named(overrides)
     if "seeds" in forced:
         forced["seed"] = forced.pop("seeds")
@@ -34,18 +36,19 @@ def expand(path: Path, overrides: Mapping[str, str]) -> list[TrainSettings | Pru
     unused, runs = set(range(len(exceptions))), []
     for picks in itertools.product(*choices):
         cell = base | {name: value for pick in picks for name, value in pick.items()}
-        parsed, values, skipped = kind.parse(cell | forced), cell, False
+        parsed, values, skipped = parse_values(cell | forced, every), cell, False
         for number, (when, changes) in enumerate(exceptions):
-            if all(_matches(parsed, name, wanted) for name, wanted in when.items()):
+            if all(_matches(parsed, every, name, wanted) for name, wanted in when.items()):
                 unused.discard(number)
                 values, skipped = values | (changes or {}), skipped or changes is None
-        runs += [] if skipped else [kind.parse(values | forced)]
+        runs += [] if skipped else [settings_for(command, values | forced)]
     if unused and not overrides:
         raise PruneryError(
             f"The exception for {exceptions[min(unused)][0]} matches no cell of {path}."
         )
     if any(settings.seed == 0 for settings in runs):
         raise PruneryError("A grid's seeds start at 1: seed 0 would draw a new one for each run.")
+    warn_of_ignored(_named(overrides), *runs)
     return runs
 
 
@@ -91,7 +94,9 @@ def _exception(entry: Any) -> tuple[Values, Values | None]:
     raise PruneryError("An exception has `when: {...}`, and either `set: {...}` or `skip: true`.")
 
 
-def _matches(settings: TrainSettings | PruneSettings, name: str, wanted: Any) -> bool:
+def _matches(given: Values, every: dict[str, Setting], name: str, wanted: Any) -> bool:
     """Compared as parsed values, so that 5e-4 equals 0.0005. A list means any of its values."""
     options = wanted if isinstance(wanted, list) else [wanted]
-    return any(settings.parse_one(name, each) == getattr(settings, name) for each in options)
+    parsed = [parse_values({name: each}, every).get(name) for each in options]
+    implied = name == "pretrained" and "pretrained_weights" in given
+    return (implied or given.get(name, every[name].default)) in parsed

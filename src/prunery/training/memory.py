@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from prunery.errors import PruneryError
-from prunery.models.surgery import evaluating
+from prunery.models.working_copy import copy_of
 from prunery.training.feed import Feed
 
 # Only CUDA's own allocator has an exception type for it.
@@ -33,6 +33,7 @@ def check_batch_fits(model: nn.Module, feed: Feed) -> None:
     """Linux grants more memory than it has, and then kills the process without a word."""
     if feed.hardware.device.type != "cpu":
         return
+    model = copy_of(model).eval()
     # What backward needs is a lower bound. A second image leaves out the weights' share.
     one, limit = _bytes_kept_for_backward(model, feed, 1), memory_limit()
     if one * feed.rank_batch <= limit:
@@ -59,6 +60,6 @@ def _bytes_kept_for_backward(model: nn.Module, feed: Feed, images: int) -> int:
         kept[tensor.untyped_storage().data_ptr()] = tensor.detach()
 
     hooks = torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0))
-    with evaluating(model), feed.hardware.autocast(), hooks:
+    with feed.hardware.autocast(), hooks:
         model(feed.normalise(torch.zeros(images, *feed.data.shape)))
     return sum(tensor.untyped_storage().nbytes() for tensor in kept.values())

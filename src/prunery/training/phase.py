@@ -1,13 +1,16 @@
 """A stretch of training, described as data."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from prunery.data.augment import Augmentation
-from prunery.objectives import Objective
-from prunery.pruning import Pruner
+if TYPE_CHECKING:
+    from prunery.data.augment import Augmentation
+    from prunery.objectives import Objective
+    from prunery.pruning import Pruner
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,6 @@ class Phase:
     optimisation: Optimisation
     augmentation: Augmentation
     objective: Callable[[], Objective]
-    pruner: Callable[[int], Pruner] = lambda _steps: Pruner()
+    pruner: Callable[[int], Pruner]
     keep_epoch: Literal["last", "best-validation", "least-loss"] = "last"
     patience: int | None = None

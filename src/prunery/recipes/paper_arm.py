@@ -1,0 +1,85 @@
+"""What the arms of the BaCP paper share: gradual hard pruning, then fine-tuning with AdamW."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from prunery.recipes.recipe import Unstructured
+from prunery.settings.run import unless
+from prunery.settings.schema import setting
+from prunery.training.phase import Optimisation, Phase
+
+if TYPE_CHECKING:
+    from prunery.pruning import Pruner
+    from prunery.recipes.context import Context
+
+
+WANDA_BATCHES = 8
+PAPER_CLIP = 10.0
+
+
+@dataclass(frozen=True)
+class PaperArm(Unstructured):
+    criterion: Literal["magnitude", "snip-it", "wanda"] = setting(
+        "magnitude", "how weights are ranked", essential=True
+    )
+    finetune_lr: float = setting(1e-4, "AdamW's rate in the last stage", "(0, inf)")
+
+    def defaults(self) -> dict[str, Any]:
+        epochs = self.epochs or 75
+        return super().defaults() | {
+            "epochs": epochs,
+            "dense_epochs": 0 if self.weights else round(epochs * 100 / 75),
+            "batch_size": 512,
+            "dense_lr": 0.01,
+            "ramp": "cubic",
+            "ramp_end": 0.8,
+            "decay": 5e-4,
+            "mask_interval": 100,
+            "layer_floor": 0,
+            "rescale": False,
+        }
+
+    def unused(self) -> dict[str, str]:
+        return super().unused() | unless(self.epochs > 1, "in a single epoch", "finetune_lr")
+
+    def method(self) -> dict[str, str]:
+        return super().method() | {"criterion": self.criterion}
+
+    def dense_protocol(self) -> dict[str, Any]:
+        rates = {"schedule": "linear", "warmup": 0.1, "clip": PAPER_CLIP}
+        return rates | {"keep_epoch": "best-validation", "patience": 20}
+
+    def phases(self, context: Context) -> list[Phase]:
+        from prunery.pruning import FixedMaskPruner
+
+        finetune = Phase(
+            "finetune",
+            round(self.epochs / 3),
+            Optimisation(self.finetune_lr, self.decay, "adamw", clip=PAPER_CLIP),
+            self.augmentation(self.augment),
+            partial(self.supervised, context),
+            lambda _steps: FixedMaskPruner(context.model, exclude=self.exclude),
+            "best-validation",
+        )
+        prune = self.pruning_phase(context, self.epochs - finetune.epochs)
+        return [prune, finetune] if finetune.epochs else [prune]
+
+    def pruning_phase(self, context: Context, epochs: int) -> Phase:
+        sgd = Optimisation(self.lr, self.decay, momentum=self.momentum, clip=PAPER_CLIP)
+        objective, pruner = partial(self.supervised, context), partial(self._pruner, context)
+        return Phase("prune", epochs, sgd, self.augmentation(self.augment), objective, pruner)
+
+    def _pruner(self, context: Context, steps: int) -> Pruner:
+        from prunery.pruning import GradualPruner, criteria
+
+        score: criteria.Criterion = criteria.magnitude
+        if self.criterion == "snip-it":
+            score = criteria.snip
+        elif self.criterion == "wanda":
+            batches = context.feed.calibration(WANDA_BATCHES, self.seed)
+            score = criteria.Wanda(context.dense, batches)
+        schedule, floor = self.schedule(self.amount, steps), self.layer_floor or 0
+        return GradualPruner(context.model, schedule, score, exclude=self.exclude, floor=floor)
