@@ -208,3 +208,21 @@ def test_a_fault_in_folding_is_caught_at_its_layer(monkeypatch):
 def test_rounding_and_nan_on_noise_refuse_nothing(make):
     with warnings.catch_warnings(action="error"):
         assert prunery.compact(make(), IMAGES)(IMAGES).shape == (4, 3)
+
+
+def test_a_whole_run_hands_back_the_users_own_model(npz):
+    body = net()
+    prune.l1_unstructured(body[0][0], "weight", 0.2)
+    given = nn.Sequential(body, Apply(lambda z: {"logits": z}))
+    settings = {"epochs": 1, "batch_size": 32, "seed": 1, "tensorboard": False}
+    result = prunery.prune(given, npz, sparsity=0.5, **settings)
+    assert list(result.model.state_dict()) == list(given.state_dict())
+    assert (
+        sum(
+            int(w.count_nonzero())
+            for w in (result.model[0][0][0].weight, result.model[0][1][2].weight)
+        )
+        == 120
+    )
+    served = prunery.Engine(result.path)(IMAGES.numpy())
+    assert relative_error(served, result.model(IMAGES)["logits"]) < 1e-4
