@@ -24,6 +24,13 @@ class PruneryWarning(UserWarning):
     """The work goes on, but its result is probably not what the user wants."""
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Of torch's allocators and libraries, only CUDA's own has an exception type for it."""
+    text = f"{type(error).__name__} {error}" if isinstance(error, RuntimeError) else ""
+    signs = "OutOfMemory", "out of memory", "allocate memory", "enough memory", "ALLOC_FAILED"
+    return isinstance(error, MemoryError) or any(sign in text for sign in (*signs, "bad_alloc"))
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message about an unknown name; empty if nothing is close."""
     close = difflib.get_close_matches(word.lower(), list(known), n=1)

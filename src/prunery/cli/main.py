@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from prunery.cli.parser import COMMANDS, build_parser
-from prunery.errors import PruneryError, PruneryWarning, suggestion
+from prunery.errors import PruneryError, PruneryWarning, is_out_of_memory, suggestion
 
 _MODULES = dict.fromkeys(("demo", "prune", "train", "flops"), "training_commands")
 _MODULES |= dict.fromkeys(("eval", "predict", "bench", "export"), "model_commands")
@@ -31,8 +31,6 @@ def main(words: Sequence[str] | None = None) -> int:
         return _fail(f"Error: {error}", 2)
     except KeyboardInterrupt:
         return _fail(f"Stopped.{resumable}", 130)
-    except MemoryError:
-        return _fail("Error: there is not enough memory.", 2)
     except UnicodeEncodeError as error:
         return _fail(f"Error: {error.object!r} cannot be written in {error.encoding}.", 2)
     except BrokenPipeError:
@@ -44,6 +42,10 @@ def main(words: Sequence[str] | None = None) -> int:
                 f"Error: the disk is full ({error.strerror}). Free some space.{resumable}", 2
             )
         return _fail(f"Error: {error}", 2)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        return _fail("Error: there is not enough memory for this model at this image size.", 2)
 
 
 def _run(words: list[str]) -> int:

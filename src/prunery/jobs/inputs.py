@@ -1,6 +1,7 @@
 """Gathering a run's model and data, and finding every fault in them before any training."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,12 @@ class Inputs:
     layout: torch.memory_format
 
 
-def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
+def gather_inputs(
+    settings: RunSettings,
+    given: Given,
+    check_size: Callable[[nn.Module, Data], None] = lambda *_: None,
+) -> Inputs:
+    """`check_size` comes before the other checks, which are slow on just the models it refuses."""
     if settings.wandb:
         require_wandb()
     if given.model is None:
@@ -93,6 +99,7 @@ def gather_inputs(settings: RunSettings, given: Given) -> Inputs:
         "pretrained_weights": None if imagenet is None else state_digest(imagenet),
     }
     rescale = settings.rescale and (trained or settings.pretrained)
+    check_size(model, data)
     model = checked_model(model, probes, classes, settings, rescale=rescale)
     layout = training_layout(model, probes)
     model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]

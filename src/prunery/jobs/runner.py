@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from prunery.errors import is_out_of_memory
 from prunery.jobs.delivery import Outcome, deliver
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
 from prunery.jobs.restore import note_model_digest, restore
@@ -19,7 +21,7 @@ from prunery.terminal import say
 from prunery.training.feed import Feed
 from prunery.training.hardware import open_hardware
 from prunery.training.loop import Trainer
-from prunery.training.memory import batch_too_large, check_batch_fits, is_out_of_memory
+from prunery.training.memory import batch_too_large, check_batch_fits
 from prunery.training.monitor import Monitor, open_monitor
 
 S = TypeVar("S", bound=TrainSettings | PruneSettings)
@@ -42,19 +44,17 @@ def run_job(
     with open_hardware(settings) as hardware, ExitStack() as stack:
         seed = hardware.from_leader(choose_seed(folder, settings.seed))
         settings = dataclasses.replace(settings, seed=seed)
-        inputs = gather_inputs(settings, given)
+        batch_size = 0 if folder.finished else settings.batch_size
+        inputs = gather_inputs(settings, given, partial(check_batch_fits, hardware, batch_size))
         check(settings, inputs)
         feed = Feed(inputs.data, hardware, settings.batch_size, settings.balanced, inputs.layout)
         feed.check_batch_norm(inputs.model)
-        if not folder.finished:
-            check_batch_fits(inputs.model, feed)
         monitor, check_folder = Monitor(), lambda: None
         if hardware.leads:
             check_folder = stack.enter_context(claimed(folder, settings, inputs.digests))
             if folder.finished:
                 say(f"{folder.path} is finished already.")
                 restore(folder, inputs)
-                warn_if_unchecked(folder)
             else:
                 _announce(settings, inputs, folder)
                 monitor = stack.enter_context(open_monitor(settings, folder.path))
@@ -66,7 +66,10 @@ def run_job(
             if hardware.leads:
                 deliver(settings.command, settings, trainer, outcome)
                 note_model_digest(folder)
-        return folder if hardware.leads else None
+        if not hardware.leads:
+            return None
+        warn_if_unchecked(folder)
+        return folder
 
 
 @contextmanager
@@ -78,7 +81,7 @@ def _naming_the_batch_if_memory_runs_out(folder: RunFolder, feed: Feed) -> Itera
             raise
         # From whichever rank it struck, since torchrun now kills the others.
         dataclasses.replace(Record.read(folder), out_of_memory=True).write(folder)
-        raise batch_too_large(feed) from None
+        raise batch_too_large(feed.hardware, feed.rank_batch) from None
 
 
 def _announce(settings: S, inputs: Inputs, folder: RunFolder) -> None:
