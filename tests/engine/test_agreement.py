@@ -10,13 +10,12 @@ from prunery.convert.to_onnx import to_onnx
 from prunery.engine.engine import Engine
 from prunery.engine.lowering.operations import lower
 from prunery.engine.planning.program import plan
-from prunery.engine.running import jit
 from prunery.engine.target import TARGETS, host_targets
 from prunery.graph.model_file import read_model
 from prunery.graph.shrink import ignores_input
 from prunery.models.build import build_model
 from prunery.timing.peers import onnx_runtime
-from tests.engine.cases import live_model
+from tests.engine.cases import assembly, live_model
 from tests.helpers import ZOO, lived_in, relative_error
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pruning has emptied", "ignore:Using padding")
@@ -91,8 +90,6 @@ def test_every_instruction_set_compiles_to_its_own_vectors(isa):
     for seed in range(25):
         graph = read_model(prunery.save(*live_model(seed), "m.prunery")).graph
         kernels += plan(lower(graph), TARGETS[isa], 1).kernels()
-    module = jit.build_module(list(dict.fromkeys(kernels)), TARGETS[isa], with_drivers=True)
-    assembly = jit.target_machine(TARGETS[isa]).emit_assembly(module)
     marks = {"avx512": "%zmm", "avx2": "vfmadd", "sse2": "mulps", "neon": "fmla"}
-    assert marks[isa] in assembly
+    assert marks[isa] in assembly(kernels, TARGETS[isa])
     assert len({type(kernel) for kernel in kernels}) == 6

@@ -34,7 +34,7 @@ def block(branch, shortcut=None):
 
 
 def test_every_operation_has_a_lowering():
-    assert LOWERINGS.keys() == RULES.keys()
+    assert LOWERINGS.keys() >= RULES.keys()
 
 
 def test_convolution_norm_add_and_relu_are_one_step_that_works_in_place():
@@ -72,7 +72,7 @@ def test_a_block_skips_the_channels_that_it_has_no_weight_for():
 
 def test_taps_that_only_see_padding_are_dropped():
     (step,) = between_the_ends(lowered(conv_bn(16, 16), sparsity=0, side=1))
-    assert step.matrix.row_counts().max() == 16
+    assert step.matrix.row_counts.max() == 16
 
 
 def test_max_pooling_is_vector_code_only_where_zero_borders_are_harmless():

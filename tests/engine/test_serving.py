@@ -20,10 +20,11 @@ import prunery
 from prunery.engine import engine as engine_module
 from prunery.engine.lowering.operations import lower
 from prunery.engine.planning.program import plan
-from prunery.engine.running import jit, threads
+from prunery.engine.running import threads
 from prunery.engine.running.loaded import LoadedProgram
 from prunery.engine.target import TARGETS
 from prunery.graph.model_file import read_model
+from tests.engine.cases import assembly
 from tests.nets import conv_bn, head
 
 PLAIN = {"mean": 0, "std": 1}
@@ -114,9 +115,9 @@ def test_the_default_threads_follow_a_containers_quota(own, files, cores, tmp_pa
 
 def test_windows_yields_with_its_own_call():
     target = replace(TARGETS["avx2"], triple="x86_64-pc-windows-msvc")
-    assembly = jit.target_machine(target).emit_assembly(jit.build_module([], target, True))
-    assert "SwitchToThread" in assembly
-    assert "sched_yield" not in assembly
+    code = assembly([], target)
+    assert "SwitchToThread" in code
+    assert "sched_yield" not in code
 
 
 def test_a_picture_in_any_form_gets_one_answer(engine):

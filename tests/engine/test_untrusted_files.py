@@ -7,18 +7,19 @@ import pytest
 import safetensors.numpy
 
 import prunery
-from tests.engine.cases import live_model
+from tests.engine.cases import live_model, saved_as_int16
 
 
 @pytest.mark.filterwarnings("ignore:Using padding")
 def test_mutated_files_give_an_error_or_the_right_answer():
     for seed in range(30):
-        prunery.save(*live_model(seed), f"{seed}.prunery")
+        (prunery.save if seed % 3 else saved_as_int16)(*live_model(seed), f"{seed}.prunery")
     counts = json.loads(
         subprocess.check_output([sys.executable, "-m", "tests.engine.mutate", "25"])
     )
     assert counts["refused"] > 200
-    assert counts["right"] > 100
+    assert counts["right"] > 60
+    assert counts["ran in int16"] > 30
 
 
 def write(nodes, shape, arrays=None):

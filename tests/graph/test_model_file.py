@@ -23,7 +23,8 @@ def test_gaps_round_trip(positions):
     dense = np.zeros(200_001, np.float32)
     dense[list(positions)] = 1 + np.arange(len(positions))
     sparse = SparseTensor.of(dense)
-    assert np.array_equal(SparseTensor.from_gaps(dense.shape, sparse.gaps(), sparse.values), dense)
+    for gaps in map(sparse.gaps, (np.uint8, np.uint16)):
+        assert np.array_equal(SparseTensor.from_gaps(dense.shape, gaps, sparse.values), dense)
 
 
 @pytest.mark.filterwarnings("ignore:Pruning has emptied")

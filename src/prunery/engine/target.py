@@ -21,8 +21,7 @@ class Target:
     # The most vectors in a tile of the sparse kernel; the rows and vectors of the dense one's.
     sparse_tile: int
     dense_tile: tuple[int, int]
-    # Whether floats may be multiplied and added in one go, and summed in any order. Both are
-    # faster, but then the last bits depend on the processor.
+    # Whether floats may be multiplied and added in one go, which not every processor can do.
     fuses: bool = True
 
     @property

@@ -1,7 +1,6 @@
 """The small language that kernels are written in. A subclass writes it out as code."""
 
 import functools
-import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ def _operator(name: str) -> Callable[["Value", "Value | float"], "Value"]:
     return lambda value, other: value.builder.apply(name, value, other)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Value:
     """A scalar, a vector or a pointer. Adding to a pointer moves it by bytes.
 
@@ -67,7 +66,7 @@ class Kernel(Protocol):
 
 @functools.cache
 def argument_kinds(kernel: Kernel) -> dict[str, np.dtype]:
-    hints = typing.get_type_hints(kernel.build, include_extras=True)
+    hints = kernel.build.__annotations__
     return {n: hint.__metadata__[0] for n, hint in hints.items() if hasattr(hint, "__metadata__")}
 
 

@@ -1,15 +1,16 @@
 """The kernel behind every convolution and linear layer, sparse or dense."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from prunery.engine.kernels.builder import I32, Builder, Count, Table, Value, Values, offset_of
+from prunery.engine.kernels.builder import I32, U16, Builder, Count, Table, Value, Values, offset_of
 from prunery.engine.target import LINE
 
 # A segment's flags.
-STARTS_FROM_PLANE, FINISHES = 1, 2
+STARTS_FROM_PLANE, CONTINUES, FINISHES = 1, 2, 4
 # The sparse kernel reads this many segments ahead, so a table has as many spare ones at its end.
 LOOK_AHEAD = 2
 
@@ -18,15 +19,17 @@ LOOK_AHEAD = 2
 class SumsKernel:
     """Keeps a tile of `rows` x `vectors` in registers while it runs through a segment's entries.
 
-    The sparse kernel has one row. Narrow tiles use several `sets` of accumulators, to hide the
-    latency of a multiply-add.
+    The sparse kernel has one row. On small planes, entries come in a `group` whose products are
+    added apart, to hide an addition's latency. `near` entries count values from the segment's base,
+    in half the bits: on small planes, reading the tables takes as long as the arithmetic.
     """
 
     number: np.dtype
     rows: int
     vectors: int
-    sets: int
+    group: int
     clips_above: bool
+    near: bool = False
 
     @cached_property
     def row(self) -> np.dtype:
@@ -36,11 +39,15 @@ class SumsKernel:
 
     @cached_property
     def segment(self) -> np.dtype:
-        return np.dtype([("bytes", I32), ("flags", I32), ("rows", self.row, (self.rows,))])
+        base = [("base", I32)] * self.near
+        flags = I32 if self.number.itemsize == 4 else U16
+        return np.dtype([("bytes", I32), *base, ("flags", flags), ("rows", self.row, (self.rows,))])
 
     @cached_property
     def entry(self) -> np.dtype:
-        return np.dtype([("offset", I32), ("weights", self.number, (self.rows,))])
+        return np.dtype(
+            [("offset", U16 if self.near else I32), ("weights", self.number, (self.rows,))]
+        )
 
     def build(
         self,
@@ -99,6 +106,9 @@ class SumsKernel:
             starts = zip(places("start"), by_vector("floor"), biases, strict=True)
             return [f.load(at, self.number, lanes).at_least(low) + b for at, low, b in starts]
 
+        def so_far() -> Values:
+            return [f.load(at, self.number, lanes) for at in places("out")]
+
         def finished() -> Values:
             clipped = list(map(Value.at_least, sums, by_vector("low")))
             if self.clips_above:
@@ -107,7 +117,10 @@ class SumsKernel:
 
         biases = by_vector("bias")
         starts = f.when(flags & STARTS_FROM_PLANE, from_planes, biases)
-        sums = self._accumulate(f, tile, entries, end, starts)
+        if self.rows == 1:
+            starts = f.when(flags & CONTINUES, so_far, starts)
+        origin = tile + segment[self.segment, "base"] if self.near else tile
+        sums = self._accumulate(f, origin, entries, end, starts)
         results = f.when(flags & FINISHES, finished, sums)
         for result, place in zip(results, places("out"), strict=True):
             f.store(result, place)
@@ -116,23 +129,22 @@ class SumsKernel:
     def _accumulate(
         self, f: Builder, tile: Value, start: Value, end: Value, sums: Values
     ) -> Values:
-        number, size, lanes = self.number, len(sums), f.target.lanes(self.number)
+        number, lanes = self.number, f.target.lanes(self.number)
         across = range(0, self.vectors * f.target.vector_bytes, f.target.vector_bytes)
 
-        def add_entries(first: Value, *running: Value) -> Values:
-            before, after = iter(running), []
-            for entry in (first + self.entry.itemsize * n for n in range(self.sets)):
-                plane = tile + entry[self.entry, "offset"]
-                inputs = [f.load(plane + at, number, lanes) for at in across]
-                weights = entry + offset_of(self.entry, "weights")
-                for row in range(self.rows):
-                    weight = f.splat(f.load(weights + row * number.itemsize, number), lanes)
-                    after += [weight.times_plus(each, next(before)) for each in inputs]
-            return after
+        def terms(entry: Value) -> list[tuple[Value, Value]]:
+            offset = entry[self.entry, "offset"]
+            plane = tile + (offset * number.itemsize if self.near else offset)
+            inputs = [f.load(plane + at, number, lanes) for at in across]
+            first = entry + offset_of(self.entry, "weights")
+            weights = [f.load(first + row * number.itemsize, number) for row in range(self.rows)]
+            return list(itertools.product([f.splat(each, lanes) for each in weights], inputs))
 
-        spare = [f.constant(0, number, lanes)] * (size * (self.sets - 1))
-        running = f.loop(start, end, self.entry.itemsize * self.sets, add_entries, [*sums, *spare])
-        totals = list(running[:size])
-        for n, each in enumerate(running[size:]):
-            totals[n % size] += each
-        return totals
+        def add_entries(first: Value, *running: Value) -> Values:
+            head, *others = (terms(first + self.entry.itemsize * n) for n in range(self.group))
+            apart = [weight * x for weight, x in head] if others else running
+            for each in others or [head]:
+                apart = [w.times_plus(x, total) for (w, x), total in zip(each, apart, strict=True)]
+            return list(map(Value.__add__, running, apart)) if others else apart
+
+        return f.loop(start, end, self.entry.itemsize * self.group, add_entries, sums)

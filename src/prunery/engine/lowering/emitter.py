@@ -75,7 +75,7 @@ class Emitter:
         if isinstance(value, Planes):
             return value
         # A row that comes to zero needs no plane.
-        idle = (value.matrix.row_counts() == 0) & (value.residual == ZERO)
+        idle = (value.matrix.row_counts == 0) & (value.residual == ZERO)
         idle &= np.clip(value.bias, value.low, value.high) == 0
         planes = self.emit(value, min(value.low, value.high) >= 0)
         return replace(planes, ids=np.where(idle, ZERO, planes.ids))

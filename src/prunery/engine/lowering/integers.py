@@ -105,8 +105,8 @@ def _whole_weights(step: Sums, scales: np.ndarray, spend: Callable[[int], None])
     matrix = step.matrix
     assert isinstance(matrix, SparseMatrix)
     rows, columns = matrix.rows, matrix.columns
-    values = matrix.values * scales[step.planes][columns]
-    values *= (np.float32(1 << 15) / scales[step.out])[rows]
+    values = matrix.values * scales[step.planes].take(columns)
+    values *= (np.float32(1 << 15) / scales[step.out]).take(rows)
     if len(values) and max(values.max(), -values.min()) > _LARGEST:
         parts = np.ceil(np.abs(values) / _LARGEST).clip(1, 2**31).astype(np.int64)
         spend(int(parts.sum()) - len(parts))

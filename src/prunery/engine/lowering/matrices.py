@@ -1,12 +1,15 @@
 """The weights of a layer: a row for each output plane, a column for each shifted input plane."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class SparseMatrix:
+    """Within a row, entries are in the order of their columns."""
+
     height: int
     rows: np.ndarray
     columns: np.ndarray
@@ -42,9 +45,23 @@ class SparseMatrix:
             np.concatenate([self.values, other.values]),
         )
 
+    def in_groups(self, size: int) -> "SparseMatrix":
+        """Row after row, each filled out with zeros to a multiple of `size` entries."""
+        counts = self.row_counts
+        if size == 1 and not (self.rows[1:] < self.rows[:-1]).any():
+            return self
+        spare, order = -counts % size, np.argsort(self.rows, kind="stable")
+        ends = np.cumsum(counts).repeat(spare)
+        columns, values = self.columns.take(order), self.values.take(order)
+        rows = np.arange(self.height, dtype=np.int32).repeat(counts + spare)
+        columns, values = np.insert(columns, ends, columns[ends - 1]), np.insert(values, ends, 0)
+        return SparseMatrix(self.height, rows, columns, values)
+
+    @cached_property
     def row_counts(self) -> np.ndarray:
         return np.bincount(self.rows, minlength=self.height)
 
+    @cached_property
     def used_columns(self) -> np.ndarray:
         return np.flatnonzero(np.bincount(self.columns))
 
@@ -62,9 +79,11 @@ class DenseMatrix:
     def scaled(self, scale: np.ndarray) -> "DenseMatrix":
         return DenseMatrix(self.values * scale[:, None])
 
+    @cached_property
     def row_counts(self) -> np.ndarray:
         return np.count_nonzero(self.values, axis=1)
 
+    @cached_property
     def used_columns(self) -> np.ndarray:
         return np.flatnonzero(self.values.any(0))
 

@@ -24,7 +24,7 @@ def _skip_idle_residuals(steps: list[Step], plane_count: int) -> list[Step]:
     read_whole = np.zeros(plane_count, bool)
     for step in steps:
         read_whole[
-            step.planes[step.matrix.used_columns()] if isinstance(step, Sums) else step.reads()
+            step.planes[step.matrix.used_columns] if isinstance(step, Sums) else step.reads()
         ] = True
     rewritten = []
     for step in steps:
@@ -35,9 +35,7 @@ def _skip_idle_residuals(steps: list[Step], plane_count: int) -> list[Step]:
             )
             if step.high == np.inf:
                 idle = (
-                    (step.matrix.row_counts() == 0)
-                    & (step.residual != ZERO)
-                    & ~read_whole[step.out]
+                    (step.matrix.row_counts == 0) & (step.residual != ZERO) & ~read_whole[step.out]
                 )
                 origin[step.out[idle]] = step.residual[idle]
                 shift[step.out[idle]] = step.bias[idle]

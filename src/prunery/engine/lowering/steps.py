@@ -18,6 +18,13 @@ ZERO = 0
 UNKNOWN = -128
 
 
+def tally(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each plane once, and how often it is there. np.unique's first call takes 50 ms of imports."""
+    ordered = np.sort(planes)
+    firsts = np.flatnonzero(np.diff(ordered, prepend=-1))
+    return ordered[firsts], np.diff(firsts, append=len(ordered))
+
+
 @dataclass(frozen=True)
 class Step:
     name: str
@@ -64,7 +71,7 @@ class Sums(Step):
     high: float = np.inf
 
     def reads(self) -> np.ndarray:
-        return np.concatenate([self.planes[self.matrix.used_columns()], self.residual])
+        return np.concatenate([self.planes[self.matrix.used_columns], self.residual])
 
     def overwritable(self) -> np.ndarray:
         return self.residual

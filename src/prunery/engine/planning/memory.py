@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from prunery.engine.lowering.geometry import Geometry
-from prunery.engine.lowering.steps import ZERO, Lowered
+from prunery.engine.lowering.steps import ZERO, Lowered, tally
 from prunery.engine.target import LINE
 from prunery.errors import ModelFileError
 
@@ -52,20 +52,21 @@ def _whole_lines(count: int) -> int:
 
 
 def _assign_slots(lowered: Lowered) -> tuple[np.ndarray, dict[Geometry, int]]:
-    reads = [np.unique(step.reads(), return_counts=True) for step in lowered.steps]
+    reads = [tally(step.reads()) for step in lowered.steps]
     last_read = np.full(lowered.plane_count, -1)
     for number, (planes, _) in enumerate(reads):
         last_read[planes] = number
     last_read[ZERO] = last_read[lowered.steps[0].out] = -1
     slot, pool = np.zeros(lowered.plane_count, int), np.zeros(lowered.plane_count, int)
+    read_once = np.zeros(lowered.plane_count, bool)
     used: dict[Geometry, int] = defaultdict(int)
     free: dict[int, list[int]] = defaultdict(list)
     pools: dict[Geometry, int] = {}
     for number, (step, (planes, readings)) in enumerate(zip(lowered.steps, reads, strict=True)):
-        dying = last_read[planes] == number
+        read_once[planes] = (last_read[planes] == number) & (readings == 1)
         own = step.overwritable()
         own = np.full(len(step.out), ZERO) if own is None else own
-        in_place = np.isin(own, planes[dying & (readings == 1)])
+        in_place = read_once[own]
         slot[step.out[in_place]] = slot[own[in_place]]
         pool[step.out] = pools.setdefault(step.geometry, len(pools))
         # The slots freed last are the likeliest to be in the cache.
@@ -73,7 +74,8 @@ def _assign_slots(lowered: Lowered) -> tuple[np.ndarray, dict[Geometry, int]]:
         reused = [stack.pop() for _ in range(min(len(stack), len(others)))]
         fresh = range(used[step.geometry], used[step.geometry] + len(others) - len(reused))
         slot[others], used[step.geometry] = [*sorted(reused), *fresh], fresh.stop
-        freed = np.setdiff1d(planes[dying], own[in_place], assume_unique=True)
-        for each in np.unique(pool[freed]).tolist():
+        last_read[own[in_place]] = -1
+        freed = planes[last_read[planes] == number]
+        for each in sorted(set(pool[freed].tolist())):
             free[each] += slot[freed[pool[freed] == each]].tolist()
     return slot, used

@@ -6,15 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from prunery.engine.kernels.sums import FINISHES, LOOK_AHEAD, STARTS_FROM_PLANE, SumsKernel
+from prunery.engine.kernels.sums import (
+    CONTINUES,
+    FINISHES,
+    LOOK_AHEAD,
+    STARTS_FROM_PLANE,
+    SumsKernel,
+)
 from prunery.engine.lowering.geometry import INT16
 from prunery.engine.lowering.matrices import DenseMatrix, SparseMatrix
-from prunery.engine.lowering.steps import ZERO, Sums
+from prunery.engine.lowering.steps import ZERO, Sums, tally
 from prunery.engine.planning.calls import Call, Part, Planner, records
-from prunery.engine.target import level_one_cache
+from prunery.engine.target import LINE, level_one_cache
 
 # Multiply-adds in flight that keep two units of latency four busy.
 _ACCUMULATORS = 8
+# Entries in a group, by the vectors in a plane.
+_GROUPS = {1: 4, 2: 4, 3: 2, 4: 2}
 _LEAST_VECTORS_FOR_A_THREAD = 6
 # The share of L1 that a block of input planes may take; weights and outputs pass through too.
 L1_SHARE = 0.75
@@ -35,8 +43,10 @@ def sums_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
     by_position = vectors >= _LEAST_VECTORS_FOR_A_THREAD * threads
     shares = threads if by_position else 1
     tiles = _even_shares(vectors, shares * -(-vectors // (widest * shares)))
-    sets = 1 if dense or not target.fuses else min(4, -(-_ACCUMULATORS // (tiles[0] + 1)))
-    kernel = SumsKernel(step.geometry.number, rows, tiles[0], sets, bool(step.high < np.inf))
+    # The group decides the order of the sum, so an int16 one must not depend on the processor.
+    size = vectors if target.fuses else 2 * step.geometry.vectors(LINE)
+    group = 1 if dense else _GROUPS.get(size, 1)
+    kernel = SumsKernel(step.geometry.number, rows, tiles[0], group, bool(step.high < np.inf))
     tables = _dense_tables if dense else _sparse_tables
 
     def part(shared: Call, widths: list[int], start: int) -> Part:
@@ -53,7 +63,7 @@ def sums_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
         shared = tables(planner, step, kernel)
         ends = np.cumsum([0, *_even_shares(len(tiles), threads)])
         return [part(shared, tiles[a:b], sum(tiles[:a])) for a, b in itertools.pairwise(ends)]
-    work = np.cumsum(step.matrix.row_counts() + 4)
+    work = np.cumsum(step.matrix.row_counts + 4)
     cuts = np.searchsorted(work, work[-1] * np.arange(1, threads) / threads) // rows * rows
     pieces = [piece for piece in np.split(np.arange(len(work)), cuts) if len(piece)]
     return [part(tables(planner, step.select(piece), kernel), tiles, 0) for piece in pieces]
@@ -91,7 +101,7 @@ def _stored(
 
 
 def _dense_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
-    used, height, rows = step.matrix.used_columns(), len(step.out), kernel.rows
+    used, height, rows = step.matrix.used_columns, len(step.out), kernel.rows
     weights = step.matrix.values if len(used) == len(step.planes) else step.matrix.values[:, used]
     blocks = -(-height // rows)
     entries = np.zeros((blocks, len(used)), kernel.entry)
@@ -110,46 +120,54 @@ def _dense_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
 
 
 def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
-    """Cut each row into segments by block of input planes, so that a block stays in L1."""
-    matrix, height = step.matrix, len(step.out)
-    assert isinstance(matrix, SparseMatrix)
+    """Cut each row into segments by block of input planes, so that a block stays in L1.
+
+    A row's entries keep their order, whatever the blocks.
+    """
+    assert isinstance(step.matrix, SparseMatrix)
+    matrix, height, group = step.matrix.in_groups(kernel.group), len(step.out), kernel.group
     tile = kernel.vectors * planner.target.vector_bytes
     block_of_column, blocks, streams = _input_blocks(step, tile)
-    key = matrix.rows * np.int32(blocks) + block_of_column[matrix.columns]
-    counts = np.bincount(key, minlength=height * blocks).reshape(height, blocks)
+    key = matrix.rows[::group] * np.int32(blocks) + block_of_column.take(matrix.columns[::group])
+    counts = group * np.bincount(key, minlength=height * blocks).reshape(height, blocks)
     present = counts > 0
     present[:, -1] |= ~present.any(1)
     row, block = np.nonzero(present)
     first, last = np.diff(row, prepend=-1) > 0, np.diff(row, append=height) > 0
-    sizes = counts[row, block]
-    padded = -(-sizes // kernel.sets) * kernel.sets
-    flags = STARTS_FROM_PLANE * (~first | (step.residual[row] != ZERO)) + FINISHES * last
-    rows = _rows(planner, step, kernel)[row]
-    rows["start"][~first], rows["bias"][~first] = rows["out"][~first], 0
-    rows["floor"][~first] = _stored_as(-np.inf, kernel.number)
-    size = padded * kernel.entry.itemsize
-    segments = records(kernel.segment, len(row), bytes=size, flags=flags, rows=rows[:, None])
+    flags = np.where(first, STARTS_FROM_PLANE * (step.residual[row] != ZERO), CONTINUES)
+    flags, sizes = flags + FINISHES * last, counts[row, block]
+    offsets = _column_offsets(planner, step).take(matrix.columns)
+    starts, fields = np.cumsum(sizes) - sizes, {}
+    if len(offsets):
+        fields["base"] = np.minimum.reduceat(offsets, starts[sizes > 0])[np.cumsum(sizes > 0) - 1]
+        near = (offsets - fields["base"].repeat(sizes)) >> (kernel.number.itemsize // 2)
+        if near.max() < 1 << 16:
+            kernel, offsets = replace(kernel, near=True), near
+    segments = records(
+        kernel.segment,
+        len(row),
+        bytes=sizes * kernel.entry.itemsize,
+        flags=flags,
+        rows=_rows(planner, step, kernel)[row, None],
+        **(fields if kernel.near else {}),
+    )
     # Like segments side by side make the kernel's branches predictable.
-    order = np.arange(len(row)) if streams else np.lexsort((padded, flags, block))
-    starts = np.empty(len(row), int)
-    starts[order] = np.cumsum(padded[order]) - padded[order]
-    places = np.empty(len(key), int)
-    moves = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-    places[np.argsort(key, kind="stable")] = np.arange(len(key)) + moves
-    entries = records(kernel.entry, padded.sum(), offset=planner.memory.offsets[ZERO])
-    entries["offset"][places] = _column_offsets(planner, step)[matrix.columns]
-    entries["weights"][:, 0][places] = matrix.values
+    order = np.arange(len(row)) if streams else np.lexsort((sizes, flags, block))
+    moves = (starts[order] - (np.cumsum(sizes[order]) - sizes[order])).repeat(sizes[order])
+    picks = moves + np.arange(len(moves))
+    weights = matrix.values.take(picks)[:, None]
+    entries = records(kernel.entry, len(picks), offset=offsets.take(picks), weights=weights)
     return _stored(planner, kernel, segments[order], entries, 1 if streams else len(segments))
 
 
 def _input_blocks(step: Sums, tile_bytes: int) -> tuple[np.ndarray, int, bool]:
     """Each column's block, how many blocks there are, and whether to go row by row instead."""
-    used, size = step.matrix.used_columns(), step.geometry.number.itemsize
+    used, size = step.matrix.used_columns, step.geometry.number.itemsize
     block_of_column = np.zeros(len(step.planes), np.int32)
     count = len(step.matrix.values)
     if count <= LEAST_REUSE * len(used):
         return block_of_column, 1, True
-    planes, touched = len(np.unique(step.planes[used])), tile_bytes + 32
+    planes, touched = len(tally(step.planes[used])[0]), tile_bytes + 32
     needed = min(planes * (touched + size * int(np.ptp(step.shifts[used]))), len(used) * touched)
     to_fit = np.ceil(needed / (L1_SHARE * level_one_cache()))
     blocks = int(max(1, min(to_fit, count // (LEAST_ENTRIES * len(step.out)))))

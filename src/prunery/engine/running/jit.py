@@ -17,8 +17,8 @@ _compiled: list[Any] = []
 
 
 def target_machine(target: Target) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(target.triple)
     return machine.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 
@@ -34,9 +34,7 @@ def build_module(kernels: list[Kernel], target: Target, with_drivers: bool) -> l
         f.define(f"kernel{number}", [POINTER, POINTER], partial(body, kernel))
     if with_drivers:
         define_drivers(f)
-    module = llvm.parse_assembly(f'target triple = "{target.triple}"\n{f.text()}')
-    module.verify()
-    return module
+    return llvm.parse_assembly(f'target triple = "{target.triple}"\n{f.text()}')
 
 
 def addresses(kernels: Iterable[Kernel], target: Target) -> dict[Kernel | str, int]:

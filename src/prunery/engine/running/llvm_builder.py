@@ -1,5 +1,6 @@
 """Kernels as LLVM's text, already in SSA form, so that no optimisation pass runs at start-up."""
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 
@@ -15,13 +16,14 @@ _X86_PRODUCTS = {
 }
 
 
+@functools.cache
 def _type(kind: np.dtype, lanes: int = 1) -> str:
     scalar = {F32: "float", POINTER: "ptr"}.get(kind, f"i{8 * kind.itemsize}")
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
 def typed(*values: Value) -> str:
-    return ", ".join(f"{_type(value.kind, value.lanes)} {value.text}" for value in values)
+    return ", ".join([f"{_type(value.kind, value.lanes)} {value.text}" for value in values])
 
 
 class LlvmBuilder(Builder):
@@ -56,8 +58,9 @@ class LlvmBuilder(Builder):
         return self.emit(self._invoke(_type(kind, lanes), f"llvm.{name}", arguments), kind, lanes)
 
     def _invoke(self, result: str, name: str, arguments: Values) -> str:
-        types = ", ".join(_type(each.kind, each.lanes) for each in arguments)
-        self.declarations[name] = f"declare {result} @{name}({types})"
+        if name not in self.declarations:
+            types = ", ".join(_type(each.kind, each.lanes) for each in arguments)
+            self.declarations[name] = f"declare {result} @{name}({types})"
         return f"call {result} @{name}({typed(*arguments)})"
 
     def new_label(self) -> str:
@@ -82,9 +85,9 @@ class LlvmBuilder(Builder):
             return a if b.text == "0" else self.emit(f"getelementptr i8, {typed(a, b)}", POINTER)
         if a.kind == I16 and name == "add":
             return self.intrinsic(f"sadd.sat.v{a.lanes}i16", a, b)
-        if name == "fma" and a.kind == I16:
-            return b + self._rounded_product(a, operands[1])
-        if name == "fma" and not self.target.fuses:
+        if a.kind == I16 and name == "mul":
+            return self._rounded_product(a, b)
+        if name == "fma" and (a.kind == I16 or not self.target.fuses):
             return a * operands[1] + b
         if name in _INTRINSICS:
             suffix = "f32" if a.lanes == 1 else f"v{a.lanes}f32"
