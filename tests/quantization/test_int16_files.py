@@ -35,7 +35,7 @@ FIXTURES = ROOT / "tests" / "fixtures" / "format-2"
 )
 def test_rounding_is_within_half_a_step_of_its_row_and_keeps_zeros(weight, bits):
     rounded = np.asarray(RoundedTensor.rounding(weight, bits))
-    step = np.abs(weight).max((1, 2, 3), keepdims=True) / (127 << bits - 8) * 2**0.25
+    step = np.abs(weight).max((1, 2, 3), keepdims=True) / (127 << bits - 8) * 1.22
     assert (np.abs(rounded - weight) <= 0.51 * step + 1e-14).all()
     assert not rounded[weight == 0].any()
 

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+# Four steps to an octave. Small whole factors keep a code times its step exact, in integers too.
+STEP_FACTORS = (16, 19, 23, 27)
+
 
 @dataclass(frozen=True)
 class SparseTensor:
@@ -56,7 +59,8 @@ class SparseTensor:
 class RoundedTensor(SparseTensor):
     """Each value is a whole number of its row's step, and that number has `bits` bits.
 
-    A byte of `steps` stands for the 8-bit step 2^((byte - 192) / 4). A 16-bit one is a 256th of it.
+    A byte b of `steps` stands for the 8-bit step STEP_FACTORS[b % 4] * 2^(b // 4 - 52). A 16-bit
+    step is a 256th of that.
     """
 
     steps: np.ndarray
@@ -65,8 +69,9 @@ class RoundedTensor(SparseTensor):
     @classmethod
     def rounding(cls, tensor: np.ndarray, bits: int) -> "RoundedTensor":
         rows = tensor.reshape(len(tensor), -1)
-        least = np.maximum(np.abs(rows).max(1) / 127, 1e-30)
-        steps = np.clip(np.ceil(4 * np.log2(least)) + 192, 0, 255).astype(np.uint8)
+        least = np.abs(rows).max(1) / 127
+        sizes = _step_sizes(np.arange(256), 8)
+        steps = np.searchsorted(sizes, least).clip(max=255).astype(np.uint8)
         most = 127 << (bits - 8)
         codes = np.rint(rows / _step_sizes(steps, bits)[:, None]).clip(-most, most)
         return cls.decoded(SparseTensor.of(codes.reshape(tensor.shape)), steps, bits)
@@ -82,6 +87,5 @@ class RoundedTensor(SparseTensor):
 
 
 def _step_sizes(steps: np.ndarray, bits: int) -> np.ndarray:
-    # A table and exact scaling, since libraries round a power differently.
-    quarters = np.array([1, 1.1892071, 1.4142135, 1.6817929], np.float32)
-    return np.ldexp(quarters[steps % 4], steps.astype(np.int32) // 4 - 48 - (bits - 8))
+    factors = np.array(STEP_FACTORS, np.float32)[steps % 4]
+    return np.ldexp(factors, steps.astype(np.int32) // 4 - 52 - (bits - 8))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from prunery.engine.kernels.builder import I32, U16, Builder, Count, Table, Value, Values, offset_of
-from prunery.engine.target import LINE
+from prunery.engine.target import LINE, Target
 
 # A segment's flags.
 STARTS_FROM_PLANE, CONTINUES, FINISHES = 1, 2, 4
@@ -30,6 +30,9 @@ class SumsKernel:
     group: int
     clips_above: bool
     near: bool = False
+
+    def widest(self, target: Target) -> int:
+        return target.sparse_tile if self.rows == 1 else target.dense_tile[1]
 
     @cached_property
     def row(self) -> np.dtype:

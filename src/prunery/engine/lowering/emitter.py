@@ -152,6 +152,7 @@ class Emitter:
             shifts=np.concatenate([second.shifts, first.shifts]),
             bias=first.bias + second.bias,
             exponents=np.maximum(first.exponents, second.exponents),
+            seam=len(second.planes),
         )
 
     def _without_residual(self, sums: Sums) -> Sums:

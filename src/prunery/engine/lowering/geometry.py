@@ -35,8 +35,13 @@ class Geometry:
     def of(self, number: np.dtype) -> "Geometry":
         return self if number == self.number else replace(self, number=number)
 
+    @property
+    def extent(self) -> int:
+        """Bytes from the first pixel to the end of the last."""
+        return (self.length - self.pitch + self.width) * self.number.itemsize
+
     def vectors(self, vector_bytes: int) -> int:
-        return -(-(self.length - self.pitch + self.width) * self.number.itemsize // vector_bytes)
+        return -(-self.extent // vector_bytes)
 
     @property
     def stride(self) -> int:
@@ -44,10 +49,11 @@ class Geometry:
         size = self.number.itemsize
         if self.packed:
             return self.length * size
-        # Whole vectors spill past the last row. An odd number of cache lines keeps
-        # neighbouring planes out of each other's cache sets.
+        # Whole vectors spill past the last row.
         spill = (self.length - self.pitch) * size + LINE * -(-self.width * size // LINE)
-        return LINE * (-(-max((self.length + self.margin) * size, spill) // LINE) | 1)
+        lines = -(-max((self.length + self.margin) * size, spill) // LINE)
+        # Neighbouring planes must not all fall in the same cache sets.
+        return LINE * (lines + (lines % 4 == 0))
 
     def planes(self, pixels: np.ndarray, kind: np.dtype) -> np.ndarray:
         """Planes of these pixels as they lie in memory, in whole cache lines."""

@@ -12,6 +12,7 @@ from prunery.engine.lowering.steps import (
     ZERO,
     Elementwise,
     Lowered,
+    Regrid,
     Resample,
     Step,
     Strided,
@@ -34,7 +35,7 @@ def is_mean(node: Node) -> bool:
 
 def _stays_float(node: Node) -> bool:
     fills = node.op == "sample" and node.attrs["fill"] != 0
-    return fills or is_mean(node) or node.op in ("input", "constant")
+    return fills or is_mean(node) or node.op in ("input", "constant", "attention")
 
 
 def _follows_its_inputs(graph: Graph, node: Node) -> bool:
@@ -67,7 +68,7 @@ def choose_numbers(graph: Graph, ranges: Ranges | None) -> list[np.dtype]:
 def with_scales(
     lowered: Lowered, wanted: list[tuple[np.ndarray, np.ndarray]], spend: Callable[[int], None]
 ) -> Lowered:
-    """`wanted` pairs planes with their exponents. The weights of int16 steps become whole numbers.
+    """`wanted` pairs planes with their exponents. Weights in int16 become fractions of 2^15.
 
     A plane that takes another's values as they are shares its scale, as along a residual stream.
     """
@@ -88,7 +89,7 @@ def with_scales(
     scales = np.where(integer, np.exp2(exponents - 15.0), 1).astype(np.float32)
     for number, step in enumerate(lowered.steps):
         if isinstance(step, Sums) and step.geometry.number == INT16:
-            lowered.steps[number] = replace(step, matrix=_whole_weights(step, scales, spend))
+            lowered.steps[number] = replace(step, matrix=_in_parts(step, scales, spend))
     return replace(lowered, scales=scales)
 
 
@@ -97,18 +98,21 @@ def _taken_as_it_is(step: Step) -> np.ndarray | None:
         return step.residual
     if isinstance(step, Elementwise) and step.kind == "copy":
         return step.operands[0]
-    return step.source if isinstance(step, Strided | Resample) else None
+    return step.source if isinstance(step, Strided | Resample | Regrid) else None
 
 
-def _whole_weights(step: Sums, scales: np.ndarray, spend: Callable[[int], None]) -> SparseMatrix:
-    """A weight is a fraction of 2^15, so one of 1 or more is applied in several parts."""
+def _in_parts(step: Sums, scales: np.ndarray, spend: Callable[[int], None]) -> SparseMatrix:
+    """A weight of 1 or more is applied in 2, 4, 8... equal parts."""
     matrix = step.matrix
     assert isinstance(matrix, SparseMatrix)
     rows, columns = matrix.rows, matrix.columns
     values = matrix.values * scales[step.planes].take(columns)
     values *= (np.float32(1 << 15) / scales[step.out]).take(rows)
     if len(values) and max(values.max(), -values.min()) > _LARGEST:
-        parts = np.ceil(np.abs(values) / _LARGEST).clip(1, 2**31).astype(np.int64)
+        halvings = np.frexp(np.abs(values).clip(1, 2**45) / _LARGEST)[1].clip(0)
+        parts = 1 << halvings.astype(np.int64)
         spend(int(parts.sum()) - len(parts))
-        rows, columns, values = (each.repeat(parts) for each in (rows, columns, values / parts))
-    return SparseMatrix(matrix.height, rows, columns, np.rint(values).astype(INT16))
+        rows, columns, values = (
+            a.repeat(parts) for a in (rows, columns, np.ldexp(values, -halvings))
+        )
+    return SparseMatrix(matrix.height, rows, columns, values)

@@ -11,7 +11,16 @@ from prunery.engine.lowering.emitter import Emitter, Planes, Value
 from prunery.engine.lowering.geometry import FLOAT32, Geometry
 from prunery.engine.lowering.integers import choose_numbers, is_mean, is_sum, with_scales
 from prunery.engine.lowering.simplify import simplify
-from prunery.engine.lowering.steps import ZERO, Input, Lowered, Mean, Resample, Sums
+from prunery.engine.lowering.steps import (
+    ZERO,
+    Attention,
+    Input,
+    Lowered,
+    Mean,
+    Regrid,
+    Resample,
+    Sums,
+)
 from prunery.engine.lowering.windows import lower_conv, lower_pool
 from prunery.graph.graph import Graph, Node
 from prunery.graph.ranges import Ranges
@@ -145,6 +154,20 @@ def _softmax(e: Emitter, node: Node, value: Value) -> Value:
     return e.elementwise("div", powers, total.take(group))
 
 
+def _regridded(e: Emitter, x: Planes, geometry: Geometry) -> Planes:
+    return x if x.geometry == geometry else e.moved(Regrid, x, geometry, 0)
+
+
+def _attention(e: Emitter, node: Node, *values: Value) -> Value:
+    _, height, width = node.shape
+    line = e.geometry if height == 1 else Geometry(1, height * width, height * width)
+    query, key, value = (_regridded(e, e.planes_of(each), line).ids for each in values)
+    step = Attention(
+        e.name, line, value, query, key, value, node.attrs["heads"], node.attrs["scale"]
+    )
+    return _regridded(e, e.emit(step), e.geometry)
+
+
 def _channel_groups(node: Node) -> tuple[np.ndarray, np.ndarray]:
     each = np.arange(node.shape[0])
     return each, each // (len(each) // node.attrs["groups"])
@@ -165,4 +188,6 @@ LOWERINGS: dict[str, Callable[..., Value]] = {
     "norm": _norm,
     "softmax": _softmax,
     "channel_conv": _channel_conv,
+    "regrid": lambda e, _node, x: _regridded(e, e.planes(x), e.geometry),
+    "attention": _attention,
 }

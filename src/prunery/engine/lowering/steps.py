@@ -57,7 +57,8 @@ class Constant(Step):
 class Sums(Step):
     """out = clip(bias + max(residual, floor) + matrix @ shifted planes, low, high)
 
-    `exponents` gives the range that each row needs for everything that it adds up.
+    `exponents` gives the range that each row needs for everything that it adds up. Where two
+    layers have become one, the second's columns start at `seam`.
     """
 
     matrix: Matrix
@@ -69,6 +70,7 @@ class Sums(Step):
     exponents: np.ndarray
     low: float = -np.inf
     high: float = np.inf
+    seam: int = 0
 
     def reads(self) -> np.ndarray:
         return np.concatenate([self.planes[self.matrix.used_columns], self.residual])
@@ -147,6 +149,25 @@ class Resample(FromPlanes):
     column_weights: np.ndarray
     takes_max: bool = False
     fill: float = 0.0
+
+
+@dataclass(frozen=True)
+class Regrid(FromPlanes):
+    """The same pixels, in rows of another length."""
+
+
+@dataclass(frozen=True)
+class Attention(Step):
+    """On planes of one row, whose pixels are the tokens."""
+
+    query: np.ndarray
+    key: np.ndarray
+    value: np.ndarray
+    heads: int
+    scale: float
+
+    def reads(self) -> np.ndarray:
+        return np.concatenate([self.query, self.key, self.value])
 
 
 @dataclass

@@ -34,20 +34,25 @@ def aligned_bytes(count: int) -> np.ndarray:
 
 
 class Planner:
-    """What the calls of every step are made from, and the tables made so far."""
+    """What the calls of every step are made from, and the tables made so far.
 
-    def __init__(self, memory: Memory, scales: np.ndarray, target: Target) -> None:
-        self.memory, self.scales, self.target = memory, scales, target
-        self._tables: list[tuple[int, np.ndarray]] = []
+    Unless they are shaped for a `cached` processor, a sum's tables follow its matrix, row by row.
+    """
+
+    def __init__(
+        self, memory: Memory, scales: np.ndarray, target: Target, cached: bool = True
+    ) -> None:
+        self.memory, self.scales, self.target, self.cached = memory, scales, target, cached
+        self.tables: list[tuple[int, np.ndarray]] = []
         self._masks: dict[Geometry, int] = {}
-        self._size = 0
+        self.size = 0
 
     def store(self, table: np.ndarray, alignment: int = 4) -> tuple[int, int]:
         """The offsets of the table's start and end."""
-        start = -(-self._size // alignment) * alignment
-        self._tables.append((start, np.frombuffer(np.ascontiguousarray(table), np.uint8)))
-        self._size = start + table.nbytes
-        return start, self._size
+        start = -(-self.size // alignment) * alignment
+        self.tables.append((start, np.ascontiguousarray(table).ravel()))
+        self.size = start + table.nbytes
+        return start, self.size
 
     def mask(self, geometry: Geometry) -> int:
         """A plane with all ones at each pixel, and zero in the border."""
@@ -57,8 +62,8 @@ class Planner:
         return self._masks[geometry]
 
     def join_tables(self) -> np.ndarray:
-        joined = aligned_bytes(self._size)
-        while self._tables:
-            start, table = self._tables.pop()
-            joined[start : start + len(table)] = table
+        joined = aligned_bytes(self.size)
+        while self.tables:
+            start, table = self.tables.pop()
+            joined[start : start + table.nbytes] = np.frombuffer(table, np.uint8)
         return joined

@@ -2,6 +2,7 @@
 so borders, once zero, stay zero."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,27 +17,29 @@ MAX_ARENA_BYTES = (1 << 31) - 1
 # Each geometry has a mask as large as a plane.
 MAX_MASKED_PIXELS = 1 << 26
 # The widest load starts inside a plane and runs on for this many bytes.
-_LONGEST_OVERREAD = 8 * LINE
+LONGEST_OVERREAD = 8 * LINE
 
 
 @dataclass(frozen=True)
 class Memory:
-    """In bytes. `dump` takes the rows that only fill out a tile."""
+    """In bytes. `dump` takes the rows that only fill out a tile. `scratch` is a step's own room,
+    by the step's first plane."""
 
     offsets: np.ndarray
     dump: int
+    scratch: dict[int, int]
     size: int
 
 
-def plan_memory(lowered: Lowered) -> Memory:
-    slot, slots_used = _assign_slots(lowered)
+def plan_memory(lowered: Lowered, scratch_bytes: Sequence[int] = (0,)) -> Memory:
+    slot, slots_used = assign_slots(lowered)
     longest = max((g.length + 2 * g.margin) * g.number.itemsize for g in slots_used)
-    reach = _whole_lines(longest + _LONGEST_OVERREAD)
-    # The plane of zeros comes first, with room on both sides for any shift; then the dump.
-    start, end = {}, 3 * reach
+    reach = whole_lines(longest + LONGEST_OVERREAD)
+    # The plane of zeros comes first, with room around it for any shift; then dump and scratch.
+    start, end = {}, 3 * reach + max(scratch_bytes)
     for geometry, count in slots_used.items():
-        start[geometry] = end + _whole_lines(geometry.margin * geometry.number.itemsize)
-        end = start[geometry] + _whole_lines(count * geometry.stride)
+        start[geometry] = end + whole_lines(geometry.margin * geometry.number.itemsize)
+        end = start[geometry] + whole_lines(count * geometry.stride)
     if end + reach > MAX_ARENA_BYTES:
         raise ModelFileError("its activations need over 2 GiB")
     if sum(geometry.length for geometry in slots_used) > MAX_MASKED_PIXELS:
@@ -44,14 +47,15 @@ def plan_memory(lowered: Lowered) -> Memory:
     offsets = np.full(lowered.plane_count, reach, np.int32)
     for step in lowered.steps:
         offsets[step.out] = start[step.geometry] + slot[step.out] * step.geometry.stride
-    return Memory(offsets, 2 * reach, end + reach)
+    scratch = {int(step.out[0]): 3 * reach for step in lowered.steps}
+    return Memory(offsets, 2 * reach, scratch, end + reach)
 
 
-def _whole_lines(count: int) -> int:
+def whole_lines(count: int) -> int:
     return -(-count // LINE) * LINE
 
 
-def _assign_slots(lowered: Lowered) -> tuple[np.ndarray, dict[Geometry, int]]:
+def assign_slots(lowered: Lowered) -> tuple[np.ndarray, dict[Geometry, int]]:
     reads = [tally(step.reads()) for step in lowered.steps]
     last_read = np.full(lowered.plane_count, -1)
     for number, (planes, _) in enumerate(reads):

@@ -8,6 +8,7 @@ import numpy as np
 
 from prunery.engine.kernels import planes as kernels
 from prunery.engine.lowering import steps
+from prunery.engine.lowering.geometry import Geometry
 from prunery.engine.planning.calls import Call, Part, Planner, records
 from prunery.engine.target import LINE
 
@@ -35,7 +36,7 @@ def plane_calls(planner: Planner, step: steps.Step, threads: int) -> list[Part]:
 def _elementwise(planner: Planner, step: steps.Elementwise) -> Call:
     out = step.geometry
     kernel = kernels.ElementwiseKernel(step.kind, step.spread, (out.number, *step.numbers))
-    arguments = {"length": out.length - out.pitch + out.width, "mask": planner.mask(out)}
+    arguments = {"length": out.extent // out.number.itemsize, "mask": planner.mask(out)}
     return Call(kernel, {**arguments, "parameter": step.parameters[0] if step.parameters else 0.0})
 
 
@@ -51,31 +52,37 @@ def _strided(planner: Planner, step: steps.Strided) -> Call:
 
 def _mean(_planner: Planner, step: steps.Mean) -> Call:
     source = step.source_geometry
-    length = (source.length - source.pitch + source.width) * source.number.itemsize
-    return Call(kernels.MeanKernel(source.number), {"length": length})
+    return Call(kernels.MeanKernel(source.number), {"length": source.extent})
 
 
 def _resample(planner: Planner, step: steps.Resample) -> Call:
     (out_y, y), (out_x, x) = np.nonzero(step.row_weights), np.nonzero(step.column_weights)
-    source, out = step.source_geometry, step.geometry
-    pixel = (out_y[:, None] * out.width + out_x).ravel()
-    taps = records(
-        kernels.TAP,
-        len(pixel),
-        offset=(y[:, None] * source.pitch + x).ravel() * source.number.itemsize,
-        weight=np.outer(step.row_weights[out_y, y], step.column_weights[out_x, x]).ravel(),
-    )
+    pixel = (out_y[:, None] * step.geometry.width + out_x).ravel()
+    source = (y[:, None] * step.source_geometry.pitch + x).ravel()
+    weight = np.outer(step.row_weights[out_y, y], step.column_weights[out_x, x]).ravel()
+    return _by_pixel(planner, step.geometry, (pixel, source, weight), step.takes_max, step.fill)
+
+
+def _regrid(planner: Planner, step: steps.Regrid) -> Call:
+    source = step.source_geometry.positions()
+    return _by_pixel(planner, step.geometry, (np.arange(len(source)), source, 1.0), False, 0.0)
+
+
+def _by_pixel(planner: Planner, out: Geometry, reads: Any, takes_max: bool, fill: float) -> Call:
+    """`reads` has, for each tap, its output pixel, the position that it reads and its weight."""
+    pixel, source, weight = reads
+    taps = records(kernels.TAP, len(pixel), offset=source * out.number.itemsize, weight=weight)
     counts = np.bincount(pixel, minlength=out.height * out.width)
     pixels = records(
         kernels.PIXEL,
         len(counts),
         offset=out.positions() * out.number.itemsize,
         taps=counts * kernels.TAP.itemsize,
-        start=np.where(counts == 0, step.fill, -np.inf if step.takes_max else 0),
+        start=np.where(counts == 0, fill, -np.inf if takes_max else 0),
     )
     (start, end), (first_tap, _) = map(planner.store, (pixels, taps[pixel.argsort(kind="stable")]))
     arguments: dict[str, float] = {"pixels": start, "pixels_end": end, "taps": first_tap}
-    return Call(kernels.ResampleKernel(out.number, step.takes_max), arguments)
+    return Call(kernels.ResampleKernel(out.number, takes_max), arguments)
 
 
 def _constant(planner: Planner, step: steps.Constant) -> Call:
@@ -89,5 +96,6 @@ _CALLS: dict[type, Callable[[Planner, Any], Call]] = {
     steps.Strided: _strided,
     steps.Mean: _mean,
     steps.Resample: _resample,
+    steps.Regrid: _regrid,
     steps.Constant: _constant,
 }

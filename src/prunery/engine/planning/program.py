@@ -7,11 +7,13 @@ import numpy as np
 from prunery.allocator import return_freed_memory
 from prunery.engine.kernels.builder import Kernel
 from prunery.engine.lowering.matrices import DenseMatrix
-from prunery.engine.lowering.steps import FromPlanes, Lowered, Step, Sums
+from prunery.engine.lowering.steps import Attention, FromPlanes, Lowered, Step, Sums
+from prunery.engine.planning.attention_calls import attention_calls, scratch_bytes
 from prunery.engine.planning.calls import Part, Planner
-from prunery.engine.planning.memory import plan_memory
+from prunery.engine.planning.memory import Memory, plan_memory
 from prunery.engine.planning.plane_calls import plane_calls
 from prunery.engine.planning.sums_calls import sums_calls
+from prunery.engine.planning.tiles import tiled
 from prunery.engine.target import Target
 
 # About ten microseconds; less than this is not worth handing to another thread.
@@ -20,8 +22,8 @@ _LEAST_WORK_FOR_A_THREAD = 20_000
 
 @dataclass(frozen=True)
 class Program:
-    """The caller writes an image's floats at `input` in a zeroed arena, makes the calls of each
-    step, and finds the logits at `output`. `work` is roughly its vector operations."""
+    """The caller writes an image's floats at `input` in a zeroed arena, makes each step's
+    `tiled` calls, and finds the logits at `output`. `work` is roughly its vector operations."""
 
     target: Target
     steps: list[list[Part]]
@@ -32,48 +34,69 @@ class Program:
     output: slice
     work: int
 
+    def tiled(self, target: Target) -> list[list[Part]]:
+        return [
+            [[c for call in part for c in tiled(call, target)] for part in s] for s in self.steps
+        ]
+
     def kernels(self) -> list[Kernel]:
-        return list({call.kernel: 0 for step in self.steps for part in step for call in part})
+        parts = (part for step in self.tiled(self.target) for part in step)
+        return list({call.kernel: 0 for part in parts for call in part})
 
 
-def plan(lowered: Lowered, target: Target, threads: int) -> Program:
+def plan(lowered: Lowered, target: Target, threads: int, memory: Memory | None = None) -> Program:
     """This empties `lowered`, so that each step's weights go as soon as its tables are made."""
-    memory = plan_memory(lowered)
+    memory = memory or plan_memory(lowered, [scratch_bytes(s, threads) for s in lowered.steps])
     ends = [
         slice(start := int(memory.offsets[s.out[0]]), start + len(s.out) * s.geometry.stride)
         for s in (lowered.steps.pop(0), lowered.steps[-1])
     ]
-    # Rounding to int16 would turn a difference in a float's last bit into a whole step.
-    target = replace(target, fuses=lowered.scales is None)
-    scales = np.ones(lowered.plane_count, np.float32) if lowered.scales is None else lowered.scales
-    planner, steps, labels, total = Planner(memory, scales, target), [], [], 0
+    planner, steps, labels, total = planner_for(lowered, memory, target), [], [], 0
     while lowered.steps:
         step = lowered.steps.pop(0)
         work = _work(step, target)
-        shares = max(1, min(threads, work // _LEAST_WORK_FOR_A_THREAD))
-        if isinstance(step, Sums):
-            steps.append(sums_calls(planner, step, shares))
-        else:
-            steps.append(plane_calls(planner, step, shares))
+        steps.append(
+            calls_of(planner, step, max(1, min(threads, work // _LEAST_WORK_FOR_A_THREAD)))
+        )
         labels.append(_label(step))
         total += work
     # The weights leave holes between the tables, as large again.
     return_freed_memory()
     tables = planner.join_tables()
     return_freed_memory()
-    return Program(target, steps, labels, tables, memory.size, ends[0], ends[1], total)
+    return Program(planner.target, steps, labels, tables, memory.size, ends[0], ends[1], total)
+
+
+def planner_for(lowered: Lowered, memory: Memory, target: Target, cached: bool = True) -> Planner:
+    scales = np.ones(lowered.plane_count, np.float32) if lowered.scales is None else lowered.scales
+    # Rounding to int16 would turn a difference in a float's last bit into a whole step.
+    return Planner(memory, scales, replace(target, fuses=lowered.scales is None), cached)
+
+
+def calls_of(planner: Planner, step: Step, threads: int) -> list[Part]:
+    if isinstance(step, Sums):
+        return sums_calls(planner, step, threads)
+    if isinstance(step, Attention):
+        return attention_calls(planner, step, threads)
+    return plane_calls(planner, step, threads)
+
+
+def _products(step: Step) -> int:
+    """For each pixel."""
+    if isinstance(step, Attention):
+        return 2 * len(step.out) * step.geometry.width
+    return step.matrix.values.size if isinstance(step, Sums) else 0
 
 
 def _work(step: Step, target: Target) -> int:
-    weights = step.matrix.values.size if isinstance(step, Sums) else 0
     largest = step.source_geometry if isinstance(step, FromPlanes) else step.geometry
-    return (weights + 4 * len(step.out)) * largest.vectors(target.vector_bytes)
+    return (_products(step) + 4 * len(step.out)) * largest.vectors(target.vector_bytes)
 
 
 def _label(step: Step) -> dict[str, str | int]:
-    kernel, macs = type(step).__name__.lower(), 0
+    kernel = type(step).__name__.lower()
     if isinstance(step, Sums):
         kernel = "dense" if isinstance(step.matrix, DenseMatrix) else "sparse"
-        macs = step.matrix.values.size * step.geometry.height * step.geometry.width
+    macs = _products(step) * step.geometry.height * step.geometry.width
     label = {"layer": step.name, "kernel": kernel, "number": step.geometry.number.name}
     return {**label, "channels": len(step.out), "macs": macs}

@@ -17,7 +17,8 @@ from prunery.engine.lowering.geometry import INT16
 from prunery.engine.lowering.matrices import DenseMatrix, SparseMatrix
 from prunery.engine.lowering.steps import ZERO, Sums, tally
 from prunery.engine.planning.calls import Call, Part, Planner, records
-from prunery.engine.target import LINE, level_one_cache
+from prunery.engine.planning.tiles import even_shares
+from prunery.engine.target import LINE, Target, level_one_cache
 
 # Multiply-adds in flight that keep two units of latency four busy.
 _ACCUMULATORS = 8
@@ -34,47 +35,36 @@ DENSE_SWEEP_BYTES = 128 << 10
 
 
 def sums_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
-    dense, target = isinstance(step.matrix, DenseMatrix), planner.target
-    vectors = step.geometry.vectors(target.vector_bytes)
-    rows, widest = target.dense_tile if dense else (1, target.sparse_tile)
-    if dense and vectors == 1:
-        rows = _ACCUMULATORS
-    # Threads that share by position keep their activations in their own caches.
-    by_position = vectors >= _LEAST_VECTORS_FOR_A_THREAD * threads
-    shares = threads if by_position else 1
-    tiles = _even_shares(vectors, shares * -(-vectors // (widest * shares)))
+    dense, target, geometry = isinstance(step.matrix, DenseMatrix), planner.target, step.geometry
+    vectors = geometry.vectors(target.vector_bytes)
+    rows = 1 if not dense else _ACCUMULATORS if vectors == 1 else target.dense_tile[0]
     # The group decides the order of the sum, so an int16 one must not depend on the processor.
-    size = vectors if target.fuses else 2 * step.geometry.vectors(LINE)
-    group = 1 if dense else _GROUPS.get(size, 1)
-    kernel = SumsKernel(step.geometry.number, rows, tiles[0], group, bool(step.high < np.inf))
-    tables = _dense_tables if dense else _sparse_tables
+    group = 1 if dense else _GROUPS.get(vectors if target.fuses else 2 * geometry.vectors(LINE), 1)
+    kernel = SumsKernel(geometry.number, rows, 0, group, bool(step.high < np.inf))
+    tables, mask = _dense_tables if dense else _sparse_tables, planner.mask(geometry)
 
-    def part(shared: Call, widths: list[int], start: int) -> Part:
-        calls = []
-        for width, run in itertools.groupby(widths):
-            stop = start + width * len(list(run))
-            span = {"first": start * target.vector_bytes, "last": stop * target.vector_bytes}
-            arguments = {**shared.arguments, **span, "mask": planner.mask(step.geometry)}
-            calls.append(Call(replace(shared.kernel, vectors=width), arguments))  # type: ignore[type-var]
-            start = stop
-        return calls
+    def part(call: Call, first: int, last: int) -> Part:
+        span = {"first": first, "last": min(last, geometry.extent), "mask": mask}
+        return [Call(call.kernel, call.arguments | span)]
 
-    if by_position or threads == 1:
-        shared = tables(planner, step, kernel)
-        ends = np.cumsum([0, *_even_shares(len(tiles), threads)])
-        return [part(shared, tiles[a:b], sum(tiles[:a])) for a, b in itertools.pairwise(ends)]
-    work = np.cumsum(step.matrix.row_counts + 4)
+    # Threads that share by position keep their activations in their own caches.
+    if threads == 1 or vectors >= _LEAST_VECTORS_FOR_A_THREAD * threads:
+        shares = even_shares(vectors, threads)
+        shared = tables(planner, step, _with_tile(kernel, shares[0], target))
+        ends = itertools.accumulate((target.vector_bytes * each for each in shares), initial=0)
+        return [part(shared, first, last) for first, last in itertools.pairwise(ends)]
+    work, kernel = np.cumsum(step.matrix.row_counts + 4), _with_tile(kernel, vectors, target)
     cuts = np.searchsorted(work, work[-1] * np.arange(1, threads) / threads) // rows * rows
     pieces = [piece for piece in np.split(np.arange(len(work)), cuts) if len(piece)]
-    return [part(tables(planner, step.select(piece), kernel), tiles, 0) for piece in pieces]
+    return [part(tables(planner, step.select(p), kernel), 0, geometry.extent) for p in pieces]
 
 
-def _even_shares(total: int, count: int) -> list[int]:
-    return [total // count + (share < total % count) for share in range(count)]
+def _with_tile(kernel: SumsKernel, vectors: int, target: Target) -> SumsKernel:
+    return replace(kernel, vectors=even_shares(vectors, -(-vectors // kernel.widest(target)))[0])
 
 
 def _stored_as(values: Any, number: np.dtype) -> np.ndarray:
-    return np.rint(values).clip(-32768, 32767).astype(INT16) if number == INT16 else values
+    return np.floor(values + 0.5).clip(-32768, 32767).astype(INT16) if number == INT16 else values
 
 
 def _rows(planner: Planner, step: Sums, kernel: SumsKernel) -> np.ndarray:
@@ -127,7 +117,7 @@ def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
     assert isinstance(step.matrix, SparseMatrix)
     matrix, height, group = step.matrix.in_groups(kernel.group), len(step.out), kernel.group
     tile = kernel.vectors * planner.target.vector_bytes
-    block_of_column, blocks, streams = _input_blocks(step, tile)
+    block_of_column, blocks, streams = _input_blocks(step, tile if planner.cached else 0)
     key = matrix.rows[::group] * np.int32(blocks) + block_of_column.take(matrix.columns[::group])
     counts = group * np.bincount(key, minlength=height * blocks).reshape(height, blocks)
     present = counts > 0
@@ -138,7 +128,7 @@ def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
     flags, sizes = flags + FINISHES * last, counts[row, block]
     offsets = _column_offsets(planner, step).take(matrix.columns)
     starts, fields = np.cumsum(sizes) - sizes, {}
-    if len(offsets):
+    if len(offsets) and planner.cached:
         fields["base"] = np.minimum.reduceat(offsets, starts[sizes > 0])[np.cumsum(sizes > 0) - 1]
         near = (offsets - fields["base"].repeat(sizes)) >> (kernel.number.itemsize // 2)
         if near.max() < 1 << 16:
@@ -152,10 +142,12 @@ def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
         **(fields if kernel.near else {}),
     )
     # Like segments side by side make the kernel's branches predictable.
-    order = np.arange(len(row)) if streams else np.lexsort((sizes, flags, block))
+    order = (
+        np.arange(len(row)) if streams or not planner.cached else np.lexsort((sizes, flags, block))
+    )
     moves = (starts[order] - (np.cumsum(sizes[order]) - sizes[order])).repeat(sizes[order])
     picks = moves + np.arange(len(moves))
-    weights = matrix.values.take(picks)[:, None]
+    weights = _stored_as(matrix.values, kernel.number).take(picks)[:, None]
     entries = records(kernel.entry, len(picks), offset=offsets.take(picks), weights=weights)
     return _stored(planner, kernel, segments[order], entries, 1 if streams else len(segments))
 
@@ -165,8 +157,8 @@ def _input_blocks(step: Sums, tile_bytes: int) -> tuple[np.ndarray, int, bool]:
     used, size = step.matrix.used_columns, step.geometry.number.itemsize
     block_of_column = np.zeros(len(step.planes), np.int32)
     count = len(step.matrix.values)
-    if count <= LEAST_REUSE * len(used):
-        return block_of_column, 1, True
+    if count <= LEAST_REUSE * len(used) or not tile_bytes:
+        return block_of_column, 1, count <= LEAST_REUSE * len(used)
     planes, touched = len(tally(step.planes[used])[0]), tile_bytes + 32
     needed = min(planes * (touched + size * int(np.ptp(step.shifts[used]))), len(used) * touched)
     to_fit = np.ceil(needed / (L1_SHARE * level_one_cache()))

@@ -34,13 +34,14 @@ class LoadedProgram:
             self._tables[:] = program.tables
         code = jit.addresses(program.kernels(), program.target.on_host())
         self._run_images, self._run_together = (SIGNATURE(code[name]) for name in DRIVERS)
-        parts = [part for step in program.steps for part in step]
+        steps = program.tiled(program.target)
+        parts, self._call_counts = [p for s in steps for p in s], [sum(map(len, s)) for s in steps]
         calls = [call for part in parts for call in part]
         self._calls = records(CALL, len(calls), kernel=[code[call.kernel] for call in calls])
         for words, call in zip(self._calls["arguments"], calls, strict=True):
             words[: len(call.arguments)] = self._words(call)
         self._parts = _spans(self._calls, list(map(len, parts)))
-        self._steps = _spans(self._parts, list(map(len, program.steps)))
+        self._steps = _spans(self._parts, list(map(len, steps)))
         ends = [(end.start, end.stop - end.start) for end in (program.input, program.output)]
         self._job = np.array((self._calls.ctypes.data, len(calls), *ends[0], *ends[1]), JOB)
         self._job_address = self._job.ctypes.data
@@ -84,7 +85,7 @@ class LoadedProgram:
         arena, job, seconds = self._take_arena(), np.zeros(1, JOB), []
         arena[self.program.input].view(F32)[:] = image.ravel()
         arguments = job.ctypes.data, *[arena.ctypes.data] * 3, 1
-        for span in _spans(self._calls, [sum(map(len, step)) for step in self.program.steps]):
+        for span in _spans(self._calls, self._call_counts):
             job["first"], job["count"] = span
             started = time.perf_counter()
             self._run_images(*arguments)
