@@ -1,7 +1,6 @@
 """Run under torchrun: every recipe, whole and interrupted, noting what each rank ends with."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -25,15 +24,16 @@ if __name__ == "__main__":
     distributed.init_process_group("gloo")
     delivery.TIMING_SECONDS = 0
     notes, steps = {"writes": 0, "digests": []}, []
-    run_stage, step, fsync = Trainer.run_stage, Step.__call__, os.fsync
+    run_stage, step, rename = Trainer.run_stage, Step.__call__, Path.replace
 
     def noting_stage(self, *arguments):
         run_stage(self, *arguments)
         notes["digests"].append(state_digest(self.model.state_dict()))
 
-    def counting_fsync(file):
-        notes["writes"] += 1
-        fsync(file)
+    def counting_rename(path, target):
+        # Every rank checks the model through a temporary file of its own, elsewhere.
+        notes["writes"] += Path(target).resolve().is_relative_to(Path.cwd())
+        return rename(path, target)
 
     def failing_step(self, *arguments):
         steps.append(None)
@@ -41,7 +41,7 @@ if __name__ == "__main__":
             raise KeyboardInterrupt
         step(self, *arguments)
 
-    Trainer.run_stage, os.fsync = noting_stage, counting_fsync
+    Trainer.run_stage, Path.replace = noting_stage, counting_rename
     for name, flags in FLAGS.items():
         assert main([*sys.argv[1:], *flags.split(), "--out", name]) == 0
     Step.__call__ = failing_step
