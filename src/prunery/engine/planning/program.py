@@ -47,10 +47,8 @@ class Program:
 def plan(lowered: Lowered, target: Target, threads: int, memory: Memory | None = None) -> Program:
     """This empties `lowered`, so that each step's weights go as soon as its tables are made."""
     memory = memory or plan_memory(lowered, [scratch_bytes(s, threads) for s in lowered.steps])
-    ends = [
-        slice(start := int(memory.offsets[s.out[0]]), start + len(s.out) * s.geometry.stride)
-        for s in (lowered.steps.pop(0), lowered.steps[-1])
-    ]
+    ends = ends_of(lowered, memory)
+    del lowered.steps[0]
     planner, steps, labels, total = planner_for(lowered, memory, target), [], [], 0
     while lowered.steps:
         step = lowered.steps.pop(0)
@@ -64,7 +62,16 @@ def plan(lowered: Lowered, target: Target, threads: int, memory: Memory | None =
     return_freed_memory()
     tables = planner.join_tables()
     return_freed_memory()
-    return Program(planner.target, steps, labels, tables, memory.size, ends[0], ends[1], total)
+    return Program(planner.target, steps, labels, tables, memory.size, *ends, total)
+
+
+def ends_of(lowered: Lowered, memory: Memory) -> tuple[slice, slice]:
+    """The bytes of the input and of the output."""
+    first, last = (
+        slice(start := int(memory.offsets[s.out[0]]), start + len(s.out) * s.geometry.stride)
+        for s in (lowered.steps[0], lowered.steps[-1])
+    )
+    return first, last
 
 
 def planner_for(lowered: Lowered, memory: Memory, target: Target, cached: bool = True) -> Planner:

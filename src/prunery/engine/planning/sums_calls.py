@@ -63,7 +63,7 @@ def _with_tile(kernel: SumsKernel, vectors: int, target: Target) -> SumsKernel:
     return replace(kernel, vectors=even_shares(vectors, -(-vectors // kernel.widest(target)))[0])
 
 
-def _stored_as(values: Any, number: np.dtype) -> np.ndarray:
+def stored_as(values: Any, number: np.dtype) -> np.ndarray:
     return np.floor(values + 0.5).clip(-32768, 32767).astype(INT16) if number == INT16 else values
 
 
@@ -71,11 +71,11 @@ def _rows(planner: Planner, step: Sums, kernel: SumsKernel) -> np.ndarray:
     offsets = planner.memory.offsets
     fields = {"out": offsets[step.out], "start": offsets[step.residual]}
     for name in (kernel.row.names or ())[2:]:
-        fields[name] = _stored_as(getattr(step, name) / planner.scales[step.out], kernel.number)
+        fields[name] = stored_as(getattr(step, name) / planner.scales[step.out], kernel.number)
     return records(kernel.row, len(step.out), **fields)
 
 
-def _column_offsets(planner: Planner, step: Sums) -> np.ndarray:
+def column_offsets(planner: Planner, step: Sums) -> np.ndarray:
     shifts = step.shifts * step.geometry.number.itemsize
     return planner.memory.offsets[step.planes] + shifts.astype(np.int32)
 
@@ -86,7 +86,10 @@ def _stored(
     """`sweep` is how many segments go over the whole plane before the next ones start."""
     start, _ = planner.store(np.resize(segments, len(segments) + LOOK_AHEAD))
     arguments = {"segments": start, "end": start + segments.nbytes}
-    arguments |= {"sweep": sweep * segments.itemsize, "entries": planner.store(entries)[0]}
+    arguments |= {
+        "sweep": min(sweep, len(segments)) * segments.itemsize,
+        "entries": planner.store(entries)[0],
+    }
     return Call(kernel, {**arguments})
 
 
@@ -95,7 +98,7 @@ def _dense_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
     weights = step.matrix.values if len(used) == len(step.planes) else step.matrix.values[:, used]
     blocks = -(-height // rows)
     entries = np.zeros((blocks, len(used)), kernel.entry)
-    entries["offset"] = _column_offsets(planner, step)[used]
+    entries["offset"] = column_offsets(planner, step)[used]
     for row in range(rows):
         entries["weights"][: len(weights[row::rows]), :, row] = weights[row::rows]
     memory = planner.memory
@@ -126,7 +129,7 @@ def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
     first, last = np.diff(row, prepend=-1) > 0, np.diff(row, append=height) > 0
     flags = np.where(first, STARTS_FROM_PLANE * (step.residual[row] != ZERO), CONTINUES)
     flags, sizes = flags + FINISHES * last, counts[row, block]
-    offsets = _column_offsets(planner, step).take(matrix.columns)
+    offsets = column_offsets(planner, step).take(matrix.columns)
     starts, fields = np.cumsum(sizes) - sizes, {}
     if len(offsets) and planner.cached:
         fields["base"] = np.minimum.reduceat(offsets, starts[sizes > 0])[np.cumsum(sizes > 0) - 1]
@@ -147,7 +150,7 @@ def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
     )
     moves = (starts[order] - (np.cumsum(sizes[order]) - sizes[order])).repeat(sizes[order])
     picks = moves + np.arange(len(moves))
-    weights = _stored_as(matrix.values, kernel.number).take(picks)[:, None]
+    weights = stored_as(matrix.values, kernel.number).take(picks)[:, None]
     entries = records(kernel.entry, len(picks), offset=offsets.take(picks), weights=weights)
     return _stored(planner, kernel, segments[order], entries, 1 if streams else len(segments))
 

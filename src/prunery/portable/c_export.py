@@ -1,0 +1,93 @@
+"""model.h and model.c."""
+
+import itertools
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from prunery.engine.kernels.builder import F32, Builder, Number, Value
+from prunery.engine.kernels.vector_math import exp
+from prunery.errors import PruneryError
+from prunery.graph.model_file import ModelFile
+from prunery.portable.c_builder import CBuilder, literal
+from prunery.portable.c_code import C_TARGETS, render, steps_as_c
+from prunery.portable.program import Portable
+
+# Thumb-2 from gcc -O2, fitted to the Cortex-M4 builds of benchmarks/microcontroller.py.
+_CODE_BYTES_A_LINE, _CODE_BYTES_A_CALL, _CODE_BYTES_BESIDE = 4, 60, 3000
+
+
+@dataclass(frozen=True)
+class CExport:
+    """`table_bytes` is exact and `code_bytes` an estimate, both for a processor without vectors."""
+
+    files: dict[str, bytes]
+    arena_bytes: int
+    table_bytes: int
+    code_bytes: int
+
+
+class _Exponential:
+    """For `predict`, which then needs no maths library."""
+
+    row = None
+
+    def build(self, f: Builder, arena: Value, *, shift: Number) -> None:
+        f.store(exp(f.load(arena, F32) + shift), arena)
+
+
+def c_export(model: ModelFile, name: str = "model") -> CExport:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise PruneryError(
+            f"--name {name!r} is not a C name: use ASCII letters, digits and _, a letter first."
+        )
+    portable = Portable(model)
+    stored, packed = portable.plain.tables.tobytes(), b""
+    steps = [("", parts[0]) for parts in portable.plain.steps]
+    variants = {size: steps_as_c(portable, size, steps) for size in C_TARGETS}
+    if portable.is_integer:
+        each = [b"".join(step.pieces) for step in portable.packed]
+        starts, packed = itertools.accumulate(map(len, each), initial=0), b"".join(each)
+        steps = [
+            (f"unpack(stored + {at}, arena + {s.room}), tables = arena + {s.room};", s.calls)
+            for at, s in zip(starts, portable.packed, strict=False)
+        ]
+        variants[0] = steps_as_c(portable, 0, steps)
+    graph, classes = model.graph, model.class_names
+    preprocess = model.preprocess if graph.output_shape[1:] == (1, 1) else None
+    values = {
+        "name": name,
+        "NAME": name.upper(),
+        "shape": graph.input_shape,
+        "outputs": int(np.prod(graph.output_shape)),
+        "classes": [_in_quotes(each) for each in classes],
+        "ending": model.ending,
+        "preprocess": preprocess
+        and {
+            key: ", ".join(literal(v, F32) for v in np.resize(numbers, graph.input_shape[0]))
+            for key, numbers in (("mean", preprocess.mean), ("std", preprocess.std))
+        },
+        "exponential": CBuilder(C_TARGETS[0]).function("exponential", _Exponential()),
+        "tables": _words(stored),
+        "packed": packed and _words(packed),
+        "variants": variants,
+        "hosted": True,
+    }
+    files = {each: render(each, portable, **values).encode() for each in ("model.h", "model.c")}
+    names_bytes = sum(len(each.encode(errors="replace")) + 5 for each in classes)
+    code_bytes = _CODE_BYTES_BESIDE + _CODE_BYTES_A_LINE * variants[0].count("\n")
+    code_bytes += _CODE_BYTES_A_CALL * len(steps)
+    return CExport(files, portable.memory.size, len(packed or stored) + names_bytes, code_bytes)
+
+
+def _in_quotes(text: str) -> str:
+    """Octal escapes have a fixed length, and leave no quote, backslash or trigraph."""
+    escaped = re.sub(rb"[^\w .,()-]", lambda m: b"\\%03o" % m[0][0], text.encode(errors="replace"))
+    return escaped.decode()
+
+
+def _words(content: bytes) -> str:
+    words = np.frombuffer(content + bytes(-len(content) % 4), "<u4")
+    lines = (words[start : start + 16].tolist() for start in range(0, len(words), 16))
+    return ",\n".join(",".join(map(str, line)) for line in lines)

@@ -1,0 +1,37 @@
+/* Written by prunery. Compile model.c with it, as C99 or C++, with optimisation on. */
+#ifndef {{ NAME }}_PRUNERY_H
+#define {{ NAME }}_PRUNERY_H
+
+#include <stdint.h>
+
+#define {{ NAME }}_CHANNELS {{ shape[0] }}
+#define {{ NAME }}_HEIGHT {{ shape[1] }}
+#define {{ NAME }}_WIDTH {{ shape[2] }}
+#define {{ NAME }}_CLASSES {{ classes | length }}
+/* The floats that {{ name }}_run gives: for most models, one for each class. */
+#define {{ NAME }}_OUTPUTS {{ outputs }}
+/* The caller owns the arena: this many bytes, aligned to 64, for one call at a time. */
+#define {{ NAME }}_ARENA_BYTES {{ arena_bytes }}
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+void {{ name }}_run(const float *normalised_chw, float *logits, void *arena);
+
+{% if preprocess %}
+/* Takes a picture of the model's own size, and returns its likeliest class. `probabilities` gets
+   {{ NAME }}_CLASSES floats, or may be null. */
+{% else %}
+/* Always returns -1: this model records no normalisation, or gives no class scores. */
+{% endif %}
+int {{ name }}_predict(const uint8_t *pixels_hwc, float *probabilities, void *arena);
+
+/* In UTF-8. */
+extern const char *const {{ name }}_classes[];
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
