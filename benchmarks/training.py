@@ -28,7 +28,7 @@ from prunery.timing.interleave import processor_name
 from prunery.training.feed import Feed
 from prunery.training.hardware import Hardware, choose_device, open_hardware
 from prunery.training.phase import Phase
-from prunery.training.step import Step
+from prunery.training.step import TrainingStep
 
 WAYS = ("the papers' way", "prunery")
 
@@ -41,7 +41,7 @@ def our_way(model: torch.nn.Module, feed: Feed, phase: Phase, seed: int) -> Iter
     for completed in (1, 2):
         objective.end_epoch(model, completed)
     pruner = phase.pruner(steps)
-    step = Step(model, objective, pruner, phase, feed.normalise, feed.hardware)
+    step = TrainingStep(model, objective, pruner, phase, feed.normalise, feed.hardware)
     for epoch in range(phase.epochs):
         step.begin_epoch()
         for number, batch in enumerate(feed.epoch(seed + epoch), epoch * feed.steps_per_epoch):

@@ -6,7 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from prunery.cli.main import main
-from prunery.jobs import delivery
+from prunery.jobs import finish
 from tests.helpers import ROOT, TINY, blobs
 
 settings.register_profile(
@@ -20,7 +20,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
-delivery.TIMING_SECONDS = 0
+finish.TIMING_SECONDS = 0
 
 
 @pytest.fixture(autouse=True)

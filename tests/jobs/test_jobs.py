@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 from torchvision import datasets, transforms
 
 import prunery
-from prunery.jobs import delivery
+from prunery.jobs import finish
 from prunery.timing.peers import onnx_runtime
 from tests.helpers import (
     ROOT,
@@ -162,7 +162,7 @@ def test_a_cut_network_is_named_at_once_and_flagged(cli, npz, dense_weights):
 
 
 def test_an_engine_that_disagrees_delivers_nothing(cli, npz, monkeypatch):
-    monkeypatch.setattr(delivery, "logit_error", lambda *_: 0.5)
+    monkeypatch.setattr(finish, "logit_error", lambda *_: 0.5)
     assert "weights are safe" in cli(f"train {TINY} --dataset {npz} --epochs 1 --out o", 2).err
     assert not Path("o/model.prunery").exists()
 

@@ -16,7 +16,7 @@ from prunery.settings.first_release import UNUSED
 from prunery.settings.schema import setting
 from prunery.sweeps.grid import expand
 from prunery.sweeps.plan import plan_runs
-from prunery.training.step import Step
+from prunery.training.step import TrainingStep
 from tests.helpers import ROOT, TINY
 
 # As the first release gave them. After changing a default, name the old one in `former_defaults`.
@@ -78,7 +78,7 @@ def test_recorded_settings_win_over_a_changed_default(cli, npz, monkeypatch):
     first = json.loads(cli(command).out)
     shutil.copytree(first["out"], "mine")
     monkeypatch.setitem(RECIPES, Later.name, Later)
-    monkeypatch.delattr(Step, "__call__")
+    monkeypatch.delattr(TrainingStep, "__call__")
     for folder in (Path(first["out"]), Path("mine"), *Path("grid/runs").iterdir()):
         assert json.loads(cli(command).out) == first
         assert "finished already" in cli(f"{command} --out mine").err

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 import prunery
 from prunery.atomic import write_atomically
 from prunery.training import memory
-from prunery.training.step import Step
+from prunery.training.step import TrainingStep
 from tests.helpers import ROOT, TINY, metrics_of, result_of
 
 OLD_RUN = ROOT / "tests" / "fixtures" / "format-1" / "run"
@@ -41,7 +41,7 @@ def contents(folder):
 
 
 def at_step(number, action, monkeypatch):
-    original, calls = Step.__call__, []
+    original, calls = TrainingStep.__call__, []
 
     def step(self, *arguments):
         calls.append(None)
@@ -49,7 +49,7 @@ def at_step(number, action, monkeypatch):
             action()
         original(self, *arguments)
 
-    monkeypatch.setattr(Step, "__call__", step)
+    monkeypatch.setattr(TrainingStep, "__call__", step)
 
 
 def raising(error):
@@ -61,7 +61,7 @@ def raising(error):
 
 @pytest.mark.parametrize("how", ["gone", "cut", "flipped"])
 def test_a_finished_run_builds_again_what_it_lost(cli, again, pruned_run, monkeypatch, how):
-    monkeypatch.delattr(Step, "__call__")
+    monkeypatch.delattr(TrainingStep, "__call__")
     names = ["model.prunery", "weights.safetensors"]
     for name in names if how == "flipped" else [*names, "config.yaml", "report.html"]:
         damage(f"o/{name}", how)

@@ -8,7 +8,7 @@ import yaml
 
 from prunery.sweeps.grid import expand
 from prunery.sweeps.plan import plan_runs
-from prunery.training.step import Step
+from prunery.training.step import TrainingStep
 from tests.helpers import ROOT, TINY, metrics_of, result_of
 
 RUNS = {
@@ -96,7 +96,7 @@ def test_a_sweep_shares_skips_survives_a_failure_and_admits(cli, npz, monkeypatc
     second = json.loads(cli("sweep grid.yaml --out o --json").out)
     assert [len(second[state]) for state in ("finished", "skipped")] == [1, 5]
     assert {row["Arm"]: row["Seeds"] for row in second["cells"]} == {"iterative": 2, "bacp": 2}
-    monkeypatch.delattr(Step, "__call__")
+    monkeypatch.delattr(TrainingStep, "__call__")
     assert "0 finished, 0 failed, 6 skipped" in cli("sweep grid.yaml --out o").out
     assert all(
         Path("o", name).stat().st_size

@@ -18,7 +18,7 @@ from prunery.training import loop
 from prunery.training.feed import Feed
 from prunery.training.hardware import Hardware
 from prunery.training.phase import Optimisation
-from prunery.training.step import Step
+from prunery.training.step import TrainingStep
 from tests.helpers import TINY, blobs, metrics_of, result_of
 from tests.nets import tiny
 
@@ -34,7 +34,7 @@ RECIPES = {
 
 
 def interrupt_every(steps, monkeypatch):
-    original, calls = Step.__call__, []
+    original, calls = TrainingStep.__call__, []
 
     def step(self, *arguments):
         calls.append(None)
@@ -42,7 +42,7 @@ def interrupt_every(steps, monkeypatch):
             raise KeyboardInterrupt
         original(self, *arguments)
 
-    monkeypatch.setattr(Step, "__call__", step)
+    monkeypatch.setattr(TrainingStep, "__call__", step)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -64,9 +64,11 @@ def test_a_run_stopped_in_every_epoch_ends_on_the_same_bits(recipe, cli, npz, mo
 
 
 def test_only_an_epoch_at_the_target_can_be_kept(cli, npz, dense_weights, monkeypatch):
-    original = Step.mean_losses
+    original = TrainingStep.mean_losses
     rising = iter(range(100))
-    monkeypatch.setattr(Step, "mean_losses", lambda self: original(self) | {"total": next(rising)})
+    monkeypatch.setattr(
+        TrainingStep, "mean_losses", lambda self: original(self) | {"total": next(rising)}
+    )
     cli(
         f"prune {TINY} --dataset {npz} --weights {dense_weights} --recipe ce-only "
         "--epochs 6 --sparsity 0.75 --out o"
@@ -100,7 +102,7 @@ def test_the_step_schedule_agrees_with_torchs():
 
 
 def test_a_step_reads_nothing_back_from_the_device(cli, npz, dense_weights, monkeypatch):
-    original, operations = Step._run, set()
+    original, operations = TrainingStep._run, set()
 
     class Watch(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -111,7 +113,7 @@ def test_a_step_reads_nothing_back_from_the_device(cli, npz, dense_weights, monk
         with Watch():
             original(self, *arguments)
 
-    monkeypatch.setattr(Step, "_run", watched)
+    monkeypatch.setattr(TrainingStep, "_run", watched)
     for flags in (
         "--recipe bacp --pretrained-loss-weight 0",
         "--regularize mixup cutout --precision bf16",

@@ -7,10 +7,10 @@ from pathlib import Path
 from torch import distributed
 
 from prunery.cli.main import main
-from prunery.jobs import delivery
+from prunery.jobs import finish
 from prunery.models.weights import state_digest
 from prunery.training.loop import Trainer
-from prunery.training.step import Step
+from prunery.training.step import TrainingStep
 
 FLAGS = {
     "magnitude": "--recipe iterative --sparsity 0.75",
@@ -22,9 +22,9 @@ FLAGS = {
 
 if __name__ == "__main__":
     distributed.init_process_group("gloo")
-    delivery.TIMING_SECONDS = 0
+    finish.TIMING_SECONDS = 0
     notes, steps = {"writes": 0, "digests": []}, []
-    run_stage, step, rename = Trainer.run_stage, Step.__call__, Path.replace
+    run_stage, step, rename = Trainer.run_stage, TrainingStep.__call__, Path.replace
 
     def noting_stage(self, *arguments):
         run_stage(self, *arguments)
@@ -44,7 +44,7 @@ if __name__ == "__main__":
     Trainer.run_stage, Path.replace = noting_stage, counting_rename
     for name, flags in FLAGS.items():
         assert main([*sys.argv[1:], *flags.split(), "--out", name]) == 0
-    Step.__call__ = failing_step
+    TrainingStep.__call__ = failing_step
     for status in (130, 0):
         assert main([*sys.argv[1:], *FLAGS["snip-it"].split(), "--out", "resumed"]) == status
     Path(f"rank{distributed.get_rank()}.json").write_text(json.dumps(notes))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from prunery.errors import PruneryWarning
-from prunery.jobs.delivery import Outcome
+from prunery.jobs.finish import Outcome
 from prunery.jobs.inputs import Given, Inputs
 from prunery.jobs.runner import run_job
 from prunery.jobs.search import search_within_budget

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from prunery.errors import is_out_of_memory
-from prunery.jobs.delivery import Outcome, deliver
+from prunery.jobs.finish import Outcome, finish_run
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
 from prunery.jobs.restore import note_model_digest, restore
 from prunery.runs.claim import choose_seed, claimed
@@ -64,7 +64,7 @@ def run_job(
             trainer = Trainer(model, feed, folder, seed, monitor, settings.exclude, check_folder)
             outcome = train(settings, inputs, trainer)
             if hardware.leads:
-                deliver(settings.command, settings, trainer, outcome)
+                finish_run(settings, trainer, outcome)
                 note_model_digest(folder)
         if not hardware.leads:
             return None

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from prunery.jobs.delivery import Outcome
+from prunery.jobs.finish import Outcome
 from prunery.jobs.inputs import Given, Inputs
 from prunery.jobs.runner import run_job
 from prunery.recipes.training import training_phase

@@ -17,7 +17,7 @@ from prunery.training.checkpoint import read_checkpoint, write_checkpoint
 from prunery.training.feed import Feed, derived_seed
 from prunery.training.monitor import Monitor
 from prunery.training.phase import Phase
-from prunery.training.step import Step
+from prunery.training.step import TrainingStep
 
 
 class Trainer:
@@ -95,7 +95,9 @@ class Trainer:
         torch.manual_seed(derived_seed(self.seed, phase.name))
         objective = phase.objective().to(self.hardware.device)
         pruner = phase.pruner(phase.epochs * self.feed.steps_per_epoch)
-        step = Step(self.model, objective, pruner, phase, self.feed.normalise, self.hardware)
+        step = TrainingStep(
+            self.model, objective, pruner, phase, self.feed.normalise, self.hardware
+        )
         parts: dict[str, Any] = {"model": self.model, "objective": objective, "pruner": pruner}
         epoch, best = 0, None
         if saved:
@@ -132,7 +134,7 @@ class Trainer:
             restore_state(self.model, best["model"])
         self.model.zero_grad()
 
-    def _train_epoch(self, phase: Phase, epoch: int, step: Step) -> dict[str, Any]:
+    def _train_epoch(self, phase: Phase, epoch: int, step: TrainingStep) -> dict[str, Any]:
         per_epoch = self.feed.steps_per_epoch
         seed = derived_seed(self.seed, phase.name, epoch)
         torch.manual_seed(derived_seed(seed, self.hardware.rank))

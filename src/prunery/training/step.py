@@ -26,7 +26,7 @@ class _Task(nn.Module):
         return losses | {"total": self.objective.total(losses)}
 
 
-class Step:
+class TrainingStep:
     """Reads nothing back from the device: losses add up there until the epoch ends."""
 
     def __init__(

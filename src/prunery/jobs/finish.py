@@ -54,14 +54,14 @@ class Outcome:
     facts: dict[str, Any]
 
 
-def deliver(command: str, settings: RunSettings, trainer: Trainer, outcome: Outcome) -> None:
+def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> None:
     say("Building, checking and timing the model file")
     folder, data = trainer.folder, trainer.feed.data
     model = copy_of(trainer.model).cpu().eval()
     write_state(model, folder.weights)
     result: dict[str, Any] = {
         "prunery_version": __version__,
-        "command": command,
+        "command": settings.command,
         "arch": settings.arch,
         "dataset": settings.dataset,
         "seed": settings.seed,
