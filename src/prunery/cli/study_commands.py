@@ -122,7 +122,7 @@ def _refuse_strangers_report(out: Path) -> None:
 
 
 def _report_study(folders: list[Path], out: Path, as_json: bool, extra: dict[str, Any]) -> None:
-    from prunery.reports.study_page import write_study
+    from prunery.studies.study_page import write_study
 
     tables, page = write_study(folders, out), RunFolder(out).report
     runs = {path.parent for folder in folders for path in folder.rglob("run.json")}

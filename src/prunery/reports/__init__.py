@@ -1,1 +1,1 @@
-"""From run folders to statistics and pages."""
+"""One run's statistics, verdict, table and page."""

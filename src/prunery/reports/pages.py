@@ -2,6 +2,7 @@
 
 import base64
 import io
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -17,9 +18,10 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def render(template: str, **values: Any) -> bytes:
+def render(template: Path, **values: Any) -> bytes:
     # A file name that is not valid Unicode must not stop the report.
-    return _TEMPLATES.get_template(template).render(**values).encode(errors="replace")
+    page = _TEMPLATES.from_string(template.read_text("utf-8")).render(**values)
+    return page.encode(errors="replace")
 
 
 def new_plot(*panels: tuple[str, str]) -> tuple[Figure, list[Axes]]:

@@ -20,7 +20,7 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
     changes = read_versioned(folder.changes)["changes"] if folder.changes.exists() else []
     epochs = [e for e in folder.read_metrics() if e["stage"] in ("dense", result["stage"])]
     page = render(
-        "run.html",
+        Path(__file__).with_name("run.html"),
         result=result,
         dataset=Path(result["dataset"]).name,
         header=summary.HEADER,

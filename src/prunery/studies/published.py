@@ -1,6 +1,6 @@
 """The two papers' own figures, for the tables that put ours beside them."""
 
-from prunery.reports.cells import Cell
+from prunery.studies.cells import Cell
 
 # Vu, Wen and Nehoran, "How Not to Give a FLOP": CIFAR-10, 200 epochs, rate 0.9, one run each.
 _SOFT_FILTER_DEPTHS = (20, 32, 44, 56, 110)

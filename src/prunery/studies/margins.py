@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prunery.recipes.registry import RECIPES
-from prunery.reports.cells import Cell
+from prunery.studies.cells import Cell
 
 DAMAGED_BELOW, INTACT_ABOVE = 70.0, 85.0
 

@@ -4,10 +4,10 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from prunery.reports.cells import Cell
-from prunery.reports.margins import DAMAGED_BELOW, INTACT_ABOVE, Margin, find_regimes
-from prunery.reports.published import BACP_REGIMES, published_accuracy
-from prunery.reports.tables import Entry, Table
+from prunery.studies.cells import Cell
+from prunery.studies.margins import DAMAGED_BELOW, INTACT_ABOVE, Margin, find_regimes
+from prunery.studies.published import BACP_REGIMES, published_accuracy
+from prunery.studies.tables import Entry, Table
 
 _CONDITION = ("Model", "Dataset", "Criterion", "Sparsity", "Protocol", "Arm")
 _PARTS = ("From augmentation", "From objective")

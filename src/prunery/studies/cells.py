@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from prunery.reports.admission import Admitted
 from prunery.settings.train import TrainSettings
+from prunery.studies.admission import Admitted
 
 # Arms are only compared when they agree on these too.
 _PROTOCOL = ("epochs", "subset", "image_size", "pretrained", "small_stem")

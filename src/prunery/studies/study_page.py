@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from prunery.atomic import write_atomically
-from prunery.reports.admission import admit_runs
-from prunery.reports.cells import Cell, group_cells
-from prunery.reports.margins import DAMAGED_BELOW, INTACT_ABOVE, Margin, find_margins
 from prunery.reports.pages import data_uri, new_plot, plain, render
-from prunery.reports.study_tables import study_tables
-from prunery.reports.tables import Table, as_csv, as_latex, as_markdown
+from prunery.studies.admission import admit_runs
+from prunery.studies.cells import Cell, group_cells
+from prunery.studies.margins import DAMAGED_BELOW, INTACT_ABOVE, Margin, find_margins
+from prunery.studies.study_tables import study_tables
+from prunery.studies.tables import Table, as_csv, as_latex, as_markdown
 
 
 def write_study(folders: Sequence[Path], out: Path) -> list[Table]:
@@ -27,7 +27,7 @@ def write_study(folders: Sequence[Path], out: Path) -> list[Table]:
         )
     plots = _accuracy_plots(cells) + ([_margin_plot(margins)] if margins else [])
     page = render(
-        "study.html",
+        Path(__file__).with_name("study.html"),
         name=out.resolve().name,
         admitted=len(admitted),
         refused=len(refused),

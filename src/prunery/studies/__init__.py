@@ -1,0 +1,1 @@
+"""The papers' analysis of many runs: admission, cells, margins and their tables."""
