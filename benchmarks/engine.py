@@ -144,7 +144,10 @@ def main() -> None:
     found["resnet50 0.95"] = threads_and_batches(out / "0.95.prunery")
     found["cold start"] = {s: cold_start(out / f"{s}.prunery") for s in SPARSITIES}
     if run := arguments.cifar_run:
-        facts = {key: run.read_result()[key] for key in ("sparsity", "test_accuracy", "file_bytes")}
+        facts = {
+            key: getattr(run.read_result(), key)
+            for key in ("sparsity", "test_accuracy", "file_bytes")
+        }
         found["cifar"] = facts | versus(run.model, run.dense_model)
     print(json.dumps(found, indent=1))
 

@@ -71,8 +71,8 @@ def main() -> int:
                 return run.returncode
         result = folder.read_result()
         print(
-            f"{name}: {result['test_accuracy']:.2f}%, {result['macs'] / result['dense_macs']:.0%} "
-            f"of the MACs, {result['train_seconds'] / 60:.1f} min on {result['device']}",
+            f"{name}: {result.test_accuracy:.2f}%, {result.macs / result.dense_macs:.0%} "
+            f"of the MACs, {result.train_seconds / 60:.1f} min on {result.device}",
             flush=True,
         )
     return 0

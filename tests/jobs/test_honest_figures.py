@@ -93,8 +93,8 @@ def test_a_filters_run_counts_the_weights_that_it_delivers(cli, npz, dense_weigh
 
 
 def test_wrong_both_times_counts_unchanged_answers_too(pruned_run):
-    result = result_of(pruned_run)
-    for row in result["by_class"]:
+    result = RunFolder(pruned_run).read_result()
+    for row in result.by_class:
         row |= {"images": 20, "correct": 12, "dense_correct": 13, "lost": 3, "gained": 2}
     write_run_page(RunFolder(pruned_run), result, Path("page.html"))
     assert re.search(r"Wrong both times: (\d+)", Path("page.html").read_text())[1] == "15"

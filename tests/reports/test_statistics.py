@@ -1,10 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from prunery.reports import accuracy
 from prunery.reports.verdict import verdict
-from tests.helpers import result_of
+from prunery.runs.folder import RunFolder
+
+
+def verdict_with(run, **changes):
+    return verdict(replace(RunFolder(run).read_result(), **changes))
 
 
 @pytest.mark.parametrize(("correct", "total"), [(0, 5), (5, 5), (81, 263)])
@@ -32,7 +38,7 @@ def test_the_verdict_names_a_class_that_paid_and_a_missing_speed_up(pruned_run):
         {"name": name, "images": 500, "lost": lost, "gained": 20 - lost}
         for name, lost in (("cat", 20), ("dog", 0), ("owl", 10))
     ]
-    said = verdict(result_of(pruned_run) | {"by_class": rows, "test_images": 1500, "speedup": 0.98})
+    said = verdict_with(pruned_run, by_class=rows, test_images=1500, speedup=0.98)
     assert "some classes paid" in said["headline"]
     assert said["reasons"][1].endswith("explains: cat (-4.0).")
     assert "no faster" in said["reasons"][-1]
@@ -42,7 +48,7 @@ def test_the_verdict_names_a_class_that_paid_and_a_missing_speed_up(pruned_run):
 def test_a_heavy_loss_is_not_offered_for_shipping(pruned_run, lost, level):
     rows = [{"name": "cat", "images": 1000, "lost": lost, "gained": 0}]
     scores = {"test_images": 1000, "dense_test_accuracy": 90, "test_accuracy": 90 - lost / 10}
-    said = verdict(result_of(pruned_run) | scores | {"by_class": rows})
+    said = verdict_with(pruned_run, **scores, by_class=rows)
     assert said["level"] == level
     assert ("Ship it" in said["headline"]) == (level == "caution")
 
@@ -53,5 +59,5 @@ def test_a_small_overall_loss_does_not_hide_a_class_that_paid(pruned_run):
         for name, lost in (("cat", 30), ("dog", 0))
     ]
     scores = {"test_images": 1000, "dense_test_accuracy": 90, "test_accuracy": 87}
-    said = verdict(result_of(pruned_run) | scores | {"by_class": rows})
+    said = verdict_with(pruned_run, **scores, by_class=rows)
     assert "3.0 points, and more in some classes" in said["headline"]

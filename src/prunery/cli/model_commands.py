@@ -69,8 +69,8 @@ def bench_command(arguments: Namespace) -> None:
     options = {
         name: getattr(arguments, name) for name in ("threads", "batch_size", "seconds", "int8")
     }
-    result = compare(model, dense, openvino=has_openvino(), **options)
-    result |= options | {"dense": str(dense), "layers": engine.profile()}
+    timing = compare(model, dense, openvino=has_openvino(), **options)
+    result = {**timing, **options, "dense": str(dense), "layers": engine.profile()}
     if arguments.json:
         print_json(result)
         return

@@ -7,7 +7,7 @@ from typing import Any
 
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.errors import PruneryError
-from prunery.runs.folder import RunFolder
+from prunery.runs.folder import RunFolder, versioned
 from prunery.runs.record import warn_if_unchecked
 from prunery.sweeps.grid import expand
 
@@ -98,7 +98,7 @@ def report_command(arguments: Namespace) -> None:
         warn_if_unchecked(first)
         write_run_page(first, result, page)
         if arguments.json:
-            print_json(result | {"report": str(page)})
+            print_json(versioned(result.as_dict()) | {"report": str(page)})
         else:
             print_line(f"Report: {page}")
         return

@@ -6,7 +6,7 @@ from prunery.cli.flags import given_settings
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.recipes.recipe import Recipe
 from prunery.recipes.registry import settings_for
-from prunery.runs.folder import RunFolder
+from prunery.runs.folder import RunFolder, versioned
 from prunery.settings.train import TrainSettings
 
 DEMO = {"arch": "resnet20", "dataset": "fashion-sample", "sparsity": 0.95, "epochs": 8}
@@ -42,14 +42,14 @@ def _show(folder: RunFolder | None, as_json: bool) -> None:
         return
     result = folder.read_result()
     if as_json:
-        print_json(result | {"out": str(folder.path)})
+        print_json(versioned(result.as_dict()) | {"out": str(folder.path)})
         return
     print_line()
     print_table(summary.HEADER, summary.before_and_after(result))
     print_line(summary.timing_note(result))
     print_line()
-    print_line(result["verdict"]["headline"])
-    for reason in result["verdict"]["reasons"]:
+    print_line(result.verdict["headline"])
+    for reason in result.verdict["reasons"]:
         print_line(f"  {reason}")
     print_line()
     print_line(f"Model:  {folder.model}")

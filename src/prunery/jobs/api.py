@@ -18,6 +18,7 @@ from prunery.models.weights import read_state, restore_state
 from prunery.models.working_copy import copy_of, refresh_computed_weights
 from prunery.paths import user_path
 from prunery.recipes.registry import settings_for, warn_of_ignored
+from prunery.runs.folder import versioned
 from prunery.settings.yaml_file import read_yaml
 
 
@@ -67,18 +68,19 @@ def prune(
     if folder is None:
         return None
     result = folder.read_result()
+    channels, height, width = result.input_shape
     if module is None:
         module = build_model(
             parsed.arch,
-            len(result["classes"]),
-            result["input_shape"],
+            len(result.classes),
+            (channels, height, width),
             imagenet_stem=parsed.pretrained,
             small_stem=parsed.small_stem,
         )
     pruned = copy_of(module).eval()
     restore_state(pruned, read_state(folder.weights))
     if isinstance(model, str) and model in inception.ARCHS:
-        images = probe_images(torch.zeros(1, *result["input_shape"]))
+        images = probe_images(torch.zeros(1, channels, height, width))
         inception.match_transform_input(pruned, load(folder.model), images)
     refresh_computed_weights(pruned)
-    return Result(**result, model=pruned, path=folder.model, out=folder.path)
+    return Result(**versioned(result.as_dict()), model=pruned, path=folder.model, out=folder.path)

@@ -21,14 +21,14 @@ def load_data(
     if settings.weights and Path(settings.weights).is_dir():
         # A run's weights only work on the pixels and labels that they were trained with.
         earlier = RunFolder(settings.weights).read_result()
-        channels, height, width = earlier["input_shape"]
+        channels, height, width = earlier.input_shape
         size = size or (height, width)
-        if earlier["preprocess"]:
-            own = _at_size(Preprocess(**earlier["preprocess"]), (height, width), size)
+        if earlier.preprocess:
+            own = _at_size(Preprocess(**earlier.preprocess), (height, width), size)
             preprocess = (
                 replace(own, mean=preprocess.mean, std=preprocess.std) if preprocess else own
             )
-        classes = classes or tuple(earlier["classes"])
+        classes = classes or tuple(earlier.classes)
     source = open_parts(
         given or {"train": settings.dataset}, channels, size, preprocess, classes or ()
     )

@@ -5,7 +5,6 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +19,6 @@ from prunery.deliver import save
 from prunery.engine.engine import Engine
 from prunery.errors import PruneryError, PruneryWarning
 from prunery.graph.fold import fold
-from prunery.graph.graph import Graph
 from prunery.graph.model_file import ModelFile, write_model
 from prunery.graph.shrink import ignores_input, shrink
 from prunery.jobs.changes import changed_images
@@ -34,6 +32,7 @@ from prunery.reports.doubts import doubts, picture_doubts
 from prunery.reports.run_page import write_run_page
 from prunery.reports.verdict import verdict
 from prunery.runs.folder import RunFolder, write_versioned
+from prunery.runs.result import Copies, JobFacts, Result, Trial
 from prunery.settings.run import RunSettings
 from prunery.terminal import say
 from prunery.timing.compare import LARGEST_LOGIT_ERROR, compare, logit_error
@@ -51,7 +50,7 @@ class Outcome:
 
     stage: str
     dense: nn.Module | None
-    facts: dict[str, Any]
+    facts: JobFacts
 
 
 def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> None:
@@ -59,49 +58,86 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     folder, data = trainer.folder, trainer.feed.data
     model = copy_of(trainer.model).cpu().eval()
     write_state(model, folder.weights)
-    result: dict[str, Any] = {
-        "prunery_version": __version__,
-        "command": settings.command,
-        "arch": settings.arch,
-        "dataset": settings.dataset,
-        "seed": settings.seed,
-        "classes": data.classes,
-        "input_shape": data.shape,
-        "preprocess": data.preprocess.as_dict() if data.normalisation_known else None,
-        "train_images": len(data.train),
-        "weights_digest": state_digest(model.state_dict()),
-        **outcome.facts,
-        **_training_facts(trainer, outcome.stage),
-        "data_notes": data.notes,
-    }
     whole = fold(capture(model, _example(data)))
     shrunk = shrink(whole)
-    result |= _write_models(whole, shrunk, outcome.dense, data, folder)
-    result["dense_bytes"] = 4 * sum(parameter.numel() for parameter in model.parameters())
-    result |= weight_counts(trainer.weights, settings.removes_filters, whole, shrunk)
-    result["start_may_know_test"] = data.test_from_train and _came_trained(settings, result)
+    unpruned = whole if outcome.dense is None else fold(capture(outcome.dense, _example(data)))
+    delivered = ModelFile(
+        shrunk, data.classes, data.preprocess if data.normalisation_known else None
+    )
+    write_model(delivered, folder.model)
+    dense_file = folder.model
+    if outcome.dense is not None or unpruned.macs() != shrunk.macs():
+        dense_file = folder.dense_model
+        write_model(replace(delivered, graph=unpruned), dense_file)
     engine = Engine(folder.model, torch.get_num_threads())
-    result["logit_error"] = _check_engine(engine, model, data, folder)
-    result |= _scores(engine, outcome.dense, trainer)
-    dense_file = folder.dense_model if folder.dense_model.exists() else folder.model
-    result |= compare(folder.model, dense_file, seconds=TIMING_SECONDS)
-    for trial in result.get("search", {}).get("trials", ()):
+    error = _check_engine(engine, model, data, folder)
+    labels, found = data.test.labels.numpy(), engine_predictions(engine, data.test, data.preprocess)
+    val = data.val.labels.numpy(), engine_predictions(engine, data.val, data.preprocess)
+    before = None if outcome.dense is None else _dense_predictions(outcome.dense, trainer)
+    if before is not None:
+        write_versioned(folder.changes, changed_images(data, before, found))
+    layers = weight_counts(trainer.weights, settings.removes_filters, whole, shrunk)
+    total, kept = sum(each["weights"] for each in layers), sum(each["nonzero"] for each in layers)
+    phases = [
+        each["phase"] for each in trainer.history if each["stage"] in ("dense", outcome.stage)
+    ]
+    result = Result(
+        prunery_version=__version__,
+        command=settings.command,
+        arch=settings.arch,
+        dataset=settings.dataset,
+        seed=settings.seed,
+        classes=list(data.classes),
+        input_shape=list(data.shape),
+        preprocess=delivered.preprocess.as_dict() if delivered.preprocess else None,
+        train_images=len(data.train),
+        weights_digest=state_digest(model.state_dict()),
+        **outcome.facts,
+        stage=outcome.stage,
+        epochs=dict(Counter(phases)),
+        train_seconds=sum(record["seconds"] for record in trainer.history),
+        device=str(trainer.hardware.device),
+        precision="bf16" if trainer.hardware.bf16 else "float32",
+        data_notes=list(data.notes),
+        macs=shrunk.macs(),
+        dense_macs=unpruned.macs(),
+        file_bytes=folder.model.stat().st_size,
+        ignores_input=ignores_input(shrunk),
+        dense_bytes=4 * sum(parameter.numel() for parameter in model.parameters()),
+        prunable_weights=total,
+        nonzero_weights=kept,
+        sparsity=1 - kept / total,
+        layers=layers,
+        start_may_know_test=data.test_from_train and _came_trained(settings, outcome, phases),
+        logit_error=error,
+        test_images=len(labels),
+        test_accuracy=percent_right(labels, found),
+        dense_test_accuracy=None if before is None else percent_right(labels, before),
+        val_accuracy=percent_right(*val),
+        at_chance=at_chance(*val) if labels.min() == labels.max() else at_chance(labels, found),
+        by_class=class_table(data.classes, labels, found, before),
+        copies=_copies(data, found),
+        picture_check=check_pictures(engine, data, found),
+        **compare(folder.model, dense_file, seconds=TIMING_SECONDS),
+        verdict={"level": "", "headline": "", "reasons": []},
+    )
+    for trial in result.search["trials"] if result.search else ():
         restore_state(model, read_state(folder.stage_weights(trial["stage"])))
-        trial |= _measure_trial(model, data, dense_file)
-    result["verdict"] = verdict(result)
+        _measure_trial(trial, model, data, dense_file)
+    result.verdict = verdict(result)
     _voice_doubts(result)
     write_run_page(folder, result)
-    write_versioned(folder.result, result)
+    write_versioned(folder.result, result.as_dict())
 
 
-def _came_trained(settings: RunSettings, result: dict[str, Any]) -> bool:
+def _came_trained(settings: RunSettings, outcome: Outcome, phases: list[str]) -> bool:
     """Elsewhere, that is: an earlier run of prunery held the same images out."""
     if settings.weights:
         return not Path(settings.weights).is_dir()
-    return "dense_start" in result and "dense" not in result["epochs"]
+    return outcome.dense is not None and "dense" not in phases
 
 
-def _voice_doubts(result: dict[str, Any]) -> None:
+def _voice_doubts(result: Result) -> None:
     """From Python, nothing prints the verdict."""
     for doubt in doubts(result):
         if doubt.level:
@@ -112,35 +148,6 @@ def _voice_doubts(result: dict[str, Any]) -> None:
 
 def _example(data: Data) -> Tensor:
     return torch.zeros(1, *data.shape)
-
-
-def _training_facts(trainer: Trainer, stage: str) -> dict[str, Any]:
-    epochs = [record for record in trainer.history if record["stage"] in ("dense", stage)]
-    return {
-        "stage": stage,
-        "epochs": dict(Counter(record["phase"] for record in epochs)),
-        "train_seconds": sum(record["seconds"] for record in trainer.history),
-        "device": str(trainer.hardware.device),
-        "precision": "bf16" if trainer.hardware.bf16 else "float32",
-    }
-
-
-def _write_models(
-    graph: Graph, shrunk: Graph, dense: nn.Module | None, data: Data, folder: RunFolder
-) -> dict[str, Any]:
-    delivered = ModelFile(
-        shrunk, data.classes, data.preprocess if data.normalisation_known else None
-    )
-    write_model(delivered, folder.model)
-    before = graph if dense is None else fold(capture(dense, _example(data)))
-    if dense is not None or before.macs() != delivered.graph.macs():
-        write_model(replace(delivered, graph=before), folder.dense_model)
-    return {
-        "macs": delivered.graph.macs(),
-        "dense_macs": before.macs(),
-        "file_bytes": folder.model.stat().st_size,
-        "ignores_input": ignores_input(delivered.graph),
-    }
 
 
 @torch.no_grad()
@@ -157,46 +164,27 @@ def _check_engine(engine: Engine, model: nn.Module, data: Data, folder: RunFolde
     return error
 
 
-def _scores(engine: Engine, dense: nn.Module | None, trainer: Trainer) -> dict[str, Any]:
-    data = trainer.feed.data
-    labels, found = data.test.labels.numpy(), engine_predictions(engine, data.test, data.preprocess)
-    before: np.ndarray | None = None
-    if dense is not None:
-        alone = Feed(
-            data,
-            Hardware(trainer.hardware.device),
-            trainer.feed.rank_batch,
-            False,
-            trainer.feed.normalise.layout,
-        )
-        before = alone.predict(dense, data.test).numpy()
-        write_versioned(trainer.folder.changes, changed_images(data, before, found))
-    val_found = engine_predictions(engine, data.val, data.preprocess)
-    val_labels, one_class = data.val.labels.numpy(), labels.min() == labels.max()
-    return {
-        "test_images": len(labels),
-        "test_accuracy": percent_right(labels, found),
-        "dense_test_accuracy": None if before is None else percent_right(labels, before),
-        "val_accuracy": percent_right(val_labels, val_found),
-        "at_chance": at_chance(val_labels, val_found) if one_class else at_chance(labels, found),
-        "by_class": class_table(data.classes, labels, found, before),
-        "copies": _copies(data, found),
-        "picture_check": check_pictures(engine, data, found),
-    }
+def _dense_predictions(dense: nn.Module, trainer: Trainer) -> np.ndarray:
+    feed, alone = trainer.feed, Hardware(trainer.hardware.device)
+    feed = Feed(feed.data, alone, feed.rank_batch, False, feed.normalise.layout)
+    return feed.predict(dense, feed.data.test).numpy()
 
 
-def _copies(data: Data, found: np.ndarray) -> dict[str, Any]:
+def _copies(data: Data, found: np.ndarray) -> Copies:
     copies = find_copies(data)
     seen, labels = copies["test_in_train"], data.test.labels.numpy()
-    return {pair: int(which.sum()) for pair, which in copies.items()} | {
+    return {
+        "test_in_train": int(seen.sum()),
+        "val_in_train": int(copies["val_in_train"].sum()),
+        "test_in_val": int(copies["test_in_val"].sum()),
         "val_images": len(data.val),
         "example": data.test.name(int(seen.argmax())) if seen.any() else None,
         "accuracy_on_the_rest": None if seen.all() else percent_right(labels[~seen], found[~seen]),
     }
 
 
-def _measure_trial(model: nn.Module, data: Data, dense_file: Path) -> dict[str, Any]:
+def _measure_trial(trial: Trial, model: nn.Module, data: Data, dense_file: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = save(model, _example(data), Path(scratch, "trial.prunery"), data.classes)
         latency = compare(path, dense_file, seconds=TIMING_SECONDS / 3)["latency_ms"]["engine"]
-        return {"file_bytes": path.stat().st_size, "latency_ms": latency}
+        trial |= {"file_bytes": path.stat().st_size, "latency_ms": latency}

@@ -1,7 +1,6 @@
 """From picture to label: do test pictures, sent as a user sends them, get the labels counted?"""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,15 +11,16 @@ from prunery.data.split import unit_scale
 from prunery.engine.engine import Engine
 from prunery.errors import PruneryError
 from prunery.images.decode import ImageLike
+from prunery.runs.result import PictureCheck
 
 _PICTURES = 128
 
 
-def check_pictures(engine: Engine, data: Data, counted: np.ndarray) -> dict[str, Any]:
+def check_pictures(engine: Engine, data: Data, counted: np.ndarray) -> PictureCheck:
     """`counted` has the class that the report counted for each test image."""
     test = data.test
     positions = test.spread(_PICTURES).tolist()
-    facts: dict[str, Any] = {"pictures": len(positions), "originals": test.originals is not None}
+    facts: PictureCheck = {"pictures": len(positions), "originals": test.originals is not None}
     try:
         served = [each.label for each in engine.predict(_pictures(data, positions))]
     except PruneryError as error:

@@ -2,7 +2,6 @@
 
 import warnings
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -20,6 +19,7 @@ from prunery.recipes.training import training_phase
 from prunery.reports.accuracy import at_chance, percent_right
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record
+from prunery.runs.result import JobFacts
 from prunery.training.loop import Trainer
 
 
@@ -52,12 +52,13 @@ def _train(settings: Recipe, inputs: Inputs, trainer: Trainer) -> Outcome:
             _chance_warning(inputs, percent_right(labels, dense_found)), PruneryWarning, 1
         )
     context = Context(model, feed, dense, pretrained, dense_at_chance=not verified)
-    facts: dict[str, Any] = {
+    facts: JobFacts = {
         **settings.method(),
         "dense_start": {"digest": digest, "verified": verified},
         "dense_val_accuracy": percent_right(labels, dense_found),
     }
-    stage, amount = "pruned", settings.amount
+    stage = "pruned"
+    amount: float | None = settings.amount
     if settings.searches:
         facts["search"] = search_within_budget(settings, trainer, context, dense_found)
         stage, amount = facts["search"]["stage"], facts["search"]["chosen"]

@@ -4,7 +4,6 @@ import hashlib
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -17,6 +16,7 @@ from prunery.models.weights import State, read_state, restore_state, state_diges
 from prunery.reports.run_page import write_run_page
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record
+from prunery.runs.result import Result
 from prunery.terminal import say
 
 
@@ -31,7 +31,7 @@ def note_model_digest(folder: RunFolder) -> None:
 def restore(folder: RunFolder, inputs: Inputs) -> None:
     result = folder.read_result()
     own = _final_weights(folder.weights, result)
-    stage = folder.stage_weights(result["stage"])
+    stage = folder.stage_weights(result.stage)
     weights = own or _final_weights(stage, result)
     if not _model_is_whole(folder):
         if not weights:
@@ -41,8 +41,8 @@ def restore(folder: RunFolder, inputs: Inputs) -> None:
             )
         _make_way(folder.model)
         restore_state(inputs.model, weights)
-        example = torch.zeros(1, *result["input_shape"])
-        save(inputs.model, example, folder.model, result["classes"], result["preprocess"])
+        example = torch.zeros(1, *result.input_shape)
+        save(inputs.model, example, folder.model, result.classes, result.preprocess)
         note_model_digest(folder)
     if weights and not own:
         _make_way(folder.weights)
@@ -54,9 +54,9 @@ def restore(folder: RunFolder, inputs: Inputs) -> None:
         write_run_page(folder, result)
 
 
-def _final_weights(path: Path, result: dict[str, Any]) -> State | None:
+def _final_weights(path: Path, result: Result) -> State | None:
     with suppress(PruneryError):
-        if state_digest(state := read_state(path)) == result["weights_digest"]:
+        if state_digest(state := read_state(path)) == result.weights_digest:
             return state
     return None
 

@@ -1,32 +1,23 @@
 """How many weights a run removed."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from prunery.graph.graph import Graph
+from prunery.runs.result import Layer
 
 
 def weight_counts(
     weights: dict[str, Tensor], by_filter: bool, whole: Graph, delivered: Graph
-) -> dict[str, Any]:
+) -> list[Layer]:
     kept = {name: int(weight.count_nonzero()) for name, weight in weights.items()}
     if by_filter:
         # A removed filter takes along the next layer's weights that read it.
         left = _nonzero(delivered)
         kept |= {name: min(kept[name], left[name]) for name in kept.keys() & _nonzero(whole)}
-    total, nonzero = sum(weight.numel() for weight in weights.values()), sum(kept.values())
-    return {
-        "prunable_weights": total,
-        "nonzero_weights": nonzero,
-        "sparsity": 1 - nonzero / total,
-        "layers": [
-            {"name": name, "weights": weight.numel(), "nonzero": kept[name]}
-            for name, weight in weights.items()
-        ],
-    }
+    return [Layer(name=name, weights=w.numel(), nonzero=kept[name]) for name, w in weights.items()]
 
 
 def _nonzero(graph: Graph) -> Counter[str]:

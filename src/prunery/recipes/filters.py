@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from prunery.pruning import Pruner
     from prunery.pruning.filters import FilterChoice
     from prunery.recipes.context import Context
+    from prunery.runs.result import JobFacts
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,10 @@ class Filters(OneCycle):
         choice = self._choose(context.dense, context.feed.example(), self.amount)
         return GradualFilterPruner(context.model, choice, self.schedule(1 - self.amount, steps))
 
-    def facts(self, context: Context) -> dict[str, Any]:
+    def facts(self, context: Context) -> JobFacts:
         choice = self._choose(context.dense, context.feed.example(), self.amount)
-        return {"filters": {n: getattr(choice, n) for n in ("asked", "achieved", "left_whole")}}
+        asked, achieved, whole = choice.asked, choice.achieved, choice.left_whole
+        return {"filters": {"asked": asked, "achieved": achieved, "left_whole": whole}}
 
     def _choose(self, model: nn.Module, example: Tensor, keep: float) -> FilterChoice:
         from prunery.pruning.filters import choose_filters

@@ -14,6 +14,7 @@ from prunery.training.phase import Optimisation, Phase
 if TYPE_CHECKING:
     from prunery.pruning import Pruner
     from prunery.recipes.context import Context
+    from prunery.runs.result import JobFacts
 
 
 WANDA_BATCHES = 8
@@ -45,7 +46,7 @@ class PaperArm(Unstructured):
     def unused(self) -> dict[str, str]:
         return super().unused() | unless(self.epochs > 1, "in a single epoch", "finetune_lr")
 
-    def method(self) -> dict[str, str]:
+    def method(self) -> JobFacts:
         return super().method() | {"criterion": self.criterion}
 
     def dense_protocol(self) -> dict[str, Any]:

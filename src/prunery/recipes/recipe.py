@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from prunery.objectives import Objective
     from prunery.pruning import Schedule
     from prunery.recipes.context import Context
+    from prunery.runs.result import JobFacts
     from prunery.training.phase import Phase
 
 # Fifteen rungs take four trials.
@@ -47,11 +48,11 @@ class Recipe(PruneSettings, ABC):
     def check_start(self, model: nn.Module, example: Tensor) -> None:
         """Refuse a model before anything is trained or written."""
 
-    def facts(self, context: Context) -> dict[str, Any]:
+    def facts(self, context: Context) -> JobFacts:
         """What the result records of a model that this recipe has pruned."""
         return {}
 
-    def method(self) -> dict[str, str]:
+    def method(self) -> JobFacts:
         """What the result calls the method."""
         return {"recipe": self.name, "criterion": "magnitude"}
 

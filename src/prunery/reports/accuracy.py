@@ -1,14 +1,15 @@
 """Accuracy, overall and by class, with its uncertainty."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
+from prunery.runs.result import ClassRow
+
 Z95 = 1.959964
-Row = Mapping[str, Any]
 
 
 def percent_right(labels: np.ndarray, found: np.ndarray) -> float:
@@ -32,8 +33,7 @@ def at_chance(labels: np.ndarray, found: np.ndarray) -> bool:
 
 def class_table(
     classes: Sequence[str], labels: np.ndarray, found: np.ndarray, before: np.ndarray | None = None
-) -> list[dict[str, Any]]:
-    """`lost` counts the images that only the dense model gets right, and `gained` the reverse."""
+) -> list[ClassRow]:
     right = found == labels
     columns = {"images": np.ones_like(right), "correct": right}
     if before is not None:
@@ -43,16 +43,16 @@ def class_table(
         key: np.bincount(labels[which], minlength=len(classes)) for key, which in columns.items()
     }
     return [
-        {"name": name} | {key: int(counts[key][n]) for key in counts}
+        cast(ClassRow, {"name": name} | {key: int(counts[key][n]) for key in counts})
         for n, name in enumerate(classes)
     ]
 
 
-def class_drop(row: Row) -> float:
+def class_drop(row: ClassRow) -> float:
     return 100 * (row["lost"] - row["gained"]) / row["images"]
 
 
-def worst_class_drop(table: Sequence[Row]) -> float:
+def worst_class_drop(table: Sequence[ClassRow]) -> float:
     return max(class_drop(row) for row in table if row["images"])
 
 
@@ -70,7 +70,7 @@ def change_interval(lost: int, gained: int, total: int) -> tuple[float, float]:
     return 100 * (up - down - half), 100 * (up - down + half)
 
 
-def classes_that_paid(table: Sequence[Row]) -> list[Row]:
+def classes_that_paid(table: Sequence[ClassRow]) -> list[ClassRow]:
     """Those whose loss is beyond luck: an exact sign test, at 5% shared among the classes."""
     present = [row for row in table if row["images"]]
     paid = [

@@ -1,9 +1,10 @@
 """Reasons not to take a run's accuracy at its word."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-Result = Mapping[str, Any]
+from prunery.runs.result import Result
+
 # Fewer copies than this move an accuracy by under a point, and public datasets have some.
 _MANY_COPIES = 0.01
 _HEAVY_SHARE = 0.1
@@ -28,26 +29,26 @@ class Doubt(NamedTuple):
 def doubts(result: Result) -> Iterator[Doubt]:
     yield from picture_doubts(result)
     yield from _copies(result)
-    tested = [row["name"] for row in result["by_class"] if row["images"]]
+    tested = [row["name"] for row in result.by_class if row["images"]]
     if len(tested) == 1:
         yield Doubt(
             f"Every test image is of the class {tested[0]}, so a model that always says so would "
-            f"score 100%. Validation accuracy is {result['val_accuracy']:.1f}%.",
+            f"score 100%. Validation accuracy is {result.val_accuracy:.1f}%.",
             "caution",
             "The test images are all of one class, and cannot judge the model.",
         )
-    if result.get("start_may_know_test"):
+    if result.start_may_know_test:
         yield Doubt(
             "The test images were drawn from the training images. If the model that you gave "
             "was trained on those, both accuracies are too high."
         )
-    yield from map(Doubt, result.get("data_notes", ()))
+    yield from map(Doubt, result.data_notes or ())
 
 
 def picture_doubts(result: Result) -> Iterator[Doubt]:
-    if not (check := result.get("picture_check")):
+    if not (check := result.picture_check):
         return
-    resize = (result["preprocess"] or {}).get("resize")
+    resize = (result.preprocess or {}).get("resize")
     fits = "takes its largest centred crop"
     if resize:
         fits = f"resizes it to {'x'.join(map(str, resize))}, crops its centre"
@@ -75,9 +76,9 @@ def picture_doubts(result: Result) -> Iterator[Doubt]:
 
 
 def _copies(result: Result) -> Iterator[Doubt]:
-    if not (copies := result.get("copies")):
+    if not (copies := result.copies):
         return
-    tests, vals = result["test_images"], copies["val_images"]
+    tests, vals = result.test_images, copies["val_images"]
     if count := copies["test_in_train"]:
         rest = copies["accuracy_on_the_rest"]
         yield Doubt(
@@ -96,6 +97,6 @@ def _copies(result: Result) -> Iterator[Doubt]:
     if (count := copies["val_in_train"]) >= _MANY_COPIES * vals:
         yield Doubt(
             f"{count:,} of {vals:,} validation images are copies of training images.",
-            "caution" if "search" in result else None,
+            "caution" if result.search else None,
             "The budget was met on validation images that copy training images.",
         )

@@ -2,7 +2,6 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +11,16 @@ from prunery.atomic import write_atomically
 from prunery.reports import accuracy, summary
 from prunery.reports.pages import data_uri, new_plot, render
 from prunery.runs.folder import RunFolder, read_versioned
-
-Result = Mapping[str, Any]
+from prunery.runs.result import Result, Search
 
 
 def write_run_page(folder: RunFolder, result: Result, target: Path | None = None) -> None:
     changes = read_versioned(folder.changes)["changes"] if folder.changes.exists() else []
-    epochs = [e for e in folder.read_metrics() if e["stage"] in ("dense", result["stage"])]
+    epochs = [e for e in folder.read_metrics() if e["stage"] in ("dense", result.stage)]
     page = render(
         Path(__file__).with_name("run.html"),
         result=result,
-        dataset=Path(result["dataset"]).name,
+        dataset=Path(result.dataset).name,
         header=summary.HEADER,
         rows=summary.before_and_after(result),
         timing_note=summary.timing_note(result),
@@ -31,28 +29,28 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
         pictures=[change for change in changes if "png" in change],
         counts=Counter(change["kind"] for change in changes),
         wrong_twice=sum(
-            row["images"] - row["correct"] - row["lost"]
-            for row in result["by_class"]
-            if "lost" in row
+            row["images"] - row["correct"] - row["lost"] for row in result.by_class if "lost" in row
         ),
         curves=_curves(epochs) if epochs else None,
-        trials=_trials(result) if result.get("search", {}).get("trials") else None,
+        trials=_trials(result, result.search)
+        if result.search and result.search["trials"]
+        else None,
         config=folder.config.read_text("utf-8"),
     )
     write_atomically(target or folder.report, page)
 
 
 def _class_rows(result: Result) -> list[dict[str, Any]]:
-    compared = result["dense_test_accuracy"] is not None
-    paid = {r["name"] for r in accuracy.classes_that_paid(result["by_class"])} if compared else ()
+    compared = result.dense_test_accuracy is not None
+    paid = {r["name"] for r in accuracy.classes_that_paid(result.by_class)} if compared else ()
     rows = []
-    for row in result["by_class"]:
-        shown = {"name": row["name"], "images": row["images"], "change": 0.0}
+    for row in result.by_class:
+        shown: dict[str, Any] = {"name": row["name"], "images": row["images"], "change": 0.0}
         shown["paid"] = row["name"] in paid
-        for side, key in (("before", "dense_correct"), ("after", "correct")):
-            if row["images"] and key in row:
-                low, high = accuracy.wilson_interval(row[key], row["images"])
-                shown[side] = {"value": 100 * row[key] / row["images"], "low": low, "high": high}
+        for side, right in (("before", row.get("dense_correct")), ("after", row["correct"])):
+            if row["images"] and right is not None:
+                low, high = accuracy.wilson_interval(right, row["images"])
+                shown[side] = {"value": 100 * right / row["images"], "low": low, "high": high}
         if compared and row["images"]:
             shown["change"] = 0.0 - accuracy.class_drop(row)
         rows.append(shown)
@@ -75,16 +73,16 @@ def _curves(epochs: list[dict[str, Any]]) -> str:
     return data_uri(figure)
 
 
-def _trials(result: Result) -> str:
-    search, label = result["search"], "Validation accuracy, %"
+def _trials(result: Result, search: Search) -> str:
+    label = "Validation accuracy, %"
     figure, axes = new_plot(("File, KB", label), ("Time for an image, ms", label))
-    dense = {
-        "file_bytes": result["dense_bytes"],
-        "latency_ms": result["latency_ms"]["dense_onnxruntime"],
+    dense: dict[str, Any] = {
+        "file_bytes": result.dense_bytes,
+        "latency_ms": result.latency_ms["dense_onnxruntime"],
     }
-    dense |= {"val_accuracy": result["dense_val_accuracy"], "amount": "dense"}
+    dense |= {"val_accuracy": result.dense_val_accuracy, "amount": "dense"}
     for panel, key, unit in zip(axes, ("file_bytes", "latency_ms"), (1e3, 1), strict=True):
-        for trial in (dense, *search["trials"]):
+        for trial in (dense, *map(dict[str, Any], search["trials"])):
             point = trial[key] / unit, trial["val_accuracy"]
             colour = {None: "grey", True: "tab:green", False: "tab:red"}[trial.get("fits")]
             panel.plot(

@@ -1,7 +1,6 @@
 """The before-and-after table, for the terminal and the page."""
 
-from collections.abc import Mapping
-from typing import Any
+from prunery.runs.result import Result
 
 HEADER = ("", "Before", "After", "Change")
 
@@ -18,27 +17,22 @@ def _ratio(ratio: float, more: str, less: str) -> str:
     return f"{ratio:.1f}x {more}" if ratio >= 1 else f"{1 / ratio:.1f}x {less}"
 
 
-def before_and_after(result: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
-    before, after = result["dense_test_accuracy"], result["test_accuracy"]
-    latency, dense_bytes, file_bytes = (
-        result["latency_ms"],
-        result["dense_bytes"],
-        result["file_bytes"],
-    )
+def before_and_after(result: Result) -> list[tuple[str, str, str, str]]:
+    before, after = result.dense_test_accuracy, result.test_accuracy
+    latency, dense_bytes, file_bytes = result.latency_ms, result.dense_bytes, result.file_bytes
     dense_ms = latency["dense_onnxruntime"]
-    known = before is not None
     rows = [
         (
             "Test accuracy",
-            f"{before:.2f}%" if known else "-",
+            f"{before:.2f}%" if before is not None else "-",
             f"{after:.2f}%",
-            f"{after - before:+.2f} points" if known else "",
+            f"{after - before:+.2f} points" if before is not None else "",
         ),
         (
             "Weights",
-            f"{result['prunable_weights']:,}",
-            f"{result['nonzero_weights']:,}",
-            f"{result['sparsity']:.2%} removed",
+            f"{result.prunable_weights:,}",
+            f"{result.nonzero_weights:,}",
+            f"{result.sparsity:.2%} removed",
         ),
         (
             "File",
@@ -48,9 +42,9 @@ def before_and_after(result: Mapping[str, Any]) -> list[tuple[str, str, str, str
         ),
         (
             "MACs by shape",
-            f"{result['dense_macs']:,}",
-            f"{result['macs']:,}",
-            f"{1 - result['macs'] / result['dense_macs']:.1%} fewer",
+            f"{result.dense_macs:,}",
+            f"{result.macs:,}",
+            f"{1 - result.macs / result.dense_macs:.1%} fewer",
         ),
     ]
     for name, label in (("engine", "Time, engine"), ("onnxruntime", "Time, ONNX Runtime")):
@@ -63,8 +57,8 @@ def before_and_after(result: Mapping[str, Any]) -> list[tuple[str, str, str, str
     return rows
 
 
-def timing_note(result: Mapping[str, Any]) -> str:
+def timing_note(result: Result) -> str:
     return (
         "Times are for one image on one thread, against the dense model in ONNX Runtime, "
-        f"on {result['processor']}."
+        f"on {result.processor}."
     )

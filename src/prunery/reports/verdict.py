@@ -1,13 +1,10 @@
 """What a run's figures mean, in plain words."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from prunery.errors import name_some
 from prunery.reports.accuracy import change_interval, class_drop, classes_that_paid, wilson_interval
 from prunery.reports.doubts import doubts
+from prunery.runs.result import Result, Verdict
 
-Result = Mapping[str, Any]
 # Timing noise is a few percent.
 _FASTER = 1.05
 _WIDE_INTERVAL = 3.0
@@ -15,25 +12,25 @@ _HEAVY_LOSS = 10.0
 _LEVELS = ("good", "caution", "bad")
 
 
-def verdict(result: Result) -> dict[str, Any]:
+def verdict(result: Result) -> Verdict:
     """A `level` (good, caution or bad), a `headline`, and the `reasons` for it."""
     level, headline, reasons = _accuracy(result)
     for doubt in doubts(result):
         reasons.append(doubt.reason)
         if doubt.level and _LEVELS.index(doubt.level) > _LEVELS.index(level):
             level, headline = doubt.level, doubt.headline
-    if result["at_chance"] or result["ignores_input"]:
+    if result.at_chance or result.ignores_input:
         level, headline = "bad", "Do not ship: the model is no better than chance."
-    if result["ignores_input"]:
-        empty = name_some(layer["name"] for layer in result["layers"] if not layer["nonzero"])
+    if result.ignores_input:
+        empty = name_some(layer["name"] for layer in result.layers if not layer["nonzero"])
         reasons.append(
             f"No path is left from the image to the answer. Empty layers: {empty or 'none'}."
         )
-    if not result.get("dense_start", {"verified": True})["verified"]:
+    if result.dense_start and not result.dense_start["verified"]:
         if level == "good":
             level, headline = "caution", "The dense start was no better than chance."
         reasons.append("The dense model was at chance in validation, so it is no fair yardstick.")
-    if search := result.get("search"):
+    if search := result.search:
         if search["chosen"] is None:
             level, headline = "bad", "No pruned model fits the budget. This is the dense one."
         else:
@@ -41,7 +38,7 @@ def verdict(result: Result) -> dict[str, Any]:
                 f"Of {len(search['trials'])} models tried, {search['setting']} {search['chosen']} "
                 "is the smallest within the budget on the validation images."
             )
-    if filters := result.get("filters"):
+    if filters := result.filters:
         reasons.append(
             f"Asked to keep {filters['asked']:.0%} of the filters; with rounded widths "
             f"{filters['achieved']:.1%} are kept."
@@ -50,13 +47,13 @@ def verdict(result: Result) -> dict[str, Any]:
 
 
 def _accuracy(result: Result) -> tuple[str, str, list[str]]:
-    table, images, after = result["by_class"], result["test_images"], result["test_accuracy"]
-    if result["dense_test_accuracy"] is None:
+    table, images, after = result.by_class, result.test_images, result.test_accuracy
+    if result.dense_test_accuracy is None:
         low, high = wilson_interval(sum(row["correct"] for row in table), images)
         reason = f"The 95% interval on {images:,} test images is {low:.1f} to {high:.1f}%."
         return "good", f"The model scores {after:.2f}%.", [reason]
-    change = after - result["dense_test_accuracy"]
-    lost, gained = (sum(row[key] for row in table) for key in ("lost", "gained"))
+    change = after - result.dense_test_accuracy
+    lost, gained = sum(row["lost"] for row in table), sum(row["gained"] for row in table)
     low, high = change_interval(lost, gained, images)
     reasons = [
         f"Accuracy changed by {change:+.2f} points on {images:,} test images "
@@ -83,7 +80,7 @@ def _accuracy(result: Result) -> tuple[str, str, list[str]]:
 
 
 def _speed(result: Result) -> str:
-    latency, speedup = result["latency_ms"], result["speedup"]
+    latency, speedup = result.latency_ms, result.speedup
     ordinary = latency["dense_onnxruntime"] / latency.get(
         "onnxruntime", latency["dense_onnxruntime"]
     )

@@ -8,6 +8,7 @@ from typing import Any
 from prunery.atomic import write_atomically
 from prunery.errors import PruneryError, PruneryWarning
 from prunery.paths import user_path
+from prunery.runs.result import Result
 
 FORMAT_VERSION = 1
 
@@ -45,14 +46,14 @@ class RunFolder:
     def stage_weights(self, stage: str) -> Path:
         return self.stages / f"{stage}.safetensors"
 
-    def read_result(self) -> dict[str, Any]:
+    def read_result(self) -> Result:
         if not self.finished:
             raise PruneryError(
                 f"{self.path} is not a finished run: it has no result.json. "
                 "If its run was stopped, give the same command again to finish it."
             )
         cure = " Delete it and give the run's command again, which measures the model afresh."
-        return read_versioned(self.result, "stage", "file_bytes", "verdict", cure=cure)
+        return Result.from_dict(read_versioned(self.result, *Result.required(), cure=cure))
 
     def read_metrics(self) -> list[dict[str, Any]]:
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
@@ -71,8 +72,12 @@ class RunFolder:
         write_atomically(self.metrics, "".join(json.dumps(epoch) + "\n" for epoch in epochs))
 
 
+def versioned(content: dict[str, Any]) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, **content}
+
+
 def write_versioned(path: Path, content: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1))
+    write_atomically(path, json.dumps(versioned(content), indent=1))
 
 
 def read_versioned(path: Path, *required: str, cure: str = "") -> dict[str, Any]:

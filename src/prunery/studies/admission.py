@@ -1,9 +1,8 @@
 """Finding runs, and admitting only those that did what their cell asked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from prunery.errors import PruneryError
 from prunery.recipes.recipe import Recipe, Unstructured
@@ -11,6 +10,7 @@ from prunery.recipes.registry import settings_for
 from prunery.runs.folder import RunFolder
 from prunery.runs.manifest import Manifest
 from prunery.runs.record import Record
+from prunery.runs.result import Result
 from prunery.settings.prune import removed_count
 from prunery.settings.train import TrainSettings
 
@@ -18,7 +18,7 @@ from prunery.settings.train import TrainSettings
 @dataclass(frozen=True)
 class Admitted:
     settings: TrainSettings | Recipe
-    result: Mapping[str, Any]
+    result: Result
 
 
 def admit_runs(folders: Sequence[Path]) -> tuple[list[Admitted], list[tuple[str, str]]]:
@@ -32,7 +32,7 @@ def admit_runs(folders: Sequence[Path]) -> tuple[list[Admitted], list[tuple[str,
             try:
                 run, dense = _read_run(root, key, manifest)
                 identity = repr(
-                    (run.settings.binding(), run.settings.dataset, run.result.get("dense_start"))
+                    (run.settings.binding(), run.settings.dataset, run.result.dense_start)
                 )
                 reasons = list(mismatches(run, dense))
                 if identity in seen:
@@ -58,9 +58,7 @@ def _keys(root: Path, manifest: Manifest) -> list[str]:
     return list(dict.fromkeys([*manifest.runs, *others]))
 
 
-def _read_run(
-    root: Path, key: str, manifest: Manifest
-) -> tuple[Admitted, Mapping[str, Any] | None]:
+def _read_run(root: Path, key: str, manifest: Manifest) -> tuple[Admitted, Result | None]:
     folder = RunFolder(root / key)
     if not folder.finished:
         raise PruneryError(
@@ -75,24 +73,25 @@ def _read_run(
     return Admitted(settings, folder.read_result()), dense
 
 
-def mismatches(run: Admitted, dense: Mapping[str, Any] | None) -> Iterator[str]:
+def mismatches(run: Admitted, dense: Result | None) -> Iterator[str]:
     settings, result = run.settings, run.result
-    epochs = sum(count for phase, count in result["epochs"].items() if phase != "dense")
-    facts = {"seed": (result["seed"], settings.seed), "arch": (result["arch"], settings.arch)}
+    epochs = sum(count for phase, count in result.epochs.items() if phase != "dense")
+    facts = {"seed": (result.seed, settings.seed), "arch": (result.arch, settings.arch)}
     if isinstance(settings, Recipe) or not settings.patience:
         facts["epochs"] = epochs, settings.epochs
     if isinstance(settings, Recipe):
-        facts |= {name: (result[name], asked) for name, asked in settings.method().items()}
+        facts |= {name: (getattr(result, name), asked) for name, asked in settings.method().items()}
         if isinstance(settings, Unstructured) and settings.sparsity is not None:
-            total = result["prunable_weights"]
+            total = result.prunable_weights
             wanted = total - removed_count(total, settings.sparsity)
             facts[f"surviving weights at sparsity {settings.sparsity}"] = (
-                result["nonzero_weights"],
+                result.nonzero_weights,
                 wanted,
             )
-        if not result["dense_start"]["verified"]:
+        start = result.dense_start or {"digest": None, "verified": False}
+        if not start["verified"]:
             yield "its dense start is not verified: it was at chance"
-        if dense and dense["weights_digest"] != result["dense_start"]["digest"]:
+        if dense and dense.weights_digest != start["digest"]:
             yield "its dense start is not its seed's dense checkpoint"
     for name, (recorded, asked) in facts.items():
         if recorded != asked:

@@ -59,7 +59,7 @@ def group_cells(runs: Sequence[Admitted]) -> list[Cell]:
     for run, protocol in zip(runs, protocols, strict=True):
         settings = run.settings
         dataset = Path(settings.dataset).name if short_names else settings.dataset
-        amount = run.result.get("criterion", ""), getattr(settings, "sparsity", None)
+        amount = run.result.criterion or "", getattr(settings, "sparsity", None)
         by_method[Condition(settings.arch, dataset, *amount, protocol), _method(run)].append(run)
     cells = []
     for (condition, method), alike in by_method.items():
@@ -67,7 +67,8 @@ def group_cells(runs: Sequence[Admitted]) -> list[Cell]:
         labels = _differences([run.settings.binding() | {"seed": None} for run in alike])
         for run, label in zip(alike, labels, strict=True):
             if any(r.settings.seed == run.settings.seed for r in variants[label]):
-                label = f"{label} start={run.result['dense_start']['digest'][:6]}".strip()
+                digest = run.result.dense_start["digest"] if run.result.dense_start else None
+                label = f"{label} start={str(digest)[:6]}".strip()
             variants[label].append(run)
         cells += [_cell(condition, method, label, each) for label, each in variants.items()]
     return sorted(
@@ -94,14 +95,14 @@ def _differences(settings: Sequence[dict[str, Any]]) -> list[str]:
 
 def _cell(condition: Condition, method: str, variant: str, runs: list[Admitted]) -> Cell:
     results = [run.result for run in runs]
-    dense = [r["dense_test_accuracy"] for r in results if r["dense_test_accuracy"] is not None]
+    dense = [r.dense_test_accuracy for r in results if r.dense_test_accuracy is not None]
     return Cell(
         condition,
         method,
         f"{method} {variant}".strip(),
-        {result["seed"]: result["test_accuracy"] for result in results},
-        len(results[0]["classes"]),
-        statistics.fmean(result["nonzero_weights"] for result in results),
-        [result["train_seconds"] for result in results],
+        {result.seed: result.test_accuracy for result in results},
+        len(results[0].classes),
+        statistics.fmean(result.nonzero_weights for result in results),
+        [result.train_seconds for result in results],
         statistics.fmean(dense) if dense else None,
     )

@@ -48,7 +48,7 @@ def run_sweep(runs: Sequence[Run], out: Path, executor: Executor) -> dict[str, l
 def _is_whole(folder: RunFolder) -> bool:
     """A quick look. The job itself looks closer, and builds again what a finished run has lost."""
     try:
-        size = folder.read_result()["file_bytes"]
+        size = folder.read_result().file_bytes
         return folder.weights.exists() and folder.model.stat().st_size == size
     except (PruneryError, OSError):
         return False

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from prunery.timing.interleave import interleaved_ms, processor_name
 LARGEST_LOGIT_ERROR = 1e-3
 
 
+class Timing(TypedDict):
+    latency_ms: dict[str, float]
+    speedup: float
+    processor: str
+    isa: str
+
+
 def compare(
     model: Path,
     dense: Path,
@@ -25,7 +32,7 @@ def compare(
     seconds: float = 2.0,
     openvino: bool = False,
     int8: bool = False,
-) -> dict[str, Any]:
+) -> Timing:
     """Milliseconds for an image. `speedup` is against the fastest float32 dense runtime."""
     engine = Engine(model, threads)
     images = np.random.default_rng(0).standard_normal((batch_size, *engine.input_shape), np.float32)

@@ -1,0 +1,152 @@
+"""result.json: every figure of a finished run. docs/formats.md says what each one means."""
+
+from dataclasses import MISSING, asdict, dataclass, fields
+from typing import Any, NotRequired, Self, TypedDict
+
+
+class ClassRow(TypedDict):
+    name: str
+    images: int
+    correct: int
+    # With a dense model: `lost` counts the images that only it gets right, `gained` the reverse.
+    dense_correct: NotRequired[int]
+    lost: NotRequired[int]
+    gained: NotRequired[int]
+
+
+class Layer(TypedDict):
+    name: str
+    weights: int
+    nonzero: int
+
+
+class DenseStart(TypedDict):
+    digest: str | None
+    verified: bool
+
+
+class Trial(TypedDict):
+    stage: str
+    amount: float
+    val_accuracy: float
+    drop: float
+    class_drop: float
+    fits: bool
+    file_bytes: NotRequired[int]
+    latency_ms: NotRequired[float]
+
+
+class Search(TypedDict):
+    setting: str
+    max_drop: float | None
+    max_class_drop: float | None
+    trials: list[Trial]
+    chosen: float | None
+    stage: str
+
+
+class KeptFilters(TypedDict):
+    asked: float
+    achieved: float
+    left_whole: dict[str, str]
+
+
+class Copies(TypedDict):
+    test_in_train: int
+    val_in_train: int
+    test_in_val: int
+    val_images: int
+    example: str | None
+    accuracy_on_the_rest: float | None
+
+
+class PictureCheck(TypedDict, total=False):
+    pictures: int
+    originals: bool
+    error: str
+    differing: int
+    counted_right: int
+    served_right: int
+    example: str
+    cause: str
+
+
+class Verdict(TypedDict):
+    level: str
+    headline: str
+    reasons: list[str]
+
+
+class JobFacts(TypedDict, total=False):
+    """The fields of a Result that a job or its recipe gives."""
+
+    recipe: str | None
+    criterion: str
+    dense_start: DenseStart
+    dense_val_accuracy: float
+    search: Search
+    filters: KeptFilters
+
+
+@dataclass(kw_only=True)
+class Result:
+    """A field with a default is one that some runs lack. While it is None, so does the file."""
+
+    prunery_version: str
+    command: str
+    arch: str
+    dataset: str
+    seed: int
+    classes: list[str]
+    input_shape: list[int]
+    preprocess: dict[str, Any] | None
+    train_images: int
+    weights_digest: str
+    recipe: str | None
+    criterion: str | None = None
+    dense_start: DenseStart | None = None
+    dense_val_accuracy: float | None = None
+    search: Search | None = None
+    filters: KeptFilters | None = None
+    stage: str
+    epochs: dict[str, int]
+    train_seconds: float
+    device: str
+    precision: str
+    data_notes: list[str] | None = None
+    macs: int
+    dense_macs: int
+    file_bytes: int
+    ignores_input: bool
+    dense_bytes: int
+    prunable_weights: int
+    nonzero_weights: int
+    sparsity: float
+    layers: list[Layer]
+    start_may_know_test: bool | None = None
+    logit_error: float
+    test_images: int
+    test_accuracy: float
+    dense_test_accuracy: float | None
+    val_accuracy: float
+    at_chance: bool
+    by_class: list[ClassRow]
+    copies: Copies | None = None
+    picture_check: PictureCheck | None = None
+    latency_ms: dict[str, float]
+    speedup: float
+    processor: str
+    isa: str
+    verdict: Verdict
+
+    @classmethod
+    def required(cls) -> list[str]:
+        return [each.name for each in fields(cls) if each.default is MISSING]
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+
+    def as_dict(self) -> dict[str, Any]:
+        required = self.required()
+        return {name: v for name, v in asdict(self).items() if v is not None or name in required}
