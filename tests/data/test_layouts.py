@@ -171,6 +171,10 @@ PETS = {("train", "0"): "dog", ("train", "1"): "cat", ("train", "2"): "cat"}
         ",id,age,label\n0,2,4,cat\n1,0,4,dog\n2,1,5,cat\n",
         "id,cat,dog\n000,0.0,1.0\n001,1.0,0.0\n002,1.0,0.0\n",
         "file,class_id,class_name\n0.png,1,dog\n1.png,0,cat\n2.png,0,cat\n2.png,0,cat\n",
+        "file,x,y,species\n0.png,1,5,dog\n1.png,2,5,cat\n2.png,2,6,cat\n",
+        "file,pet_breed,label_source\n0.png,dog,me\n1.png,cat,me\n2.png,cat,you\n",
+        "file,old_label,label\n0.png,cat,dog\n1.png,cat,cat\n2.png,dog,cat\n",
+        "file,label,is_valid\n0.png,dog,1\n1.png,cat,1\n2.png,cat,0\n",
     ],
 )
 def test_labels_in_a_csv_as_people_save_it(text, given):
@@ -202,6 +206,43 @@ def test_a_kaggle_competition(given):
     assert "test.csv lists images but no labels" in found(given)[1]
 
 
+@pytest.mark.parametrize(
+    ("columns", "cells", "parts"),
+    [
+        ("is_valid", "False False False True", "train train train test"),
+        ("is_training_image", "1 0 1 1", "train test train train"),
+        ("is_val,is_test", "0,0 0,0 1,0 0,1", "train train val test"),
+        (
+            "source,set",
+            "train14,train train14,train train14,test train14,val",
+            "train train test val",
+        ),
+    ],
+)
+def test_splits_as_tables_mark_them(columns, cells, parts):
+    fill("", count=4)
+    pets = ["cat", "dog"] * 2
+    rows = "".join(f"{n}.png,{pets[n]},{cell}\n" for n, cell in enumerate(cells.split()))
+    Path("d/a.csv").write_text(f"file,animal,{columns}\n{rows}")
+    assert labelled("d") == {(part, str(n)): pets[n] for n, part in enumerate(parts.split())}
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        ("cat_images dog_images", "cat_images dog_images"),
+        ("part_bent part_ok", "part_bent part_ok"),
+        ("skin_images_part_1 skin_images_part_2", "a b"),
+        ("images lung_masks", "a b"),
+    ],
+)
+def test_a_table_labels_only_folders_that_are_no_classes(folders, classes):
+    fill(*folders.split())
+    rows = "".join(f"{name}/0.png,a\n{name}/1.png,b\n" for name in folders.split())
+    Path("d/notes.csv").write_text(f"file,camera\n{rows}")
+    assert open_source("d", None, None).classes == tuple(classes.split())
+
+
 def test_one_table_for_images_in_split_folders():
     fill("train", "test", count=4)
     rows = (f"{part}/{n}.png,{('cat', 'dog')[n % 2]}\n" for part in BOTH for n in range(4))
@@ -225,6 +266,7 @@ def test_a_table_in_each_split():
         (b"image,cat,dog\n0.png,1,1\n1.png,0,1\n2.png,1,0", "one label an image"),
         (b"image,size,coat\n0.png,s,a\n1.png,s,b\n2.png,l,b", "size, coat .* `label`"),
         (b"image,label,split\n0.png,cat,1\n1.png,cat,2", "train, val and test"),
+        (b"image,y,set\n0.png,a,train\n1.png,a,test\n2.png,b,spare", "set .* 'spare'"),
         (b"image,label\n0.png,caf\xe9", "Save it as CSV UTF-8"),
         (b"", "No column"),
     ],

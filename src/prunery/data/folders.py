@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from rich.progress import track
 
-from prunery.data.label_tables import NoLabelsError, table_listings
-from prunery.data.layout import folder_listings, names_no_class, part_named, unwrapped
+from prunery.data.label_tables import table_listings
+from prunery.data.layout import folder_listings, may_be_classes, part_named, unwrapped
 from prunery.data.split import CHUNK, Source, Split
+from prunery.data.table_columns import NoLabelsError
 from prunery.data.tree import Listing, Tree
 from prunery.errors import PruneryError, PruneryWarning, name_some, suggestion
 from prunery.images.decode import decode
@@ -73,11 +74,7 @@ def _listings(tree: Tree, path: Path, known: Collection[str]) -> dict[str, Listi
     folders = tree.image_folders(root)
     split_into_classes = any(part_named(f.name) and len(tree.image_folders(f)) > 1 for f in folders)
     # Class folders come first: a table beside them is often about something else.
-    if (
-        tables
-        and not split_into_classes
-        and (len(folders) < 2 or all(map(names_no_class, folders)))
-    ):
+    if tables and not split_into_classes and not may_be_classes(folders):
         try:
             return table_listings(tree, tables)
         except NoLabelsError as error:

@@ -1,44 +1,20 @@
-"""Labels in a CSV: finding the column that names the images, and the one that labels them."""
+"""Labels in a CSV: from its rows to the files of each class and split."""
 
 import csv
 import io
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from prunery.data.image_names import Finder, by_name, by_path, has_suffix, plain_number
+from prunery.data import table_columns
+from prunery.data.image_names import by_name, by_path, has_suffix
 from prunery.data.layout import part_named, words
+from prunery.data.table_columns import NoLabelsError, Row, Table, is_label
 from prunery.data.tree import Listing, Tree, class_name
 from prunery.errors import PruneryError, name_some
 
 _IMAGE_WORDS = {"image", "img", "file", "filename", "filepath", "filepaths", "path", "fname"}
-# In order of trust.
-_LABEL_WORDS = (
-    {"label", "labels", "class", "classname", "classid"},
-    {"target", "category", "y"},
-    {"breed", "species", "diagnosis", "dx"},
-)
-_FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
 _ROWS_SAMPLED = 200
-
-Row = tuple[int, list[str]]
-
-
-class NoLabelsError(PruneryError):
-    """A table that is about something else, or that only lists images."""
-
-
-@dataclass(frozen=True)
-class _Table:
-    path: Path
-    header: list[str]
-    rows: list[Row]
-    image_column: int
-    find: Finder
-
-    def cells(self, column: int) -> list[str]:
-        return [row[column] for _, row in self.rows]
 
 
 def table_listings(tree: Tree, tables: Sequence[Path]) -> dict[str, Listing]:
@@ -50,8 +26,8 @@ def table_listings(tree: Tree, tables: Sequence[Path]) -> dict[str, Listing]:
     for path in sorted(tables, key=lambda path: _table_part(tree, path) != "train"):
         try:
             table = _read(tree, path)
-            split_column = _split_column(table)
-            labels, names = _labels(table, split_column)
+            parts, split_columns = table_columns.splits(table, tree.notes)
+            labels, names = table_columns.labels(table, split_columns)
         except NoLabelsError as error:
             passed_over.append(str(error))
             continue
@@ -59,7 +35,7 @@ def table_listings(tree: Tree, tables: Sequence[Path]) -> dict[str, Listing]:
         if read.setdefault(part, path) != path:
             raise PruneryError(f"{read[part]} and {path} both have labels. Give --dataset one.")
         classes |= dict.fromkeys(names)
-        for line, own, file, label in _entries(tree, table, labels, split_column):
+        for line, own, file, label in _entries(tree, table, labels, parts):
             if (other := labelled.setdefault((own, file), label)) != label:
                 raise PruneryError(
                     f"Line {line} of {path} labels {file.name} {label!r}, and an earlier line "
@@ -85,16 +61,17 @@ def _table_part(tree: Tree, path: Path) -> str:
 
 
 def _entries(
-    tree: Tree, table: _Table, labels: list[str], split_column: int | None
+    tree: Tree, table: Table, labels: list[str], parts: list[str]
 ) -> list[tuple[int, str, Path, str]]:
     """The line, split, file and class of each row that has a class."""
     entries, whole = [], _table_part(tree, table.path)
-    for (line, row), label in zip(table.rows, labels, strict=True):
-        part = whole if split_column is None else part_named(row[split_column]) or whole
+    for (line, row), label, part in zip(
+        table.rows, labels, parts or [whole] * len(labels), strict=True
+    ):
         if label:
             entries.append((line, part, _file(tree, table, line, row, part, label), label))
     lie_in = [_part_of(tree, file) for _, _, file, _ in entries]
-    if split_column is None and whole == "train" and "train" in lie_in:
+    if not parts and whole == "train" and "train" in lie_in:
         return [
             (line, part or whole, file, label)
             for part, (line, _, file, label) in zip(lie_in, entries, strict=True)
@@ -120,7 +97,7 @@ def _rows(path: Path) -> list[Row]:
     return [(line, row + [""] * (width - len(row))) for line, row in rows]
 
 
-def _read(tree: Tree, path: Path) -> _Table:
+def _read(tree: Tree, path: Path) -> Table:
     rows = _rows(path)
     sample = [row for _, row in rows[:_ROWS_SAMPLED]]
     for finder in (by_path, by_name):
@@ -133,7 +110,7 @@ def _read(tree: Tree, path: Path) -> _Table:
     # Above the first image lie the header and any title.
     first = min(found[n].index(True) for n in columns)
     above = [row for row in sample[:first] if not any(map(has_suffix, row))]
-    header = max(above, key=lambda r: (sum(map(bool, r)), any(map(_is_label, r))), default=None)
+    header = max(above, key=lambda r: (sum(map(bool, r)), any(map(is_label, r))), default=None)
     header = header or [""] * len(sample[0])
     start = sample.index(header) + 1 if above else 0
 
@@ -146,14 +123,10 @@ def _read(tree: Tree, path: Path) -> _Table:
     column = max(reversed(columns), key=likeness)
     # A row of one cell has no label: a footer, or an image that is then named as left out.
     body = [(n, row) for n, row in rows[start:] if row != header and sum(map(bool, row)) > 1]
-    return _Table(path, header, body, column, find)
+    return Table(path, header, body, column, find)
 
 
-def _is_label(name: str) -> bool:
-    return any(group.intersection(words(name)) for group in _LABEL_WORDS)
-
-
-def _file(tree: Tree, table: _Table, line: int, row: list[str], part: str, label: str) -> Path:
+def _file(tree: Tree, table: Table, line: int, row: list[str], part: str, label: str) -> Path:
     cell = row[table.image_column]
     files = table.find(cell) if cell else []
     if not files:
@@ -172,66 +145,3 @@ def _file(tree: Tree, table: _Table, line: int, row: list[str], part: str, label
 
 def _part_of(tree: Tree, file: Path) -> str | None:
     return next(filter(None, map(part_named, Path(tree.name(file.parent)).parts)), None)
-
-
-def _split_column(table: _Table) -> int | None:
-    for column, name in enumerate(table.header):
-        if column == table.image_column or _is_label(name):
-            continue
-        if not (values := set(table.cells(column))):
-            continue
-        strange = sorted(value for value in values if not part_named(value) or has_suffix(value))
-        if not strange:
-            return column
-        if words(name) == ["split"]:
-            raise PruneryError(
-                f"The split column of {table.path} holds {name_some(map(repr, strange))}. "
-                "It takes train, val and test."
-            )
-    return None
-
-
-def _labels(table: _Table, split_column: int | None) -> tuple[list[str], list[str]]:
-    """Each row's class, or "" if it has none; and the classes in order."""
-    header, skip = table.header, (table.image_column, split_column)
-    cells = {n: table.cells(n) for n in range(len(header)) if n not in skip}
-    # A column that differs on every row is a row number or an id, unless its name says otherwise.
-    cells = {
-        n: c for n, c in cells.items() if any(c) and (len(set(c)) < len(c) or _is_label(header[n]))
-    }
-    flags = {n: [_FLAGS.get(plain_number(cell).lower()) for cell in c] for n, c in cells.items()}
-    flags = {n: each for n, each in flags.items() if header[n] and None not in each}
-    rows = list(zip(*flags.values(), strict=True))
-    named = next(
-        filter(None, ([n for n in cells if w & set(words(header[n]))] for w in _LABEL_WORDS)), []
-    )
-    one_hot = len(flags) > 1 and all(row.count(True) <= 1 for row in rows)
-    if one_hot and set(named) <= set(flags) and len(named) != 1:
-        names = [class_name(header[n]) for n in flags]
-        return [names[row.index(True)] if True in row else "" for row in rows], names
-    if not cells:
-        raise NoLabelsError(f"{table.path} lists images but no labels, so it is not read.")
-    columns = named or list(cells)
-    # A class's number beside its name says the same thing twice.
-    groups = set(zip(*(cells[n] for n in columns), strict=True))
-    if any(len(set(cells[n])) != len(groups) for n in columns):
-        many = " prunery takes one label an image." if len(flags) == len(columns) else ""
-        raise PruneryError(
-            f"In {table.path}, any of the columns {name_some(header[n] or n + 1 for n in columns)} "
-            f"may hold the class. Call that one `label`.{many}"
-        )
-    numbers = [
-        n for n in columns if all(plain_number(cell).isdecimal() for cell in cells[n] if cell)
-    ]
-    column = next((n for n in columns if n not in numbers), columns[0])
-    labels = [
-        plain_number(cell) if column in numbers else class_name(cell) for cell in cells[column]
-    ]
-    keys = map(plain_number, cells[numbers[0]]) if numbers else labels
-    by_key = {key: label for key, label in zip(keys, labels, strict=True) if label}
-    return labels, [by_key[key] for key in _in_order(list(by_key))]
-
-
-def _in_order(names: list[str]) -> list[str]:
-    numbers = all(name.isdecimal() for name in names)
-    return sorted(names, key=int) if numbers else sorted(names)

@@ -29,8 +29,15 @@ def part_named(name: str) -> str | None:
     return next((_PARTS[word] for word in words(name) if word in _PARTS), None)
 
 
-def names_no_class(folder: Path) -> bool:
+def _names_no_class(folder: Path) -> bool:
     return bool(part_named(folder.name) or _NO_CLASS.intersection(words(folder.name)))
+
+
+def may_be_classes(folders: list[Path]) -> bool:
+    """cat_images and dog_images may be, but not images and masks, or scans_part_1 and _part_2."""
+    subjects = {frozenset(words(f.name)) - _NO_CLASS for f in folders if not part_named(f.name)}
+    plain = all(map(_names_no_class, folders))
+    return len(folders) > 1 and (not plain or len(subjects - {frozenset()}) > 1)
 
 
 def unwrapped(tree: Tree, folder: Path, known: Collection[str]) -> Path:
@@ -56,7 +63,7 @@ def folder_listings(tree: Tree, root: Path, known: Collection[str]) -> dict[str,
         names = listings.get("train", known)
         folder = unwrapped(tree, folder, names)
         lone, *more = tree.image_folders(folder)
-        if listings and not more and names_no_class(lone) and class_name(lone.name) not in names:
+        if listings and not more and _names_no_class(lone) and class_name(lone.name) not in names:
             tree.leave_out([lone], "as its images have no labels")
         else:
             listings[part] = _classes(tree, folder)
@@ -87,7 +94,7 @@ def _split_folders(tree: Tree, root: Path, known: Collection[str]) -> dict[str, 
     if not agree:
         # A split has several class folders and no loose images, and few strangers beside it.
         like_split = any(len(classes_of[f]) > 1 and not tree[f].images for f in plain or nested)
-        strangers = [f for f in others if not names_no_class(f)]
+        strangers = [f for f in others if not _names_no_class(f)]
         if strangers and (len(strangers) > 1 or not like_split or not plain):
             tree.notes += [f"{tree.name(f)} is read as a class, not as a split." for f in plain]
             return {}

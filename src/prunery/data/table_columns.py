@@ -1,0 +1,140 @@
+"""Which of a table's columns give each image's class, and which its split."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from prunery.data.image_names import Finder, has_suffix, plain_number
+from prunery.data.layout import part_named, words
+from prunery.data.tree import class_name
+from prunery.errors import PruneryError, name_some
+
+# In order of trust.
+_LABEL_WORDS = (
+    {"label", "labels", "class", "classes", "classname", "classid"},
+    {"target", "category"},
+    {"breed", "species", "diagnosis", "dx"},
+)
+_FORMS = set("name names id ids idx index code num number no int str text encoded true gt".split())
+_FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
+
+Row = tuple[int, list[str]]
+
+
+class NoLabelsError(PruneryError):
+    """A table that is about something else, or that only lists images."""
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]
+    rows: list[Row]
+    image_column: int
+    find: Finder
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for _, row in self.rows]
+
+    def flags(self, column: int) -> list[bool]:
+        """Empty unless the column has a name, and only yes and no in it."""
+        flags = [_FLAGS.get(plain_number(cell).lower()) for cell in self.cells(column)]
+        return [*map(bool, flags)] if self.header[column] and None not in flags else []
+
+
+def is_label(name: str) -> bool:
+    return any(_subject(name) in group for group in _LABEL_WORDS)
+
+
+def _subject(name: str) -> str:
+    """What a column holds: dog_breed and breed_id hold breeds, but label_source holds sources."""
+    return next((word for word in reversed(words(name)) if word not in _FORMS), "")
+
+
+def splits(table: Table, notes: list[str]) -> tuple[list[str], list[int]]:
+    """Each row's split, and the columns that say so. Both are empty if none does."""
+    columns = [
+        n for n, name in enumerate(table.header) if n != table.image_column and not is_label(name)
+    ]
+    named = {n: parts for n in columns if (parts := _named_splits(table, n))}
+    best = max(named.values(), key=lambda parts: len(set(parts)), default=[])
+    marks = {
+        n: (part, table.flags(n))
+        for n in columns
+        if words(table.header[n])[:1] == ["is"] and (part := part_named(table.header[n]))
+    }
+    # Where most rows are valid, the word means sound.
+    marks = {
+        n: (part, flags)
+        for n, (part, flags) in marks.items()
+        if any(flags) and (part != "val" or 2 * sum(flags) <= len(flags))
+    }
+    if not marks or len(set(best)) > 1:
+        return best, [*named]
+    notes.append(
+        f"The split follows {name_some(table.header[n] for n in marks)} in {table.path.name}."
+    )
+    marked = dict(marks.values())
+    rest = "test" if "train" in marked else "train"
+    parts = [next((p for p in marked if marked[p][n]), rest) for n in range(len(table.rows))]
+    return parts, [*named, *marks]
+
+
+def _named_splits(table: Table, column: int) -> list[str]:
+    cells, name = table.cells(column), table.header[column]
+    parts = {
+        cell: part for cell in set(cells) if not has_suffix(cell) and (part := part_named(cell))
+    }
+    if not (strange := sorted(set(cells) - parts.keys())):
+        return [parts[cell] for cell in cells]
+    if words(name) == ["split"] or len({parts[cell] for cell in parts if cell.isalpha()}) > 1:
+        raise PruneryError(
+            f"The column {name or column + 1} of {table.path} holds "
+            f"{name_some(map(repr, strange))}. A split column takes train, val and test."
+        )
+    return []
+
+
+def labels(table: Table, split_columns: list[int]) -> tuple[list[str], list[str]]:
+    """Each row's class, or "" if it has none; and the classes in order."""
+    header, skip = table.header, (table.image_column, *split_columns)
+    cells = {n: table.cells(n) for n in range(len(header)) if n not in skip}
+    letters = {header[n].lower(): n for n in cells}
+    # Beside an x, y is a coordinate.
+    y = [letters["y"]] if "y" in letters and "x" not in letters else []
+    by_trust = ([n for n in cells if _subject(header[n]) in group] for group in _LABEL_WORDS)
+    named = next(filter(None, ([n for n in each if any(cells[n])] for each in (*by_trust, y))), [])
+    # A column that differs on every row is a row number or an id, unless its name says otherwise.
+    cells = {n: c for n, c in cells.items() if any(c) and (len(set(c)) < len(c) or n in named)}
+    flags = {n: each for n in cells if (each := table.flags(n))}
+    rows = list(zip(*flags.values(), strict=True))
+    one_hot = len(flags) > 1 and all(row.count(True) <= 1 for row in rows)
+    if one_hot and set(named) <= set(flags) and len(named) != 1:
+        names = [class_name(header[n]) for n in flags]
+        return [names[row.index(True)] if True in row else "" for row in rows], names
+    if not cells:
+        raise NoLabelsError(f"{table.path} lists images but no labels, so it is not read.")
+    columns = named or list(cells)
+    chief = letters["label"] if letters.get("label") in columns else columns[0]
+    # A class's number beside its name says the same thing twice.
+    twins = [n for n in columns if _agree(cells[n], cells[chief])]
+    if twins != columns and chief != letters.get("label"):
+        many = " prunery takes one label an image." if len(flags) == len(columns) else ""
+        raise PruneryError(
+            f"In {table.path}, any of the columns {name_some(header[n] or n + 1 for n in columns)} "
+            f"may hold the class. Call that one `label`.{many}"
+        )
+    numbers = [n for n in twins if all(plain_number(cell).isdecimal() for cell in cells[n] if cell)]
+    column = next((n for n in twins if n not in numbers), twins[0])
+    found = [plain_number(c) if column in numbers else class_name(c) for c in cells[column]]
+    keys = map(plain_number, cells[numbers[0]]) if numbers else found
+    by_key = {key: label for key, label in zip(keys, found, strict=True) if label}
+    return found, [by_key[key] for key in _in_order(list(by_key))]
+
+
+def _agree(first: list[str], second: list[str]) -> bool:
+    return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
+
+
+def _in_order(names: list[str]) -> list[str]:
+    numbers = all(name.isdecimal() for name in names)
+    return sorted(names, key=int) if numbers else sorted(names)
