@@ -9,7 +9,7 @@ import scipy.io
 import torch
 from torchvision import datasets
 
-from prunery import PruneryError
+from prunery import PruneryError, PruneryWarning
 from prunery.data.dataset import open_source, prepare
 from tests.helpers import blobs
 
@@ -32,12 +32,42 @@ def changed(arrays, axis, change):
         ("y", lambda y: y.astype(np.float32)),
         ("x", lambda x: x.transpose(0, 3, 1, 2)),
         ("x", lambda x: x.astype(np.float64)),
+        ("x", lambda x: x.astype(np.float32) / 255),
+        ("y", lambda y: np.eye(3)[y]),
+        ("y", lambda y: blobs()["classes"][y]),
         ("x", np.asfortranarray),
         ("classes", lambda names: names.astype(bytes)),
     ],
 )
 def test_an_npz_as_people_save_it(axis, change):
     assert load(**changed(blobs(), axis, change)).digest == load(**blobs()).digest
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "X_train Y_train X_test Y_test classes",
+        "train_images train_labels test_images test_labels class_names",
+        "trainX trainY validX validY label_names",
+    ],
+)
+def test_arrays_by_their_usual_names(names):
+    plain = blobs()
+    values = [plain[name] for name in ("x_train", "y_train", "x_test", "y_test", "classes")]
+    if "valid" in names:
+        plain |= {"x_val": plain["x_test"], "y_val": plain["y_test"]}
+        names, values = f"{names} testX testY", values + values[2:4]
+    assert load(**dict(zip(names.split(), values, strict=True))).digest == load(**plain).digest
+
+
+def test_one_pair_of_arrays_is_split_and_the_rest_is_named():
+    x, y = blobs()["x_train"], blobs()["y_train"]
+    with pytest.warns(PruneryWarning, match="not read: ages"):
+        data = load(images=x, labels=np.array(["c", "a", "b"])[y], ages=y)
+    assert (data.classes, len(data.test)) == (("a", "b", "c"), 18)
+    assert data.test.labels.tolist() == ((y[data.test.rows] + 2) % 3).tolist()
+    with pytest.raises(PruneryError, match="fine_labels and coarse_labels"):
+        load(images=x, fine_labels=y, coarse_labels=y)
 
 
 def test_grey_with_or_without_a_channel_axis():
@@ -48,11 +78,12 @@ def test_grey_with_or_without_a_channel_axis():
 @pytest.mark.parametrize(
     ("axis", "change", "message"),
     [
-        ("x", lambda x: x / 255, "uint8"),
+        ("x", lambda x: x / 255 - 0.5, "uint8"),
         ("x", lambda x: x[:, :3], "channel axis is unclear"),
         ("x", lambda x: x.reshape(len(x), -1), "NHWC"),
         ("x_test", lambda x: x[:, :5], "x_test"),
-        ("y", lambda y: np.eye(3)[y], "one-hot"),
+        ("y", lambda y: 1 - np.eye(3)[y], "one class for each"),
+        ("y", lambda y: y.astype(str), "`classes` lacks"),
         ("y", lambda y: y - 1, "start at 0"),
         ("y", lambda y: y + 1, "`classes` has 3"),
         ("y", lambda y: y.astype(object), "Python objects"),

@@ -1,12 +1,42 @@
-"""Matching a dataset's classes to a model's."""
+"""A dataset's classes, and matching them to a model's."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
+from typing import Any
 
 import torch
+from torch.utils.data import ConcatDataset, Dataset
 
+from prunery.data.pipelines import inherited
 from prunery.data.split import Split
 from prunery.data.tree import class_name
 from prunery.errors import PruneryError, name_some
+
+_NAMING = ("classes", "class_to_idx", "class_names", "idx_to_class")
+
+
+def declared_names(
+    dataset: Any, attributes: Sequence[str] = _NAMING, around: Sequence[int] = ()
+) -> tuple[str, ...]:
+    """The names of a Dataset's class numbers: its own, or those that all inside it agree on."""
+    for attribute in attributes:
+        if isinstance(names := inherited(dataset, attribute), Collection):
+            return tuple(map(str, _by_number(names) if isinstance(names, Mapping) else names))
+    joined = isinstance(dataset, ConcatDataset)
+    held = dataset.datasets if joined else getattr(dataset, "__dict__", {}).values()
+    inside = [each for each in held if isinstance(each, Dataset) and id(each) not in around]
+    found = {declared_names(each, attributes, (*around, id(dataset))) for each in inside} - {()}
+    return found.pop() if len(found) == 1 else ()
+
+
+def _by_number(names: Mapping[Any, Any]) -> list[Any]:
+    """From {"cat": 0} or {0: "cat"}."""
+    inverse = {number: name for name, number in names.items() if isinstance(number, Integral)}
+    for each in (inverse, names):
+        if each.keys() == set(range(len(names))):
+            return [each[number] for number in sorted(each)]
+    return list(names)
 
 
 def relabel(split: Split, own: tuple[str, ...], wanted: tuple[str, ...]) -> Split:

@@ -121,8 +121,10 @@ def prepare(
     memory_limit: int = 512,
 ) -> Data:
     """Draw the splits. Without `preprocess`, the training images give the normalisation."""
-    classes = classes or source.classes
-    train, val, test = (relabel(s, source.classes, classes) for s in three_splits(source))
+    by_name = source.names and {*(classes or source.names)} == {*source.names}
+    own = source.names if by_name else source.classes
+    classes = classes or own
+    train, val, test = (relabel(s, own, classes) for s in three_splits(source))
     if len(train) < 2:
         raise PruneryError("The dataset needs a training split of at least 4 images.")
     if len(classes) < 2:

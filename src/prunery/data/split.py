@@ -115,6 +115,9 @@ class Source:
     repeatable: bool = True
     # The fields of Preprocess that repeat a Dataset's own resizing.
     resizing: Mapping[str, Any] = field(default_factory=dict)
+    # The names that a Dataset gives its class numbers. They stay out of the digest, so that a run
+    # which knew only the numbers resumes.
+    names: tuple[str, ...] = ()
     # What was left out, or may have been misread.
     notes: tuple[str, ...] = ()
 

@@ -1,5 +1,6 @@
 """Users' own torch Datasets and DataLoaders."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,17 @@ from torch import Tensor
 from torch.utils import data as torch_data
 
 from prunery.data import pipelines
-from prunery.data.classes import relabel
+from prunery.data.classes import declared_names, relabel
 from prunery.data.folders import PHOTO_SIZE
 from prunery.data.split import Source, Split
-from prunery.errors import PruneryError
+from prunery.errors import PruneryError, name_some
 from prunery.images.preprocess import ImageShape, Preprocess
+
+_ITEM_KEYS = (("image", "img", "pixel_values", "x"), ("label", "labels", "target", "y"))
+_EACH_ONCE = (
+    "A WeightedRandomSampler's weights are not used: each image counts once. "
+    "balanced=True draws each class equally often."
+)
 
 
 def torch_source(
@@ -48,17 +55,12 @@ def torch_source(
         for part, dataset in datasets.items()
     }
     count = 1 + max(int(split.labels.max()) for split in splits.values())
-    names = pipelines.inherited(parts["train"], "classes")
-    classes = tuple(map(str, names if names is not None and len(names) >= count else range(count)))
+    classes, names = _classes(parts["train"], count)
     for part, split in splits.items():
         # An ImageFolder numbers only the classes that it has, so one that lacks any is shifted.
-        own = pipelines.inherited(parts[part], "classes")
-        if (
-            pipelines.inherited(parts[part], "class_to_idx")
-            and own is not None
-            and ({*map(str, own)} & {*classes} and len(own) > split.labels.max())
-        ):
-            splits[part] = relabel(split, tuple(map(str, own)), classes)
+        mapped = declared_names(parts[part], ["class_to_idx"])
+        if part != "train" and {*mapped} & {*names} and len(mapped) > split.labels.max():
+            splits[part] = relabel(split, mapped, names)
     scored = next(part for part in ("test", "val", "train") if part in parts)
     resizing = pipelines.resizing(parts[scored], splits[scored], shape) if known else {}
     return Source(
@@ -71,6 +73,25 @@ def torch_source(
         known,
         repeatable=False,
         resizing=resizing,
+        names=names,
+        notes=(_EACH_ONCE,) if any(map(_is_weighted, parts.values())) else (),
+    )
+
+
+def _classes(dataset: Any, count: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A Source's `classes` and `names`."""
+    names, listed = declared_names(dataset), pipelines.inherited(dataset, "classes")
+    if len(names) >= count and isinstance(listed, Iterable) and tuple(map(str, listed)) == names:
+        return names, names
+    # A wrapper that uses fewer numbers than there are names may have numbered the classes anew.
+    return tuple(map(str, range(count))), names if len({*names}) == len(names) == count else ()
+
+
+def _is_weighted(given: Any) -> bool:
+    return (
+        isinstance(given, torch_data.DataLoader)
+        and isinstance(given.sampler, torch_data.WeightedRandomSampler)
+        and given.collate_fn is torch_data.default_collate
     )
 
 
@@ -80,11 +101,14 @@ def _indexable(given: Any) -> Any:
         plain = given.collate_fn is torch_data.default_collate and given.batch_size is not None
         if plain and isinstance(sampler, torch_data.SubsetRandomSampler):
             given = torch_data.Subset(dataset, sampler.indices)
+        elif _is_weighted(given):
+            # One pass would repeat some images and miss others.
+            given = torch_data.Subset(dataset, vars(sampler)["weights"].nonzero()[:, 0].tolist())
         elif plain and isinstance(sampler, torch_data.SequentialSampler | torch_data.RandomSampler):
             given = dataset
         else:
             # Only the loader knows which images it means, so take one pass of it.
-            given = [pair for batch in given for pair in zip(batch[0], batch[1], strict=True)]
+            given = [pair for batch in given for pair in zip(*_fields(batch), strict=True)]
     elif isinstance(given, torch_data.IterableDataset):
         given = list(given)
     if not hasattr(given, "__len__") or not hasattr(given, "__getitem__") or len(given) == 0:
@@ -92,14 +116,40 @@ def _indexable(given: Any) -> Any:
     return given
 
 
+def _fields(item: Any) -> tuple[Any, Any]:
+    """The image and the label, of an item or a batch."""
+    if not isinstance(item, Mapping):
+        return item[0], item[1]
+    keys = [
+        next((key for key in (*usual, n) if key in item), None)
+        for n, usual in enumerate(_ITEM_KEYS)
+    ]
+    if None in keys:
+        raise PruneryError(f"Each item needs an `image` and a `label`, and has {name_some(item)}.")
+    return item[keys[0]], item[keys[1]]
+
+
+def _class_number(label: Any) -> int:
+    if not isinstance(label, str) and (row := torch.as_tensor(label).flatten()).numel() > 1:
+        if row.count_nonzero() != 1 or row.sum() != 1:
+            raise ValueError(label)
+        return int(row.nonzero())
+    if float(label) % 1:
+        raise ValueError(label)
+    return int(label)
+
+
 def _pair(item: Any) -> tuple[Image.Image | Tensor, int]:
     try:
-        image, label = item[0], int(item[1])
+        image, given = _fields(item)
+        label = _class_number(given)
         if isinstance(image, Image.Image):
             return image, label
         if isinstance(image, np.ndarray) and image.dtype == np.uint8 and _is_hwc(image.shape):
             return Image.fromarray(image), label
         image = torch.as_tensor(image).detach().cpu()
+    except PruneryError:
+        raise
     except (TypeError, KeyError, IndexError, ValueError, RuntimeError):
         raise PruneryError("Each item of the dataset must be (image, class number).") from None
     image = image[None] if image.ndim == 2 else image
