@@ -21,13 +21,14 @@ import torch
 
 import prunery
 from prunery.convert.capture import capture
+from prunery.convert.logit_error import logit_error
 from prunery.convert.to_onnx import to_onnx
 from prunery.graph.fold import fold
 from prunery.graph.model_file import ModelFile, read_model
 from prunery.reports.pages import new_plot
 from prunery.runs.folder import RunFolder
 from prunery.timing import peers
-from prunery.timing.compare import compare, logit_error
+from prunery.timing.compare import compare
 from prunery.timing.interleave import interleaved_ms, processor_name
 
 SPARSITIES = (0.0, 0.5, 0.8, 0.9, 0.95, 0.99)

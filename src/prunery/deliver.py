@@ -9,7 +9,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from prunery.convert.capture import capture
+from prunery.convert.logit_error import LARGEST_INT16_ERROR, logit_error
 from prunery.convert.reference import checked_shrink
+from prunery.convert.to_engine import to_engine
 from prunery.convert.to_torch import to_torch
 from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.graph.graph import Graph, Node
@@ -19,6 +21,8 @@ from prunery.models.answers import answers, probe_images
 from prunery.models.outputs import are_probabilities
 from prunery.models.surgery import evaluating, weighted_layers
 from prunery.paths import user_path
+from prunery.quantization.calibrate import calibrate
+from prunery.quantization.int16 import to_int16
 from prunery.runs.folder import model_path
 
 
@@ -42,8 +46,15 @@ def save(
     path: str | Path,
     classes: Sequence[str] | None = None,
     preprocess: Preprocess | Mapping[str, Any] | None = None,
+    *,
+    quantize: str | None = None,
 ) -> Path:
-    """Write the model file. `preprocess` has the `mean` and `std` that `predict` should apply."""
+    """Write the model file. `preprocess` has the `mean` and `std` that `predict` should apply.
+
+    With `quantize="int16"`, `example` must be real, normalised images: they give the ranges.
+    """
+    if quantize not in (None, "none", "int16"):
+        raise PruneryError(f'quantize is "int16" or "none", not {quantize!r}.')
     if isinstance(preprocess, Mapping):
         known = [field.name for field in fields(Preprocess)]
         if not set(preprocess) <= set(known):
@@ -59,8 +70,24 @@ def save(
     if graph.nodes[-1].op != "softmax" and are_probabilities(answers(model, images, count)):
         _end_in_softmax(graph)
     graph = checked_shrink(model, graph, images, served=True, classes=count)
-    write_model(ModelFile(graph, names, preprocess), user_path(path))
+    file = ModelFile(graph, names, preprocess)
+    write_model(_as_int16(file, example) if quantize == "int16" else file, user_path(path))
     return user_path(path)
+
+
+def _as_int16(model: ModelFile, example: Tensor) -> ModelFile:
+    """With no labels there is no accuracy to hold, so only the logits are checked."""
+    seen = calibrate(model.graph, [example])
+    quantized, images = to_int16(model, seen), seen.images.numpy()
+    error = logit_error(to_engine(quantized)(images), to_engine(model)(images))
+    if not error <= LARGEST_INT16_ERROR:
+        warnings.warn(
+            f"In int16 the outputs are off by up to {error:.0%} of the largest. Save it as float32 "
+            "and use `prunery quantize`, which keeps layers wider where accuracy needs it.",
+            PruneryWarning,
+            3,
+        )
+    return quantized
 
 
 def _end_in_softmax(graph: Graph) -> None:

@@ -12,7 +12,7 @@ from prunery.settings.train import TrainSettings
 from prunery.settings.yaml_file import read_yaml
 
 _COMMON = """arch dataset weights pretrained image_size regularize seed recipe sparsity keep
-max_drop prune pruning_rate epochs batch_size lr""".split()
+max_drop quantize prune pruning_rate epochs batch_size lr""".split()
 
 
 class _Formatter(argparse.HelpFormatter):

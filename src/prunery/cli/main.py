@@ -13,7 +13,7 @@ from prunery.cli.parser import COMMANDS, build_parser
 from prunery.errors import PruneryError, PruneryWarning, is_out_of_memory, suggestion
 
 _MODULES = dict.fromkeys(("demo", "prune", "train", "flops"), "training_commands")
-_MODULES |= dict.fromkeys(("eval", "predict", "bench", "export"), "model_commands")
+_MODULES |= dict.fromkeys(("eval", "predict", "bench", "quantize", "export"), "model_commands")
 _MODULES |= dict.fromkeys(("sweep", "report"), "study_commands")
 _RESUME = "Finished epochs are kept: give the same command again to go on."
 

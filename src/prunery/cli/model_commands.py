@@ -1,4 +1,4 @@
-"""eval, predict, bench and export."""
+"""eval, predict, bench, quantize and export."""
 
 from argparse import Namespace
 from dataclasses import asdict
@@ -6,7 +6,8 @@ from dataclasses import asdict
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.engine.engine import Engine
 from prunery.errors import PruneryError
-from prunery.reports.summary import ms_text, size_text
+from prunery.reports.quantization import quantization_reasons
+from prunery.reports.summary import accuracy_row, file_row, ms_text, size_text
 from prunery.runs.folder import RunFolder, model_path
 
 _RUNTIMES = {
@@ -103,6 +104,21 @@ def bench_command(arguments: Namespace) -> None:
         print_line(
             "Dense here is this file's own layers, zeros included. --dense names the original."
         )
+
+
+def quantize_command(arguments: Namespace) -> None:
+    from prunery.jobs.quantize import quantize_file
+
+    result = quantize_file(model_path(arguments.model), arguments.dataset, arguments.out)
+    if arguments.json:
+        print_json(result)
+        return
+    facts, sizes = result["quantization"], (result["float_file_bytes"], result["file_bytes"])
+    rows = accuracy_row(facts["float_test_accuracy"], result["test_accuracy"]), file_row(*sizes)
+    print_table(("", "float32", "int16", "Change"), rows)
+    for reason in quantization_reasons(facts):
+        print_line(reason)
+    print_line(f"Model: {result['path']}")
 
 
 def export_command(arguments: Namespace) -> None:

@@ -14,6 +14,7 @@ COMMANDS = {
     "eval": "score a model on labelled images",
     "predict": "classify pictures",
     "bench": "time a model against the dense one in other runtimes",
+    "quantize": "make a model file int16, with no training",
     "export": "write a model as ONNX or as a torch.export program",
     "flops": "count the ResNets' work, as the soft filter paper does and as delivered",
     "sweep": "run a grid of settings",
@@ -26,6 +27,7 @@ _EXAMPLES = {
     "eval": "runs/demo --dataset fashion-sample",
     "predict": "runs/demo shoe.png",
     "bench": "runs/demo --batch-size 16",
+    "quantize": "runs/demo --dataset fashion-sample --out small.prunery",
     "export": "runs/demo --out model.onnx",
     "flops": "--arch resnet20 resnet56",
     "sweep": "configs/smoke.yaml --set epochs=1",
@@ -55,7 +57,7 @@ def build_parser(everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
         if has_more:
             sub[name].usage = "%(prog)s [options]"
             add_settings(sub[name], name, everything)
-    for name in ("eval", "predict", "bench", "export"):
+    for name in ("eval", "predict", "bench", "quantize", "export"):
         sub[name].add_argument(
             "model", type=user_path, metavar="MODEL", help="a model file or a run folder"
         )
@@ -83,6 +85,9 @@ def build_parser(everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
     add("--batch-size", type=_positive, default=1, help="default: 1")
     add("--seconds", type=_positive, default=3, help="how long to time for (default: 3)")
     add("--int8", action="store_true", help="also time the dense model quantised to int8")
+    add = sub["quantize"].add_argument
+    add("--dataset", required=True, help="images to calibrate and check on, as for `prune`")
+    add("--out", type=user_path, required=True, metavar="FILE")
     add = sub["export"].add_argument
     add(
         "--format",

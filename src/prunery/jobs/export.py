@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,16 @@ import numpy as np
 import onnx
 
 from prunery.atomic import write_atomically
+from prunery.convert.logit_error import LARGEST_LOGIT_ERROR, logit_error
+from prunery.convert.to_engine import to_engine
 from prunery.convert.to_onnx import to_onnx
-from prunery.engine.engine import Engine
 from prunery.errors import PruneryError
 from prunery.graph.model_file import read_model
-from prunery.timing.compare import LARGEST_LOGIT_ERROR, logit_error
 from prunery.timing.peers import onnx_runtime
 
 # Each of these promises a reader some format. Any other name is the user's affair.
 _SUFFIXES = {"onnx": (".onnx",), "torch": (".pt2", ".pt", ".pth")}
-_FOREIGN_SUFFIXES = (
+FOREIGN_SUFFIXES = (
     ".prunery .safetensors .tflite .lite .mlmodel .mlpackage .keras .h5 .pb .pte .ptl .ckpt "
     ".engine .trt .plan .xml .ort .gguf .npz .pkl .wasm .c .h .js .json"
 ).split()
@@ -40,7 +41,8 @@ def export_model(path: Path, kind: str | None, out: Path) -> dict[str, Any]:
         content = exported_program(model.graph)
         module = torch.export.load(io.BytesIO(content)).module()
         logits = module(torch.from_numpy(images)).detach().numpy()
-    error = logit_error(logits, Engine(path, 1)(images))
+    # An int16 model goes out as its rounded weights in float32.
+    error = logit_error(logits, to_engine(replace(model, ranges=None))(images))
     if not error <= LARGEST_LOGIT_ERROR:
         raise PruneryError(
             f"The exported model's logits are off by {error:.1e}. Nothing was written."
@@ -52,7 +54,7 @@ def export_model(path: Path, kind: str | None, out: Path) -> dict[str, Any]:
 
 
 def _check_destination(kind: str, out: Path) -> None:
-    misleading = {*_FOREIGN_SUFFIXES, *(s for k in _SUFFIXES if k != kind for s in _SUFFIXES[k])}
+    misleading = {*FOREIGN_SUFFIXES, *(s for k in _SUFFIXES if k != kind for s in _SUFFIXES[k])}
     if out.suffix.lower() in misleading:
         raise PruneryError(
             f"--out {out} names another format than {kind}. `export` writes ONNX (model.onnx) "

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from prunery import __version__
 from prunery.convert.capture import capture
-from prunery.data.augment import Normalise
+from prunery.convert.logit_error import LARGEST_LOGIT_ERROR, logit_error
 from prunery.data.copies import find_copies
 from prunery.data.dataset import Data
 from prunery.deliver import save
@@ -22,8 +22,9 @@ from prunery.graph.fold import fold
 from prunery.graph.model_file import ModelFile, write_model
 from prunery.graph.shrink import ignores_input, shrink
 from prunery.jobs.changes import changed_images
-from prunery.jobs.evaluate import engine_predictions
+from prunery.jobs.labelled import LabelledImages
 from prunery.jobs.picture_check import check_pictures
+from prunery.jobs.quantize import quantize
 from prunery.jobs.weight_counts import weight_counts
 from prunery.models.weights import read_state, restore_state, state_digest, write_state
 from prunery.models.working_copy import copy_of
@@ -35,12 +36,11 @@ from prunery.runs.folder import RunFolder, write_versioned
 from prunery.runs.result import Copies, JobFacts, Result, Trial
 from prunery.settings.run import RunSettings
 from prunery.terminal import say
-from prunery.timing.compare import LARGEST_LOGIT_ERROR, compare, logit_error
+from prunery.timing.compare import compare
 from prunery.training.feed import Feed
 from prunery.training.hardware import Hardware
 from prunery.training.loop import Trainer
 
-_IMAGES_CHECKED = 32
 TIMING_SECONDS = 1.5
 
 
@@ -66,13 +66,18 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     )
     write_model(delivered, folder.model)
     dense_file = folder.model
-    if outcome.dense is not None or unpruned.macs() != shrunk.macs():
+    if outcome.dense is not None or unpruned.macs() != shrunk.macs() or settings.quantize != "none":
         dense_file = folder.dense_model
         write_model(replace(delivered, graph=unpruned), dense_file)
     engine = Engine(folder.model, torch.get_num_threads())
-    error = _check_engine(engine, model, data, folder)
-    labels, found = data.test.labels.numpy(), engine_predictions(engine, data.test, data.preprocess)
-    val = data.val.labels.numpy(), engine_predictions(engine, data.val, data.preprocess)
+    images, quantization = LabelledImages.of_run(data), None
+    error = _check_engine(engine, model, images.probes(), folder)
+    if settings.quantize == "int16":
+        delivered, quantization = quantize(delivered, images, outcome.facts.get("search"))
+        write_model(delivered, folder.model)
+        engine = Engine(folder.model, torch.get_num_threads())
+    labels, found = data.test.labels.numpy(), images.predictions(engine, data.test)
+    val = data.val.labels.numpy(), images.predictions(engine, data.val)
     before = None if outcome.dense is None else _dense_predictions(outcome.dense, trainer)
     if before is not None:
         write_versioned(folder.changes, changed_images(data, before, found))
@@ -110,6 +115,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         layers=layers,
         start_may_know_test=data.test_from_train and _came_trained(settings, outcome, phases),
         logit_error=error,
+        quantization=quantization,
         test_images=len(labels),
         test_accuracy=percent_right(labels, found),
         dense_test_accuracy=None if before is None else percent_right(labels, before),
@@ -123,7 +129,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     )
     for trial in result.search["trials"] if result.search else ():
         restore_state(model, read_state(folder.stage_weights(trial["stage"])))
-        _measure_trial(trial, model, data, dense_file)
+        _measure_trial(trial, model, data, settings.quantize, dense_file)
     result.verdict = verdict(result)
     _voice_doubts(result)
     write_run_page(folder, result)
@@ -151,10 +157,8 @@ def _example(data: Data) -> Tensor:
 
 
 @torch.no_grad()
-def _check_engine(engine: Engine, model: nn.Module, data: Data, folder: RunFolder) -> float:
-    pixels = next(data.val.select(data.val.spread(_IMAGES_CHECKED)).chunks(data.shape))
-    images = Normalise(data.preprocess)(pixels)
-    error = logit_error(engine(images.numpy()), model(images).numpy())
+def _check_engine(engine: Engine, model: nn.Module, images: np.ndarray, folder: RunFolder) -> float:
+    error = logit_error(engine(images), model(torch.from_numpy(images)).numpy())
     if not error <= LARGEST_LOGIT_ERROR:
         folder.model.unlink()
         raise PruneryError(
@@ -183,8 +187,11 @@ def _copies(data: Data, found: np.ndarray) -> Copies:
     }
 
 
-def _measure_trial(trial: Trial, model: nn.Module, data: Data, dense_file: Path) -> None:
+def _measure_trial(
+    trial: Trial, model: nn.Module, data: Data, number: str, dense_file: Path
+) -> None:
+    example = torch.from_numpy(LabelledImages.of_run(data).probes())
     with tempfile.TemporaryDirectory() as scratch:
-        path = save(model, _example(data), Path(scratch, "trial.prunery"), data.classes)
+        path = save(model, example, Path(scratch, "trial"), data.classes, quantize=number)
         latency = compare(path, dense_file, seconds=TIMING_SECONDS / 3)["latency_ms"]["engine"]
         trial |= {"file_bytes": path.stat().st_size, "latency_ms": latency}

@@ -1,6 +1,7 @@
 """Handing back a finished run: what it has lost is built again, and nothing is trained."""
 
 import hashlib
+import tempfile
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +11,10 @@ import torch
 from prunery.atomic import write_atomically
 from prunery.deliver import save
 from prunery.errors import PruneryError, PruneryWarning
-from prunery.graph.model_file import read_model
+from prunery.graph.model_file import read_model, write_model
 from prunery.jobs.inputs import Inputs
+from prunery.jobs.labelled import LabelledImages
+from prunery.jobs.quantize import quantize
 from prunery.models.weights import State, read_state, restore_state, state_digest
 from prunery.reports.run_page import write_run_page
 from prunery.runs.folder import RunFolder
@@ -42,7 +45,12 @@ def restore(folder: RunFolder, inputs: Inputs) -> None:
         _make_way(folder.model)
         restore_state(inputs.model, weights)
         example = torch.zeros(1, *result.input_shape)
-        save(inputs.model, example, folder.model, result.classes, result.preprocess)
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "float.prunery")
+            model = read_model(save(inputs.model, example, path, result.classes, result.preprocess))
+        if result.quantization:
+            model, _ = quantize(model, LabelledImages.of_run(inputs.data), result.search)
+        write_model(model, folder.model)
         note_model_digest(folder)
     if weights and not own:
         _make_way(folder.weights)

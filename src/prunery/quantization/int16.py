@@ -45,7 +45,10 @@ def to_int16(
 
 
 def within_loss(
-    model: ModelFile, seen: Calibration, accuracy_of: Callable[[ModelFile], float]
+    model: ModelFile,
+    seen: Calibration,
+    accuracy_of: Callable[[ModelFile], float],
+    allowed: float = MOST_POINTS_LOST,
 ) -> Quantized:
     """Widen 0, 1, 2, 4... layers, the guiltiest first, until little enough accuracy is lost."""
     before, count = accuracy_of(model), 0
@@ -55,7 +58,7 @@ def within_loss(
         fine = {number for number, _ in remedies[:count]} - wide
         candidate = to_int16(model, seen, fine, wide)
         after = accuracy_of(candidate)
-        if before - after <= MOST_POINTS_LOST + 1e-9:
+        if before - after <= allowed + 1e-9:
             break
         remedies = remedies or _remedies(model.graph, seen)
         if count >= len(remedies):

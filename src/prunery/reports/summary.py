@@ -2,6 +2,7 @@
 
 from prunery.runs.result import Result
 
+Row = tuple[str, str, str, str]
 HEADER = ("", "Before", "After", "Change")
 
 
@@ -17,29 +18,28 @@ def _ratio(ratio: float, more: str, less: str) -> str:
     return f"{ratio:.1f}x {more}" if ratio >= 1 else f"{1 / ratio:.1f}x {less}"
 
 
-def before_and_after(result: Result) -> list[tuple[str, str, str, str]]:
-    before, after = result.dense_test_accuracy, result.test_accuracy
-    latency, dense_bytes, file_bytes = result.latency_ms, result.dense_bytes, result.file_bytes
+def accuracy_row(before: float | None, after: float) -> Row:
+    if before is None:
+        return "Test accuracy", "-", f"{after:.2f}%", ""
+    return "Test accuracy", f"{before:.2f}%", f"{after:.2f}%", f"{after - before:+.2f} points"
+
+
+def file_row(before: int, after: int) -> Row:
+    return "File", size_text(before), size_text(after), _ratio(before / after, "smaller", "larger")
+
+
+def before_and_after(result: Result) -> list[Row]:
+    latency = result.latency_ms
     dense_ms = latency["dense_onnxruntime"]
     rows = [
-        (
-            "Test accuracy",
-            f"{before:.2f}%" if before is not None else "-",
-            f"{after:.2f}%",
-            f"{after - before:+.2f} points" if before is not None else "",
-        ),
+        accuracy_row(result.dense_test_accuracy, result.test_accuracy),
         (
             "Weights",
             f"{result.prunable_weights:,}",
             f"{result.nonzero_weights:,}",
             f"{result.sparsity:.2%} removed",
         ),
-        (
-            "File",
-            size_text(dense_bytes),
-            size_text(file_bytes),
-            _ratio(dense_bytes / file_bytes, "smaller", "larger"),
-        ),
+        file_row(result.dense_bytes, result.file_bytes),
         (
             "MACs by shape",
             f"{result.dense_macs:,}",
@@ -47,6 +47,8 @@ def before_and_after(result: Result) -> list[tuple[str, str, str, str]]:
             f"{1 - result.macs / result.dense_macs:.1%} fewer",
         ),
     ]
+    if result.quantization and result.quantization["number"] == "int16":
+        rows.append(("Numbers", "float32", "int16", ""))
     for name, label in (("engine", "Time, engine"), ("onnxruntime", "Time, ONNX Runtime")):
         if name in latency:
             change = _ratio(dense_ms / latency[name], "faster", "slower")

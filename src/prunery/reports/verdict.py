@@ -3,6 +3,7 @@
 from prunery.errors import name_some
 from prunery.reports.accuracy import change_interval, class_drop, classes_that_paid, wilson_interval
 from prunery.reports.doubts import doubts
+from prunery.reports.quantization import quantization_reasons
 from prunery.runs.result import Result, Verdict
 
 # Timing noise is a few percent.
@@ -43,6 +44,10 @@ def verdict(result: Result) -> Verdict:
             f"Asked to keep {filters['asked']:.0%} of the filters; with rounded widths "
             f"{filters['achieved']:.1%} are kept."
         )
+    if result.quantization:
+        reasons += quantization_reasons(result.quantization)
+        if result.quantization["number"] != "int16" and level == "good":
+            level, headline = "caution", "The model stays float32, since int16 lost too much."
     return {"level": level, "headline": headline, "reasons": [*reasons, _speed(result)]}
 
 

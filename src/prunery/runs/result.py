@@ -71,6 +71,17 @@ class PictureCheck(TypedDict, total=False):
     cause: str
 
 
+class Quantization(TypedDict):
+    number: str
+    val_images: int
+    float_val_accuracy: float
+    int16_val_accuracy: float
+    float_test_accuracy: float
+    logit_error: float
+    fine: list[str]
+    wide: list[str]
+
+
 class Verdict(TypedDict):
     level: str
     headline: str
@@ -125,6 +136,7 @@ class Result:
     layers: list[Layer]
     start_may_know_test: bool | None = None
     logit_error: float
+    quantization: Quantization | None = None
     test_images: int
     test_accuracy: float
     dense_test_accuracy: float | None

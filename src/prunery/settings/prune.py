@@ -60,4 +60,5 @@ class PruneSettings(RunSettings):
         values = {name: getattr(self, name) for name in RunSettings.declared()}
         values |= {"epochs": self.dense_epochs, "lr": self.dense_lr, "decay": self.dense_decay}
         values |= {"batch_size": self.batch_size, "augment": self.augment, "exclude": ()}
+        values["quantize"] = "none"
         return TrainSettings.resolve(values | self.dense_protocol())

@@ -52,6 +52,7 @@ class RunSettings(Settings):
     length_cutout: int = setting(16, "side of a cutout hole", "[1, inf)")
     momentum: float = setting(0.9, "SGD momentum", "[0, 1)")
     seed: int = setting(0, "0 draws one, and records it", "[0, 4294967295]")
+    quantize: Literal["none", "int16"] = setting("none", "quantise the model file")
     device: str = setting("auto", "cpu, cuda, cuda:N or auto", binding=False)
     precision: Literal["auto", "float32", "bf16"] = setting(
         "auto", "auto takes bf16 where the hardware has it", binding=False

@@ -12,9 +12,6 @@ from prunery.graph.model_file import read_model
 from prunery.timing import peers
 from prunery.timing.interleave import interleaved_ms, processor_name
 
-# Float32 rounding stays far below this; past it, something computes a different function.
-LARGEST_LOGIT_ERROR = 1e-3
-
 
 class Timing(TypedDict):
     latency_ms: dict[str, float]
@@ -57,8 +54,3 @@ def compare(
         "processor": processor_name(),
         "isa": engine.isa,
     }
-
-
-def logit_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The largest difference, relative to the largest expected logit."""
-    return float(np.abs(actual - expected).max() / max(float(np.abs(expected).max()), 1e-12))

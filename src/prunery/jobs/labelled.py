@@ -1,0 +1,109 @@
+"""A dataset's images as a model file takes them, to calibrate and score it in any runtime."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.progress import Progress
+
+from prunery.data.classes import relabel
+from prunery.data.dataset import Data, open_source, three_splits
+from prunery.data.split import Source, Split, unit_scale
+from prunery.errors import PruneryError, PruneryWarning
+from prunery.graph.model_file import ModelFile
+from prunery.images.preprocess import ImageShape, Preprocess
+from prunery.reports.accuracy import at_chance, percent_right
+from prunery.terminal import messages
+from prunery.timing.peers import Runner
+
+_CALIBRATION_IMAGES = 256
+_PROBES = 32
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    train: Split
+    val: Split
+    test: Split
+    shape: ImageShape
+    preprocess: Preprocess
+
+    @classmethod
+    def of_run(cls, data: Data) -> "LabelledImages":
+        return cls(data.train, data.val, data.test, data.shape, data.preprocess)
+
+    def calibration(self) -> Iterator[np.ndarray]:
+        """Training images drawn at random, since a folder's come class by class."""
+        return batches(self.train.divide(_CALIBRATION_IMAGES)[0], self.shape, self.preprocess)
+
+    def probes(self) -> np.ndarray:
+        """A few validation images, to compare two runtimes' logits on."""
+        return next(batches(self.val.select(self.val.spread(_PROBES)), self.shape, self.preprocess))
+
+    def predictions(self, run: Runner, split: Split) -> np.ndarray:
+        return predictions(run, split, self.shape, self.preprocess)
+
+    def accuracy(self, run: Runner, split: Split) -> float:
+        return percent_right(split.labels.numpy(), self.predictions(run, split))
+
+    def warn_if_at_chance(self, run: Runner) -> None:
+        sample = self.val.divide(_CALIBRATION_IMAGES)[0]
+        if at_chance(sample.labels.numpy(), self.predictions(run, sample)):
+            warnings.warn(
+                "The model is no better than chance on this dataset, so a loss cannot show. "
+                "Check that it has the model's own kind of images, and its classes in order.",
+                PruneryWarning,
+                1,
+            )
+
+
+def batches(split: Split, shape: ImageShape, preprocess: Preprocess) -> Iterator[np.ndarray]:
+    return (preprocess.standardise(unit_scale(each).numpy()) for each in split.chunks(shape))
+
+
+def predictions(run: Runner, split: Split, shape: ImageShape, preprocess: Preprocess) -> np.ndarray:
+    found = []
+    progress = Progress(console=messages, transient=True, disable=not messages.is_terminal)
+    # A Dataset that augments then shows each model the same pixels.
+    with progress, torch.random.fork_rng(devices=[]):
+        task = progress.add_task("Scoring", total=len(split))
+        for images in batches(split, shape, preprocess):
+            found.append(run(images).argmax(1))
+            progress.advance(task, len(images))
+    return np.concatenate(found)
+
+
+def open_images(model: ModelFile, path: Path, dataset: str) -> LabelledImages:
+    """Splits are drawn as training draws them."""
+    source, preprocess = open_for(model, path, dataset)
+    (train, val, test), _ = with_models_classes(three_splits(source), source, model, path)
+    if not (train and val and test):
+        raise PruneryError(f"{dataset} has too few images to calibrate on some and test on others.")
+    return LabelledImages(train, val, test, model.graph.input_shape, preprocess)
+
+
+def open_for(model: ModelFile, path: Path, dataset: str) -> tuple[Source, Preprocess]:
+    if model.preprocess is None:
+        raise PruneryError(f"{path} records no normalisation. Save it with `preprocess`.")
+    shape, named = model.graph.input_shape, model.classes or ()
+    return open_source(dataset, shape[0], shape[1:], model.preprocess, named), model.preprocess
+
+
+def with_models_classes(
+    splits: Sequence[Split], source: Source, model: ModelFile, path: Path
+) -> tuple[Sequence[Split], tuple[str, ...]]:
+    """The splits labelled by the model's outputs, and those outputs' names."""
+    own, classes = model.class_names, source.classes
+    if model.classes or len(classes) > len(own):
+        return [relabel(split, classes, own) for split in splits], own
+    if len(classes) < len(own) and not all(map(str.isdecimal, classes)):
+        warnings.warn(
+            f"{path} names none of its {len(own)} classes, so the dataset's "
+            f"{len(classes)} are taken for the first ones. Save it with `classes`.",
+            PruneryWarning,
+            1,
+        )
+    return splits, classes

@@ -1,0 +1,93 @@
+"""Making a model int16 within a small loss of accuracy: in a run, or from a file."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from prunery.convert.logit_error import LARGEST_INT16_ERROR, logit_error
+from prunery.convert.to_engine import to_engine
+from prunery.errors import PruneryError
+from prunery.graph.model_file import ModelFile, read_model, write_model
+from prunery.jobs.export import FOREIGN_SUFFIXES
+from prunery.jobs.labelled import LabelledImages, open_images
+from prunery.quantization.calibrate import calibrate
+from prunery.quantization.int16 import MOST_POINTS_LOST, within_loss
+from prunery.reports.quantization import quantization_reasons
+from prunery.runs.result import Quantization, Search
+
+
+def quantize(
+    model: ModelFile, images: LabelledImages, search: Search | None = None
+) -> tuple[ModelFile, Quantization]:
+    """The int16 model; or `model` itself, if even wider layers leave int16 too far from it."""
+    allowed = MOST_POINTS_LOST
+    if search and search["max_drop"] is not None:
+        spent = [each["drop"] for each in search["trials"] if each["stage"] == search["stage"]]
+        allowed = max(0, min(allowed, search["max_drop"] - sum(spent)))
+    threads = torch.get_num_threads()
+    seen = calibrate(model.graph, images.calibration())
+    found = within_loss(
+        model, seen, lambda each: images.accuracy(to_engine(each, threads), images.val), allowed
+    )
+    before, after = to_engine(model, threads), to_engine(found.model, threads)
+    error = logit_error(after(probes := images.probes()), before(probes))
+    fits = found.float_accuracy - found.accuracy <= allowed + 1e-9 and error <= LARGEST_INT16_ERROR
+    return found.model if fits else model, {
+        "number": "int16" if fits else "float32",
+        "val_images": len(images.val),
+        "float_val_accuracy": found.float_accuracy,
+        "int16_val_accuracy": found.accuracy,
+        "float_test_accuracy": images.accuracy(before, images.test),
+        "logit_error": error,
+        "fine": list(found.fine),
+        "wide": list(found.wide),
+    }
+
+
+def quantize_file(path: Path, dataset: str, out: Path) -> dict[str, Any]:
+    model = read_model(path)
+    if model.ranges is not None:
+        raise PruneryError(f"{path} is int16 already. Give the float32 model that it came from.")
+    _check_destination(model, path, out)
+    images = open_images(model, path, dataset)
+    images.warn_if_at_chance(to_engine(model, None))
+    quantized, facts = quantize(model, images)
+    if quantized is model:
+        raise PruneryError(f"{quantization_reasons(facts)[0]} Nothing was written.")
+    write_model(quantized, out)
+    return {
+        "path": str(out),
+        "file_bytes": out.stat().st_size,
+        "float_file_bytes": path.stat().st_size,
+        "test_images": len(images.test),
+        "test_accuracy": images.accuracy(to_engine(quantized, None), images.test),
+        "quantization": facts,
+    }
+
+
+def _check_destination(model: ModelFile, path: Path, out: Path) -> None:
+    if out.suffix.lower() in {*FOREIGN_SUFFIXES, ".onnx", ".pt", ".pt2", ".pth"} - {".prunery"}:
+        raise PruneryError(
+            f"--out {out} names another format. `quantize` writes a model file, such as "
+            "small.prunery. For int8 ONNX, use `export --quantize int8`."
+        )
+    if out.exists() and not (out.is_file() and _is_replaceable(out, model)):
+        what = "the model itself" if out.samefile(path) else "not an int16 copy of this model"
+        raise PruneryError(f"{out} is {what}. --out must name a new file, such as small.prunery.")
+
+
+def _is_replaceable(path: Path, model: ModelFile) -> bool:
+    """Whether the file is empty, or holds the same weights rounded."""
+    with suppress(PruneryError, ValueError):
+        earlier = read_model(path)
+        weights = (
+            [np.asarray(node.tensors["weight"]) for node in each.graph.nodes if node.op == "conv"]
+            for each in (model, earlier)
+        )
+        return earlier.ranges is not None and all(
+            logit_error(rounded, exact) < 0.01 for exact, rounded in zip(*weights, strict=True)
+        )
+    return not path.stat().st_size
