@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prunery.convert.recorder import Call, Recorder, Rule
+from prunery.convert.recorder import Arguments, Recorder, Rule
 from prunery.convert.shadow import IMAGES, Layout, Untraceable
+from prunery.graph.checks import LOWEST
 from prunery.graph.graph import Graph, Node
-from prunery.graph.operations import LOWEST
 
 
-def _elementwise(build: Callable[[Graph, int, Call], int]) -> Rule:
-    def rule(recorder: Recorder, call: Call) -> Tensor:
+def _elementwise(build: Callable[[Graph, int, Arguments], int]) -> Rule:
+    def rule(recorder: Recorder, call: Arguments) -> Tensor:
         shadows = recorder.shadows
         codes = shadows.read(call.x)
         layout = shadows.layout(codes)
@@ -31,7 +31,7 @@ def _activation(kind: str, *arguments: str) -> Rule:
     return _elementwise(lambda g, x, c: g.activation(x, kind, *(vars(c)[a] for a in arguments)))
 
 
-def _clip(graph: Graph, source: int, call: Call) -> int:
+def _clip(graph: Graph, source: int, call: Arguments) -> int:
     low, high = (vars(call).get(end, vars(call).get(f"{end}_val")) for end in ("min", "max"))
     if isinstance(low, Tensor) or isinstance(high, Tensor):
         raise Untraceable("its bounds are tensors")
@@ -39,27 +39,27 @@ def _clip(graph: Graph, source: int, call: Call) -> int:
     return graph.activation(source, "clip", low, -LOWEST if high is None else min(high, -LOWEST))
 
 
-def _elu(graph: Graph, source: int, call: Call) -> int:
+def _elu(graph: Graph, source: int, call: Arguments) -> int:
     if call.input_scale != 1:
         raise Untraceable("it scales its input")
     node = graph.activation(source, "elu", call.alpha)
     return node if call.scale == 1 else graph.affine(node, call.scale, 0)
 
 
-def _power(recorder: Recorder, call: Call) -> Tensor:
+def _power(recorder: Recorder, call: Arguments) -> Tensor:
     if isinstance(call.exponent, Tensor) or call.exponent != 0.5:
         raise Untraceable("it is no square root")
     return _activation("sqrt")(recorder, call)
 
 
-def _prelu(recorder: Recorder, call: Call) -> Tensor:
+def _prelu(recorder: Recorder, call: Arguments) -> Tensor:
     graph, slope = recorder.graph, recorder.stored(call.weight)
     source = recorder.image(call.x)
     positive = graph.affine(graph.activation(source, "relu"), 1 - slope, 0)
     return recorder.shadows.codes(graph.binary("add", positive, graph.affine(source, slope, 0)))
 
 
-def _binary(kind: str, recorder: Recorder, call: Call, *, swap: bool = False) -> Tensor:
+def _binary(kind: str, recorder: Recorder, call: Arguments, *, swap: bool = False) -> Tensor:
     if getattr(call, "rounding_mode", None):
         raise Untraceable("rounding_mode is not supported")
     shadows, graph = recorder.shadows, recorder.graph
@@ -108,7 +108,7 @@ def _with_stored(graph: Graph, kind: str, node: int, stored: np.ndarray, stored_
     )
 
 
-def _reduce(kind: str, recorder: Recorder, call: Call) -> Tensor:
+def _reduce(kind: str, recorder: Recorder, call: Arguments) -> Tensor:
     shadows, graph = recorder.shadows, recorder.graph
     codes = shadows.read(call.x)
     layout = shadows.layout(codes)
@@ -149,13 +149,13 @@ def _combine_channels(graph: Graph, node: int, count: int, kind: str) -> int:
     return node
 
 
-def _max(recorder: Recorder, call: Call) -> Tensor:
+def _max(recorder: Recorder, call: Arguments) -> Tensor:
     return (partial(_binary, "max") if hasattr(call, "other") else partial(_reduce, "max"))(
         recorder, call
     )
 
 
-def _softmax(kind: str, recorder: Recorder, call: Call) -> Tensor:
+def _softmax(kind: str, recorder: Recorder, call: Arguments) -> Tensor:
     codes = recorder.shadows.read(call.x)
     axis = call.dim % codes.ndim
     layout = recorder.shadows.layout(codes)

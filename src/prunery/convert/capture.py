@@ -13,8 +13,8 @@ from prunery.convert.shadow import IMAGES, Untraceable
 from prunery.convert.to_torch import node_outputs
 from prunery.convert.tracer import Tracer
 from prunery.errors import PruneryError, UnsupportedModelError
+from prunery.graph.checks import GraphError
 from prunery.graph.graph import Graph
-from prunery.graph.operations import GraphError
 from prunery.models.answers import TOLERANCE, answers, gap, running
 from prunery.models.outputs import Watch, find_scores
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prunery.convert.recorder import Call, Recorder, Rule
+from prunery.convert.recorder import Arguments, Recorder, Rule
 from prunery.convert.shadow import Layout, Untraceable
+from prunery.graph.checks import LOWEST
 from prunery.graph.graph import Node
-from prunery.graph.operations import LOWEST
 
 
 def _pair(values: Sequence[int]) -> list[int]:
@@ -19,7 +19,7 @@ def _pair(values: Sequence[int]) -> list[int]:
 
 
 def _weighted(
-    recorder: Recorder, source: int, call: Call, weight: np.ndarray, attrs: dict
+    recorder: Recorder, source: int, call: Arguments, weight: np.ndarray, attrs: dict
 ) -> Tensor:
     parameters = recorder.parameters(call.weight, call.bias)
     tensors = {"weight": weight, "bias": recorder.stored(call.bias, np.zeros(len(weight)))}
@@ -27,7 +27,7 @@ def _weighted(
     return recorder.emit(Node("conv", (source,), attrs, tensors, name, parameters))
 
 
-def _conv2d(recorder: Recorder, call: Call) -> Tensor:
+def _conv2d(recorder: Recorder, call: Arguments) -> Tensor:
     if getattr(call, "transposed", False) or call.weight.ndim != 4:
         raise Untraceable("only plain 2-D convolutions are supported")
     dilation = _pair(call.dilation)
@@ -44,7 +44,7 @@ def _conv2d(recorder: Recorder, call: Call) -> Tensor:
     )
 
 
-def _conv1d(recorder: Recorder, call: Call) -> Tensor:
+def _conv1d(recorder: Recorder, call: Arguments) -> Tensor:
     length = call.weight.shape[2]
     window = (
         *call.stride,
@@ -61,7 +61,7 @@ def _conv1d(recorder: Recorder, call: Call) -> Tensor:
     return recorder.shadows.codes(node)
 
 
-def _conv_along_pixels(recorder: Recorder, call: Call) -> Tensor:
+def _conv_along_pixels(recorder: Recorder, call: Arguments) -> Tensor:
     """A 1-D convolution of one row or one column, or a pointwise one of flattened pixels."""
     codes = recorder.shadows.read(call.x)
     layout = recorder.shadows.layout(codes)
@@ -91,7 +91,7 @@ def _channels_last(recorder: Recorder, tensor: Tensor) -> tuple[int, Layout]:
     return recorder.shadows.node(layout.to_image(codes)), layout
 
 
-def _linear(recorder: Recorder, call: Call) -> Tensor:
+def _linear(recorder: Recorder, call: Arguments) -> Tensor:
     weight = recorder.stored(call.weight)[:, :, None, None]
     source, layout = _channels_last(recorder, call.x)
     attrs = {"stride": [1, 1], "padding": [0] * 4, "dilation": [1, 1], "groups": 1}
@@ -99,13 +99,13 @@ def _linear(recorder: Recorder, call: Call) -> Tensor:
     return layout.from_image(codes, (*layout.shape[:-1], len(weight)))
 
 
-def _matmul(recorder: Recorder, call: Call) -> Tensor:
+def _matmul(recorder: Recorder, call: Arguments) -> Tensor:
     if recorder.shadows.follows(call.other) or call.other.ndim != 2:
         raise Untraceable("a product of two computed tensors, as in attention, is not supported")
-    return _linear(recorder, Call(x=call.x, weight=call.other.T, bias=None))
+    return _linear(recorder, Arguments(x=call.x, weight=call.other.T, bias=None))
 
 
-def _batch_norm(recorder: Recorder, call: Call) -> Tensor:
+def _batch_norm(recorder: Recorder, call: Arguments) -> Tensor:
     if call.training:
         raise Untraceable("it normalises by the statistics of the batch")
     scale = recorder.stored(call.weight, 1) / np.sqrt(recorder.stored(call.running_var) + call.eps)
@@ -120,7 +120,7 @@ def _batch_norm(recorder: Recorder, call: Call) -> Tensor:
     return recorder.shadows.codes(node)
 
 
-def _normalised(recorder: Recorder, source: int, call: Call, kind: str, groups: int) -> Tensor:
+def _normalised(recorder: Recorder, source: int, call: Arguments, kind: str, groups: int) -> Tensor:
     node = recorder.graph.add(
         Node("norm", (source,), {"kind": kind, "groups": groups, "eps": call.eps})
     )
@@ -128,24 +128,24 @@ def _normalised(recorder: Recorder, source: int, call: Call, kind: str, groups: 
     return recorder.shadows.codes(node)
 
 
-def _layer_norm(recorder: Recorder, call: Call) -> Tensor:
+def _layer_norm(recorder: Recorder, call: Arguments) -> Tensor:
     if len(call.normalized_shape) != 1:
         raise Untraceable("LayerNorm is supported over the channels only")
     source, layout = _channels_last(recorder, call.x)
     return layout.from_image(_normalised(recorder, source, call, "layer", 1))
 
 
-def _group_norm(recorder: Recorder, call: Call) -> Tensor:
+def _group_norm(recorder: Recorder, call: Arguments) -> Tensor:
     return _normalised(recorder, recorder.image(call.x), call, "group", call.num_groups)
 
 
-def _instance_norm(recorder: Recorder, call: Call) -> Tensor:
+def _instance_norm(recorder: Recorder, call: Arguments) -> Tensor:
     if not call.use_input_stats:
-        return _batch_norm(recorder, Call(**vars(call), training=False))
+        return _batch_norm(recorder, Arguments(**vars(call), training=False))
     return _normalised(recorder, recorder.image(call.x), call, "group", call.x.shape[1])
 
 
-def _pool(kind: str, recorder: Recorder, call: Call) -> Tensor:
+def _pool(kind: str, recorder: Recorder, call: Arguments) -> Tensor:
     if max(getattr(call, "dilation", [1])) > 1 or getattr(call, "divisor_override", None):
         raise Untraceable("pooling with a dilation or its own divisor is not supported")
     source = recorder.image(call.x)
@@ -180,7 +180,7 @@ def _padded(recorder: Recorder, source: int, padding: list[int], fill: float) ->
     return recorder.shadows.sample(source, rows, columns, fill)
 
 
-def _constant_pad(recorder: Recorder, call: Call) -> Tensor:
+def _constant_pad(recorder: Recorder, call: Arguments) -> Tensor:
     if not call.value:
         return torch.constant_pad_nd(recorder.shadows.read(call.x), call.pad)
     if call.x.ndim != 4 or len(call.pad) != 4 or min(call.pad) < 0:
@@ -191,14 +191,14 @@ def _constant_pad(recorder: Recorder, call: Call) -> Tensor:
     return recorder.shadows.codes(node)
 
 
-def _resize(kind: str, recorder: Recorder, call: Call) -> Tensor:
+def _resize(kind: str, recorder: Recorder, call: Arguments) -> Tensor:
     source, size = recorder.image(call.x), list(call.result.shape[2:])
     if size == list(call.x.shape[2:]):
         return recorder.shadows.codes(source)
     return recorder.emit(Node("resize", (source,), {"kind": kind, "size": size}))
 
 
-def _bilinear(recorder: Recorder, call: Call) -> Tensor:
+def _bilinear(recorder: Recorder, call: Arguments) -> Tensor:
     scales = getattr(call, "scale_factors", None) or ()
     sizes = zip(scales, call.x.shape[2:], call.result.shape[2:], strict=False)
     if not call.align_corners and any(scale * old != new for scale, old, new in sizes):
@@ -206,7 +206,7 @@ def _bilinear(recorder: Recorder, call: Call) -> Tensor:
     return _resize("bilinear_corners" if call.align_corners else "bilinear", recorder, call)
 
 
-def _antialiased(recorder: Recorder, call: Call) -> Tensor:
+def _antialiased(recorder: Recorder, call: Arguments) -> Tensor:
     """What torchvision's Resize calls. It smooths only where it shrinks."""
     if any(new < old for new, old in zip(call.result.shape, call.x.shape, strict=True)):
         raise Untraceable("it shrinks with antialiasing; pass antialias=False")

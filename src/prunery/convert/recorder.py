@@ -13,7 +13,7 @@ from prunery.graph.graph import Graph, Node
 from prunery.models.surgery import weighted_layers
 
 # An operation's arguments, under the names of its schema. The first is always `x`.
-Call = SimpleNamespace
+Arguments = SimpleNamespace
 
 
 class Recorder:
@@ -75,4 +75,4 @@ class Recorder:
 
 
 # A rule adds nodes for one call, and returns the codes of its result.
-Rule = Callable[[Recorder, Call], Tensor]
+Rule = Callable[[Recorder, Arguments], Tensor]

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from prunery.convert.recorder import Call
+from prunery.convert.recorder import Arguments
 from prunery.convert.shadow import Untraceable
 
 _TINY, _HUGE = 1e-37, 1e30
 
 
-def _pow(c: Call) -> Tensor:
+def _pow(c: Arguments) -> Tensor:
     base, exponent = c.x, c.exponent
     if not isinstance(base, Tensor):
         return (exponent * math.log(base)).exp()
@@ -30,7 +30,7 @@ def _pow(c: Call) -> Tensor:
     return power.reciprocal() if exponent < 0 else power
 
 
-def _norm(c: Call) -> Tensor:
+def _norm(c: Arguments) -> Tensor:
     order = getattr(c, "ord", getattr(c, "p", None))
     order = 2 if order is None else order
     if order <= 0:
@@ -40,14 +40,14 @@ def _norm(c: Call) -> Tensor:
     return (c.x if order == 2 else c.x.abs()).pow(order).sum(getattr(c, "dim", None)).pow(1 / order)
 
 
-def _var(c: Call) -> Tensor:
+def _var(c: Arguments) -> Tensor:
     dims = getattr(c, "dim", None)
     correction = getattr(c, "correction", getattr(c, "unbiased", None))
     count = c.x.numel() // c.result.numel() - (1 if correction is None else correction)
     return (c.x - c.x.mean(dims, keepdim=True)).square().sum(dims) / count
 
 
-def _standardised(c: Call, centre: bool) -> Tensor:
+def _standardised(c: Arguments, centre: bool) -> Tensor:
     dims = list(range(-len(c.normalized_shape), 0))
     x = c.x - c.x.mean(dims, keepdim=True) if centre else c.x
     eps = torch.finfo(x.dtype).eps if c.eps is None else c.eps
@@ -65,7 +65,7 @@ def _softplus(x: Tensor) -> Tensor:
     return x.relu() + ((-x.abs()).exp() + 1).log()
 
 
-def _erf(c: Call) -> Tensor:
+def _erf(c: Arguments) -> Tensor:
     """GELU is x (1 + erf(x / sqrt 2)) / 2. Near zero, where that cannot be divided, a series."""
     far = c.x.abs().clamp(0.1, 10) * math.sqrt(2)
     size = 2 * functional.gelu(far) / far - 1
@@ -86,25 +86,25 @@ def _where(condition: Tensor, chosen: Any, other: Any) -> Tensor:
     return share * chosen + (1 - share) * other
 
 
-def _index_put(c: Call) -> Tensor:
+def _index_put(c: Arguments) -> Tensor:
     if [getattr(each, "shape", None) for each in c.indices] != [c.x.shape] or c.values.ndim:
         raise Untraceable("only one number can be assigned through a mask of the same shape")
     return _where(c.indices[0], c.x + c.values if c.accumulate else c.values, c.x)
 
 
-def _minimum(c: Call) -> Tensor:
+def _minimum(c: Arguments) -> Tensor:
     if hasattr(c, "other"):
         return -torch.maximum(-c.x, -c.other)
     return -(-c.x).amax(getattr(c, "dim", ()))
 
 
-def _clamp(c: Call) -> Tensor:
+def _clamp(c: Arguments) -> Tensor:
     low, high = getattr(c, "min", None), getattr(c, "max", None)
     x = c.x if low is None else c.x.maximum(low)
     return x if high is None else x.minimum(high)
 
 
-def _across_channels(c: Call) -> Tensor:
+def _across_channels(c: Arguments) -> Tensor:
     """Local response normalisation averages neighbouring channels this way."""
     size, *window = c.kernel_size
     if window != [1, 1] or set(c.stride) != {1} or any(c.padding):
@@ -113,7 +113,7 @@ def _across_channels(c: Call) -> Tensor:
     return sum(parts[1:], parts[0]) / size
 
 
-def _einsum(c: Call) -> Tensor:
+def _einsum(c: Arguments) -> Tensor:
     """A product with one stored tensor is a linear layer; any other, a product and a sum."""
     given, arrow, wanted = c.x.replace(" ", "").partition("->")
     if len(c.tensors) != 2 or not arrow or "." in given:
@@ -138,7 +138,7 @@ def _einsum(c: Call) -> Tensor:
     return product.sum(list(range(len(wanted), len(order)))) if order[len(wanted) :] else product
 
 
-def _matmul(c: Call) -> Tensor:
+def _matmul(c: Arguments) -> Tensor:
     if c.other.ndim == 1 and not c.follows(c.other):
         return c.x @ c.other[:, None]
     if c.follows(c.x) and c.follows(c.other):
@@ -153,13 +153,13 @@ def _matmul(c: Call) -> Tensor:
     return (c.other.mT @ c.x.T).mT
 
 
-def _pooled_line(reduce: Callable[..., Tensor], c: Call) -> Tensor:
+def _pooled_line(reduce: Callable[..., Tensor], c: Arguments) -> Tensor:
     if c.result.shape[-1] != 1:
         raise Untraceable("1-D pooling is supported over the whole length only")
     return reduce(c.x, -1)
 
 
-REWRITES: dict[str, Callable[[Call], Tensor | tuple[Tensor, Tensor]]] = {
+REWRITES: dict[str, Callable[[Arguments], Tensor | tuple[Tensor, Tensor]]] = {
     "pow": _pow,
     **dict.fromkeys(("norm", "linalg_vector_norm"), _norm),
     "var": _var,

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,9 @@ _IR_VERSION = 8
 def to_onnx(model: ModelFile) -> onnx.ModelProto:
     graph = model.graph
     writer = _Writer(graph)
-    values = ["images"]
-    for node in graph.nodes[1:]:
-        values.append(getattr(writer, node.op)(node, *(values[source] for source in node.inputs)))
+    values: list[str] = []
+    for node in graph.nodes:
+        values.append(WRITERS[node.op](writer, node, *(values[source] for source in node.inputs)))
     last = "Flatten" if graph.flat_output else "Identity"
     writer.nodes.append(helper.make_node(last, [values[-1]], ["logits"]))
     output_shape = graph.output_shape[:1] if graph.flat_output else graph.output_shape
@@ -45,165 +45,178 @@ def to_onnx(model: ModelFile) -> onnx.ModelProto:
 
 
 class _Writer:
-    """One method for each operation of the graph."""
-
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.pooled = {id(graph.nodes[n.inputs[0]]) for n in graph.nodes if n.op == "pool"}
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
 
-    def _emit(self, op: str, *inputs: Any, **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self._store(each) for each in inputs]
+    def emit(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        names = [each if isinstance(each, str) else self.store(each) for each in inputs]
         output = f"{op}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, names, [output], **attributes))
         return output
 
-    def _store(self, value: Any) -> str:
+    def store(self, value: Any) -> str:
         array = np.asarray(value)
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
         self.initializers.append(numpy_helper.from_array(array, f"stored_{len(self.initializers)}"))
         return self.initializers[-1].name
 
-    def _input_shape(self, node: Node) -> Sequence[int]:
-        return self.graph.nodes[node.inputs[0]].shape
 
-    def constant(self, node: Node) -> str:
-        return self._store(node.tensors["value"][None])
+def _conv(w: _Writer, node: Node, x: str) -> str:
+    weight, bias, attrs = np.asarray(node.tensors["weight"]), node.tensors["bias"], node.attrs
+    if w.graph.is_linear(node) and w.graph.nodes[node.inputs[0]].op != "constant":
+        product = w.emit("Gemm", w.emit("Flatten", x), weight[:, :, 0, 0], bias, transB=1)
+        return w.emit("Reshape", product, [0, -1, 1, 1])
+    window = {
+        "strides": attrs["stride"],
+        "pads": attrs["padding"],
+        "dilations": attrs["dilation"],
+    }
+    return w.emit(
+        "Conv", x, weight, bias, group=attrs["groups"], kernel_shape=weight.shape[2:], **window
+    )
 
-    def conv(self, node: Node, x: str) -> str:
-        weight, bias, attrs = np.asarray(node.tensors["weight"]), node.tensors["bias"], node.attrs
-        if self.graph.is_linear(node) and self.graph.nodes[node.inputs[0]].op != "constant":
-            product = self._emit(
-                "Gemm", self._emit("Flatten", x), weight[:, :, 0, 0], bias, transB=1
-            )
-            return self._emit("Reshape", product, [0, -1, 1, 1])
-        window = {
-            "strides": attrs["stride"],
-            "pads": attrs["padding"],
-            "dilations": attrs["dilation"],
-        }
-        return self._emit(
-            "Conv", x, weight, bias, group=attrs["groups"], kernel_shape=weight.shape[2:], **window
-        )
 
-    def affine(self, node: Node, x: str) -> str:
-        scale, shift = node.tensors["scale"], node.tensors["shift"]
-        return self._emit(
-            "BatchNormalization", x, scale, shift, 0 * shift, 1 + 0 * shift, epsilon=0.0
-        )
+def _affine(w: _Writer, node: Node, x: str) -> str:
+    scale, shift = node.tensors["scale"], node.tensors["shift"]
+    return w.emit("BatchNormalization", x, scale, shift, 0 * shift, 1 + 0 * shift, epsilon=0.0)
 
-    def activation(self, node: Node, x: str) -> str:
-        emit, kind = self._emit, node.attrs["kind"]
-        parameters = [float(each) for each in node.attrs["parameters"]]
-        match kind:
-            case "clip":
-                return emit("Clip", x, *parameters)
-            case "leaky_relu" | "elu":
-                return emit("Elu" if kind == "elu" else "LeakyRelu", x, alpha=parameters[0])
-            case "hardsigmoid":
-                return emit("HardSigmoid", x, alpha=1 / 6, beta=0.5)
-            case "hardswish":
-                return emit("HardSwish", x)
-            case "silu":
-                return emit("Mul", x, emit("Sigmoid", x))
-            case "mish":
-                return emit("Mul", x, emit("Tanh", emit("Softplus", x)))
-            case "gelu" | "gelu_tanh":
-                if kind == "gelu":
-                    curve = emit("Erf", emit("Div", x, math.sqrt(2)))
-                else:
-                    inner = emit("Add", x, emit("Mul", emit("Pow", x, 3.0), 0.044715))
-                    curve = emit("Tanh", emit("Mul", inner, math.sqrt(2 / math.pi)))
-                return emit("Mul", emit("Mul", x, emit("Add", curve, 1.0)), 0.5)
-        return emit(kind.capitalize(), x)
 
-    def binary(self, node: Node, left: str, right: str) -> str:
-        return self._emit(node.attrs["kind"].capitalize(), left, right)
+def _activation(w: _Writer, node: Node, x: str) -> str:
+    emit, kind = w.emit, node.attrs["kind"]
+    parameters = [float(each) for each in node.attrs["parameters"]]
+    match kind:
+        case "clip":
+            return emit("Clip", x, *parameters)
+        case "leaky_relu" | "elu":
+            return emit("Elu" if kind == "elu" else "LeakyRelu", x, alpha=parameters[0])
+        case "hardsigmoid":
+            return emit("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+        case "hardswish":
+            return emit("HardSwish", x)
+        case "silu":
+            return emit("Mul", x, emit("Sigmoid", x))
+        case "mish":
+            return emit("Mul", x, emit("Tanh", emit("Softplus", x)))
+        case "gelu" | "gelu_tanh":
+            if kind == "gelu":
+                curve = emit("Erf", emit("Div", x, math.sqrt(2)))
+            else:
+                inner = emit("Add", x, emit("Mul", emit("Pow", x, 3.0), 0.044715))
+                curve = emit("Tanh", emit("Mul", inner, math.sqrt(2 / math.pi)))
+            return emit("Mul", emit("Mul", x, emit("Add", curve, 1.0)), 0.5)
+    return emit(kind.capitalize(), x)
 
-    def pool(self, node: Node, x: str) -> str:
-        attrs = node.attrs
-        window = {
-            "kernel_shape": attrs["kernel"],
-            "strides": attrs["stride"],
-            "pads": attrs["padding"],
-        }
-        if attrs["kind"] == "max":
-            return self._emit("MaxPool", x, **window)
-        return self._emit("AveragePool", x, count_include_pad=int(attrs["kind"] != "avg"), **window)
 
-    def resize(self, node: Node, x: str) -> str:
-        kind = node.attrs["kind"]
-        if node.shape[1:] == (1, 1) and kind in ("avg", "max"):
-            return self._emit("GlobalAveragePool" if kind == "avg" else "GlobalMaxPool", x)
-        rows, columns = (
-            resize_matrix(kind, self._input_shape(node)[a], node.shape[a]) for a in (1, 2)
-        )
-        if kind != "max":
-            return self._emit("MatMul", self._emit("MatMul", rows, x), columns.T)
-        for axis, matrix in ((2, rows), (3, columns)):
-            windows = [np.flatnonzero(row) for row in matrix]
-            index = [np.resize(window, max(map(len, windows))) for window in windows]
-            x = self._emit(
-                "ReduceMax", self._emit("Gather", x, index, axis=axis), axes=[axis + 1], keepdims=0
-            )
-        return x
+def _binary(w: _Writer, node: Node, left: str, right: str) -> str:
+    return w.emit(node.attrs["kind"].capitalize(), left, right)
 
-    def gather(self, node: Node, *inputs: str) -> str:
-        x = inputs[0] if len(inputs) == 1 else self._emit("Concat", *inputs, axis=1)
-        index = node.tensors["index"]
-        channels = sum(self.graph.nodes[source].shape[0] for source in node.inputs)
-        if padding := padding_of(index, channels):
-            return (
-                self._emit("Pad", x, [0, padding[0], 0, 0, 0, padding[1], 0, 0])
-                if any(padding)
-                else x
-            )
-        if index.min() < 0:
-            x = self._emit("Pad", x, [0, 0, 0, 0, 0, 1, 0, 0])
-        return self._pick(x, index, 1)
 
-    def sample(self, node: Node, x: str) -> str:
-        rows, columns, fill = (
-            node.tensors["rows"],
-            node.tensors["columns"],
-            float(node.attrs["fill"]),
-        )
-        # ONNX Runtime up to 1.30 fuses a Pad of zeros into a pool that follows it, whose own
-        # padding does not count as zeros. Picking rows and columns keeps the two apart.
-        pooled = fill == 0 and id(node) in self.pooled
-        if not pooled and (padding := sample_padding(self.graph, node)):
-            return self._emit("Pad", x, [0, 0, *padding[:2], 0, 0, *padding[2:]], fill)
-        if min(rows.min(), columns.min()) < 0:
-            x = self._emit("Pad", x, [0, 0, 0, 0, 0, 0, 1, 1], fill)
-        return self._pick(self._pick(x, rows, 2), columns, 3)
+def _pool(w: _Writer, node: Node, x: str) -> str:
+    attrs = node.attrs
+    window = {
+        "kernel_shape": attrs["kernel"],
+        "strides": attrs["stride"],
+        "pads": attrs["padding"],
+    }
+    if attrs["kind"] == "max":
+        return w.emit("MaxPool", x, **window)
+    return w.emit("AveragePool", x, count_include_pad=int(attrs["kind"] != "avg"), **window)
 
-    def _pick(self, x: str, index: np.ndarray, axis: int) -> str:
-        steps = np.unique(np.diff(index))
-        if index.min() >= 0 and len(steps) == 1 and steps[0] > 0:
-            return self._emit("Slice", x, index[:1], index[-1:] + 1, [axis], steps)
-        return self._emit("Gather", x, index, axis=axis)
 
-    def flatten(self, _node: Node, x: str) -> str:
-        return self._emit("Reshape", x, [0, -1, 1, 1])
+def _resize(w: _Writer, node: Node, x: str) -> str:
+    kind = node.attrs["kind"]
+    if node.shape[1:] == (1, 1) and kind in ("avg", "max"):
+        return w.emit("GlobalAveragePool" if kind == "avg" else "GlobalMaxPool", x)
+    rows, columns = (
+        resize_matrix(kind, w.graph.nodes[node.inputs[0]].shape[a], node.shape[a]) for a in (1, 2)
+    )
+    if kind != "max":
+        return w.emit("MatMul", w.emit("MatMul", rows, x), columns.T)
+    for axis, matrix in ((2, rows), (3, columns)):
+        windows = [np.flatnonzero(row) for row in matrix]
+        index = [np.resize(window, max(map(len, windows))) for window in windows]
+        x = w.emit("ReduceMax", w.emit("Gather", x, index, axis=axis), axes=[axis + 1], keepdims=0)
+    return x
 
-    def norm(self, node: Node, x: str) -> str:
-        groups, eps = node.attrs["groups"], float(node.attrs["eps"])
-        if node.attrs["kind"] == "layer":
-            last = self._emit("Transpose", x, perm=[0, 2, 3, 1])
-            last = self._emit("LayerNormalization", last, np.ones(node.shape[0]), epsilon=eps)
-            return self._emit("Transpose", last, perm=[0, 3, 1, 2])
-        x = self._emit("Reshape", x, [0, groups, -1])
-        x = self._emit("InstanceNormalization", x, np.ones(groups), np.zeros(groups), epsilon=eps)
-        return self._emit("Reshape", x, [0, *node.shape])
 
-    def softmax(self, node: Node, x: str) -> str:
-        x = self._emit("Reshape", x, [0, node.attrs["groups"], -1, math.prod(node.shape[1:])])
-        x = self._emit("LogSoftmax" if node.attrs["kind"] == "log" else "Softmax", x, axis=2)
-        return self._emit("Reshape", x, [0, *node.shape])
+def _gather(w: _Writer, node: Node, *inputs: str) -> str:
+    x = inputs[0] if len(inputs) == 1 else w.emit("Concat", *inputs, axis=1)
+    index = node.tensors["index"]
+    channels = sum(w.graph.nodes[source].shape[0] for source in node.inputs)
+    if padding := padding_of(index, channels):
+        return w.emit("Pad", x, [0, padding[0], 0, 0, 0, padding[1], 0, 0]) if any(padding) else x
+    if index.min() < 0:
+        x = w.emit("Pad", x, [0, 0, 0, 0, 0, 1, 0, 0])
+    return _pick(w, x, index, 1)
 
-    def channel_conv(self, node: Node, x: str) -> str:
-        weight = node.tensors["weight"]
-        x = self._emit("Reshape", x, [0, 1, -1])
-        x = self._emit("Conv", x, weight[None, None], pads=[len(weight) // 2] * 2)
-        return self._emit("Reshape", x, [0, -1, 1, 1])
+
+def _sample(w: _Writer, node: Node, x: str) -> str:
+    rows, columns, fill = (
+        node.tensors["rows"],
+        node.tensors["columns"],
+        float(node.attrs["fill"]),
+    )
+    # ONNX Runtime up to 1.30 fuses a Pad of zeros into a pool that follows it, whose own
+    # padding does not count as zeros. Picking rows and columns keeps the two apart.
+    pooled = fill == 0 and id(node) in w.pooled
+    if not pooled and (padding := sample_padding(w.graph, node)):
+        return w.emit("Pad", x, [0, 0, *padding[:2], 0, 0, *padding[2:]], fill)
+    if min(rows.min(), columns.min()) < 0:
+        x = w.emit("Pad", x, [0, 0, 0, 0, 0, 0, 1, 1], fill)
+    return _pick(w, _pick(w, x, rows, 2), columns, 3)
+
+
+def _pick(w: _Writer, x: str, index: np.ndarray, axis: int) -> str:
+    steps = np.unique(np.diff(index))
+    if index.min() >= 0 and len(steps) == 1 and steps[0] > 0:
+        return w.emit("Slice", x, index[:1], index[-1:] + 1, [axis], steps)
+    return w.emit("Gather", x, index, axis=axis)
+
+
+def _flatten(w: _Writer, _node: Node, x: str) -> str:
+    return w.emit("Reshape", x, [0, -1, 1, 1])
+
+
+def _norm(w: _Writer, node: Node, x: str) -> str:
+    groups, eps = node.attrs["groups"], float(node.attrs["eps"])
+    if node.attrs["kind"] == "layer":
+        last = w.emit("Transpose", x, perm=[0, 2, 3, 1])
+        last = w.emit("LayerNormalization", last, np.ones(node.shape[0]), epsilon=eps)
+        return w.emit("Transpose", last, perm=[0, 3, 1, 2])
+    x = w.emit("Reshape", x, [0, groups, -1])
+    x = w.emit("InstanceNormalization", x, np.ones(groups), np.zeros(groups), epsilon=eps)
+    return w.emit("Reshape", x, [0, *node.shape])
+
+
+def _softmax(w: _Writer, node: Node, x: str) -> str:
+    x = w.emit("Reshape", x, [0, node.attrs["groups"], -1, math.prod(node.shape[1:])])
+    x = w.emit("LogSoftmax" if node.attrs["kind"] == "log" else "Softmax", x, axis=2)
+    return w.emit("Reshape", x, [0, *node.shape])
+
+
+def _channel_conv(w: _Writer, node: Node, x: str) -> str:
+    weight = node.tensors["weight"]
+    x = w.emit("Reshape", x, [0, 1, -1])
+    x = w.emit("Conv", x, weight[None, None], pads=[len(weight) // 2] * 2)
+    return w.emit("Reshape", x, [0, -1, 1, 1])
+
+
+WRITERS: dict[str, Callable[..., str]] = {
+    "input": lambda _w, _node: "images",
+    "constant": lambda w, node: w.store(node.tensors["value"][None]),
+    "conv": _conv,
+    "affine": _affine,
+    "activation": _activation,
+    "binary": _binary,
+    "pool": _pool,
+    "resize": _resize,
+    "gather": _gather,
+    "sample": _sample,
+    "flatten": _flatten,
+    "norm": _norm,
+    "softmax": _softmax,
+    "channel_conv": _channel_conv,
+}

@@ -23,7 +23,7 @@ class GraphModule(nn.Module):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(_layer(graph, node) for node in graph.nodes)
+        self.layers = nn.ModuleList(LAYERS[node.op](graph, node) for node in graph.nodes)
         self.sources = [node.inputs for node in graph.nodes]
         self.last_reader = {s: n for n, sources in enumerate(self.sources) for s in sources}
         # For one image. It is empty where a model gives its single score no axis of its own.
@@ -54,7 +54,7 @@ def to_torch(graph: Graph) -> GraphModule:
 def node_outputs(graph: Graph, images: Tensor) -> list[Tensor]:
     outputs = [images]
     for node in graph.nodes[1:]:
-        outputs.append(_layer(graph, node)(*(outputs[source] for source in node.inputs)))
+        outputs.append(LAYERS[node.op](graph, node)(*(outputs[source] for source in node.inputs)))
     return outputs
 
 
@@ -64,94 +64,91 @@ class _Linear(nn.Linear):
 
 
 class _Operation(nn.Module):
-    """A node other than a convolution; the method that runs has the name of its operation."""
+    """A function, called with a node's inputs and, by name, its fields and these facts."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, function: Callable[..., Tensor], node: Node, **facts: bool) -> None:
         super().__init__()
-        self.op, self.attrs = node.op, dict(node.attrs)
+        self.function, self.op, self.attrs = function, node.op, {**node.attrs, **facts}
         for role, array in node.tensors.items():
             tensor = torch.tensor(array)
             if node.op == "affine":
                 self.register_parameter(role, nn.Parameter(tensor))
             else:
                 self.register_buffer(role, tensor if tensor.is_floating_point() else tensor.long())
-        index = [array for array in node.tensors.values() if array.dtype == np.int32]
-        self.fills = any(each.min() < 0 for each in index)
-        self.in_order = bool(index) and np.array_equal(index[0], np.arange(len(index[0])))
 
     def extra_repr(self) -> str:
         return f"{self.op} {self.attrs or ''}"
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return getattr(self, f"_{self.op}")(
-            *inputs, **self._buffers, **self._parameters, **self.attrs
-        )
+        return self.function(*inputs, **self._buffers, **self._parameters, **self.attrs)
 
-    def _constant(self, value: Tensor) -> Tensor:
-        return value[None]
 
-    def _affine(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        return x * scale[:, None, None] + shift[:, None, None]
+def _constant(value: Tensor) -> Tensor:
+    return value[None]
 
-    def _activation(self, x: Tensor, kind: str, parameters: Sequence[float]) -> Tensor:
-        function = _ACTIVATIONS.get(kind) or getattr(
-            torch if hasattr(torch, kind) else functional, kind
-        )
-        return function(x, *parameters)
 
-    def _binary(self, left: Tensor, right: Tensor, kind: str) -> Tensor:
-        return getattr(torch, "maximum" if kind == "max" else kind)(left, right)
+def _affine(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return x * scale[:, None, None] + shift[:, None, None]
 
-    def _pool(
-        self, x: Tensor, kind: str, kernel: list[int], stride: list[int], padding: list[int]
-    ) -> Tensor:
-        even = padding[:2] == padding[2:] and all(2 * padding[a] <= kernel[a] for a in (0, 1))
-        if kind == "max":
-            x = x if even else _pad(x, padding, -math.inf)
-            return functional.max_pool2d(x, kernel, stride, padding[:2] if even else 0)
-        if even:
-            return functional.avg_pool2d(
-                x, kernel, stride, padding[:2], False, kind == "avg_padded"
-            )
-        means = functional.avg_pool2d(_pad(x, padding), kernel, stride)
-        inside = functional.avg_pool2d(
-            _pad(x.new_ones(1, 1, *x.shape[2:]), padding), kernel, stride
-        )
-        return means / inside if kind == "avg" else means
 
-    def _resize(self, x: Tensor, kind: str, size: Any) -> Tensor:
-        if kind in ("avg", "max"):
-            return getattr(functional, f"adaptive_{kind}_pool2d")(x, size)
-        return functional.interpolate(x, size, mode="bilinear", align_corners=kind != "bilinear")
+def _activation(x: Tensor, kind: str, parameters: Sequence[float]) -> Tensor:
+    function = _ACTIVATIONS.get(kind) or getattr(
+        torch if hasattr(torch, kind) else functional, kind
+    )
+    return function(x, *parameters)
 
-    def _gather(self, *inputs: Tensor, index: Tensor) -> Tensor:
-        x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, 1)
-        if self.in_order:
-            return x[:, : len(index)].clone() if len(index) < x.shape[1] else x
-        return (functional.pad(x, (0, 0, 0, 0, 0, 1)) if self.fills else x)[:, index]
 
-    def _sample(self, x: Tensor, rows: Tensor, columns: Tensor, fill: float) -> Tensor:
-        return (_pad(x, [0, 0, 1, 1], fill) if self.fills else x)[:, :, rows][:, :, :, columns]
+def _binary(left: Tensor, right: Tensor, kind: str) -> Tensor:
+    return getattr(torch, "maximum" if kind == "max" else kind)(left, right)
 
-    def _flatten(self, x: Tensor) -> Tensor:
-        return x.flatten(1)[:, :, None, None]
 
-    def _norm(self, x: Tensor, kind: str, groups: int, eps: float) -> Tensor:
-        if kind == "group":
-            return functional.group_norm(x, groups, eps=eps)
-        return functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2], eps=eps).permute(
-            0, 3, 1, 2
-        )
+def _pool(x: Tensor, kind: str, kernel: list[int], stride: list[int], padding: list[int]) -> Tensor:
+    even = padding[:2] == padding[2:] and all(2 * padding[a] <= kernel[a] for a in (0, 1))
+    if kind == "max":
+        x = x if even else _pad(x, padding, -math.inf)
+        return functional.max_pool2d(x, kernel, stride, padding[:2] if even else 0)
+    if even:
+        return functional.avg_pool2d(x, kernel, stride, padding[:2], False, kind == "avg_padded")
+    means = functional.avg_pool2d(_pad(x, padding), kernel, stride)
+    inside = functional.avg_pool2d(_pad(x.new_ones(1, 1, *x.shape[2:]), padding), kernel, stride)
+    return means / inside if kind == "avg" else means
 
-    def _softmax(self, x: Tensor, kind: str, groups: int) -> Tensor:
-        grouped = x.unflatten(1, (groups, -1))
-        return (grouped.log_softmax(2) if kind == "log" else grouped.softmax(2)).flatten(1, 2)
 
-    def _channel_conv(self, x: Tensor, weight: Tensor) -> Tensor:
-        line = functional.conv1d(
-            x.flatten(1)[:, None], weight[None, None], padding=len(weight) // 2
-        )
-        return line[:, 0, :, None, None]
+def _resize(x: Tensor, kind: str, size: Any) -> Tensor:
+    if kind in ("avg", "max"):
+        return getattr(functional, f"adaptive_{kind}_pool2d")(x, size)
+    return functional.interpolate(x, size, mode="bilinear", align_corners=kind != "bilinear")
+
+
+def _gather(*inputs: Tensor, index: Tensor, fills: bool, in_order: bool) -> Tensor:
+    x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, 1)
+    if in_order:
+        return x[:, : len(index)].clone() if len(index) < x.shape[1] else x
+    return (functional.pad(x, (0, 0, 0, 0, 0, 1)) if fills else x)[:, index]
+
+
+def _sample(x: Tensor, rows: Tensor, columns: Tensor, fill: float, fills: bool) -> Tensor:
+    return (_pad(x, [0, 0, 1, 1], fill) if fills else x)[:, :, rows][:, :, :, columns]
+
+
+def _flatten(x: Tensor) -> Tensor:
+    return x.flatten(1)[:, :, None, None]
+
+
+def _norm(x: Tensor, kind: str, groups: int, eps: float) -> Tensor:
+    if kind == "group":
+        return functional.group_norm(x, groups, eps=eps)
+    return functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2], eps=eps).permute(0, 3, 1, 2)
+
+
+def _softmax(x: Tensor, kind: str, groups: int) -> Tensor:
+    grouped = x.unflatten(1, (groups, -1))
+    return (grouped.log_softmax(2) if kind == "log" else grouped.softmax(2)).flatten(1, 2)
+
+
+def _channel_conv(x: Tensor, weight: Tensor) -> Tensor:
+    line = functional.conv1d(x.flatten(1)[:, None], weight[None, None], padding=len(weight) // 2)
+    return line[:, 0, :, None, None]
 
 
 def _pad(x: Tensor, padding: Sequence[int], fill: float = 0.0) -> Tensor:
@@ -159,12 +156,13 @@ def _pad(x: Tensor, padding: Sequence[int], fill: float = 0.0) -> Tensor:
     return functional.pad(x, (left, right, top, bottom), value=fill)
 
 
-def _layer(graph: Graph, node: Node) -> nn.Module:
-    if node.op == "input":
-        return nn.Identity()
-    if node.op == "activation" and node.attrs["kind"] == "relu":
-        return nn.ReLU()
-    return _conv(graph, node) if node.op == "conv" else _Operation(node)
+def _fills(node: Node) -> bool:
+    return any(index.min() < 0 for index in node.tensors.values())
+
+
+def _gather_layer(_graph: Graph, node: Node) -> nn.Module:
+    in_order = np.array_equal(node.tensors["index"], np.arange(node.shape[0]))
+    return _Operation(_gather, node, fills=_fills(node), in_order=in_order)
 
 
 def _conv(graph: Graph, node: Node) -> nn.Module:
@@ -186,3 +184,27 @@ def _conv(graph: Graph, node: Node) -> nn.Module:
         nn.Parameter(torch.tensor(node.tensors["bias"])),
     )
     return layer if even else nn.Sequential(nn.ZeroPad2d((left, right, top, bottom)), layer)
+
+
+def _running(function: Callable[..., Tensor]) -> Callable[[Graph, Node], nn.Module]:
+    return lambda _, node: _Operation(function, node)
+
+
+LAYERS: dict[str, Callable[[Graph, Node], nn.Module]] = {
+    "input": nn.Identity,
+    "conv": _conv,
+    "activation": lambda _, node: (
+        nn.ReLU() if node.attrs["kind"] == "relu" else _Operation(_activation, node)
+    ),
+    "gather": _gather_layer,
+    "sample": lambda _, node: _Operation(_sample, node, fills=_fills(node)),
+    "constant": _running(_constant),
+    "affine": _running(_affine),
+    "binary": _running(_binary),
+    "pool": _running(_pool),
+    "resize": _running(_resize),
+    "flatten": _running(_flatten),
+    "norm": _running(_norm),
+    "softmax": _running(_softmax),
+    "channel_conv": _running(_channel_conv),
+}

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from prunery.convert.arithmetic_rules import ARITHMETIC_RULES
 from prunery.convert.layer_rules import LAYER_RULES
-from prunery.convert.recorder import Call, Recorder
+from prunery.convert.recorder import Arguments, Recorder
 from prunery.convert.rewrites import REWRITES
 from prunery.convert.shadow import FOREIGN, Untraceable
 
@@ -75,7 +75,7 @@ class Tracer(TorchDispatchMode):
         result = func(*args, **kwargs)
         first = tree_leaves(result)[0]
         if computes:
-            codes = self._compute(plain_name, self._call(func, operands, kwargs, first))
+            codes = self._compute(plain_name, self._arguments(func, operands, kwargs, first))
             # Results that have no codes are indices.
             for each, its in zip_longest(tree_leaves(result), codes):
                 its = torch.tensor(FOREIGN) if its is None else its.reshape(each.shape)
@@ -91,7 +91,7 @@ class Tracer(TorchDispatchMode):
             raise Untraceable("prunery has no such operation")
         return result
 
-    def _compute(self, name: str, call: Call) -> list[Tensor]:
+    def _compute(self, name: str, call: Arguments) -> list[Tensor]:
         if name in _RULES:
             try:
                 return [_RULES[name](self.recorder, call)]
@@ -109,10 +109,10 @@ class Tracer(TorchDispatchMode):
             raise Untraceable("its indices depend on the image")
         return tensor.cpu()
 
-    def _call(self, func: Any, args: Any, kwargs: Any, result: Tensor) -> Call:
+    def _arguments(self, func: Any, args: Any, kwargs: Any, result: Tensor) -> Arguments:
         schema = func._schema.arguments
         values = {argument.name: argument.default_value for argument in schema}
         values |= {each.name: value for each, value in zip(schema, args, strict=False)} | kwargs
-        call = Call(x=values.pop(schema[0].name), result=result, follows=self.shadows.follows)
+        call = Arguments(x=values.pop(schema[0].name), result=result, follows=self.shadows.follows)
         vars(call).update(values)
         return call

@@ -11,15 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from prunery.graph.graph import Graph, Node
-from prunery.graph.operations import CHANNELWISE
-
-_MIXES_CHANNELS = {
-    "norm": "a LayerNorm or GroupNorm reads all of its channels",
-    "softmax": "a softmax reads all of its channels",
-    "channel_conv": "a filter runs along its channels",
-    "constant": "it meets a stored map",
-}
+from prunery.graph.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -33,10 +25,10 @@ class Coupling:
 
 def find_coupling(graph: Graph, pinned_nodes: dict[int, str]) -> Coupling:
     units = _units(graph)
-    reasons = {0: "it meets the image", len(graph.nodes) - 1: "it is the model's output"}
+    reasons = {len(graph.nodes) - 1: "it is the model's output"}
     for number, node in enumerate(graph.nodes):
-        if node.op in _MIXES_CHANNELS:
-            reasons |= dict.fromkeys((number, *node.inputs), _MIXES_CHANNELS[node.op])
+        if node.operation.pins:
+            reasons |= dict.fromkeys((number, *node.inputs), node.operation.pins)
     pinned = {
         unit: reason
         for number, reason in (reasons | pinned_nodes).items()
@@ -49,7 +41,8 @@ def find_coupling(graph: Graph, pinned_nodes: dict[int, str]) -> Coupling:
         if node.op == "conv":
             made.update(units[number].tolist())
             # Each group of a convolution that keeps all its groups must lose equally many.
-            parts = 1 if _loses_whole_groups(node) else node.attrs["groups"]
+            goes_whole = node.operation.links(units[number], units[node.inputs[0]])
+            parts = 1 if goes_whole else node.attrs["groups"]
         for source in (number, *node.inputs) if parts > 1 else (number,):
             for part, members in enumerate(np.split(units[source], parts)):
                 for unit in np.unique(members).tolist():
@@ -60,32 +53,15 @@ def find_coupling(graph: Graph, pinned_nodes: dict[int, str]) -> Coupling:
     return Coupling(units, [np.array(group) for group in groups.values()], pinned)
 
 
-def _loses_whole_groups(conv: Node) -> bool:
-    """Many narrow groups, depthwise above all, go whole; a few wide ones each get narrower."""
-    groups = conv.attrs["groups"]
-    return bool(groups > 1 and groups >= min(conv.tensors["weight"].shape[1], 6))
-
-
 def _units(graph: Graph) -> list[np.ndarray]:
     ids: list[np.ndarray] = []
     links = [(np.zeros(0, int), np.zeros(0, int))]
     shared: dict[str, np.ndarray] = {}
     count = 0
     for node in graph.nodes:
-        incoming = [ids[source] for source in node.inputs]
         own = count + np.arange(node.shape[0])
         count += len(own)
-        if node.op in CHANNELWISE:
-            links += [(own, each) for each in incoming]
-        elif node.op == "gather":
-            sources = np.concatenate([*incoming, [-1]])[node.tensors["index"]]
-            links.append((own, np.where(sources < 0, own, sources)))
-        elif node.op == "flatten":
-            links.append((own, np.repeat(incoming[0], len(own) // len(incoming[0]))))
-        elif node.op == "conv" and _loses_whole_groups(node):
-            groups = node.attrs["groups"]
-            leaders = own[:: len(own) // groups]
-            links += [(each, np.repeat(leaders, len(each) // groups)) for each in (own, *incoming)]
+        links += node.operation.links(own, *(ids[source] for source in node.inputs))
         # A layer that runs twice has one set of filters.
         links += [(own, shared.setdefault(name, own)) for name in node.parameters]
         ids.append(own)

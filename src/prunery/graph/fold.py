@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from prunery.graph.checks import LOWEST
 from prunery.graph.graph import Graph, Node, sample_padding
-from prunery.graph.operations import LOWEST
 
 
 def fold(graph: Graph) -> Graph:

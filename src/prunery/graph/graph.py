@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from prunery.graph.operations import GraphError, Shape, output_shape, require
+from prunery.graph.checks import GraphError, require
+from prunery.graph.operations import OPERATIONS, Operation, Shape, output_shape
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,10 @@ class Node:
     # After capture only: the torch parameters that have one row for each of this node's channels.
     parameters: tuple[str, ...] = ()
     shape: Shape = (0, 0, 0)
+
+    @property
+    def operation(self) -> Operation:
+        return OPERATIONS[self.op](self.attrs, self.tensors, self.shape[0])
 
 
 class Graph:
@@ -110,10 +115,10 @@ class Graph:
     def macs(self) -> int:
         """Multiply-accumulates of convolutions and linear layers for one image, zeros included."""
         return sum(
-            math.prod(node.tensors["weight"].shape)
-            * math.prod(node.shape[1:] if node.op == "conv" else node.shape)
+            node.operation.macs(*(self.nodes[n].shape for n in node.inputs))
+            * math.prod(node.shape[1:])
             for node, follows in zip(self.nodes, self.follows_input(), strict=True)
-            if follows and "weight" in node.tensors
+            if follows
         )
 
 

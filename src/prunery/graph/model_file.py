@@ -11,11 +11,11 @@ import safetensors
 
 from prunery.atomic import write_atomically
 from prunery.errors import ModelFileError, PruneryError
+from prunery.graph.checks import MAX_CHANNELS, GraphError, require, whole_numbers
 from prunery.graph.graph import Graph, Node
-from prunery.graph.operations import MAX_CHANNELS, GraphError, require, whole_numbers
 from prunery.graph.packed_store import MAX_HEADER_BYTES, PackedReader, PackedWriter
 from prunery.graph.plain_store import PlainReader, PlainWriter
-from prunery.graph.ranges import Ranges, has_own_range
+from prunery.graph.ranges import Ranges
 from prunery.images.preprocess import Preprocess
 from prunery.paths import user_path
 
@@ -142,7 +142,7 @@ def _decode(store: PlainReader | PackedReader, keep_sparse: bool) -> ModelFile:
         exponents = {
             number: store.read("exponents", node.shape[0], np.int8)
             for number, node in enumerate(graph.nodes)
-            if has_own_range(node)
+            if node.operation.has_own_range()
         }
         ranges = Ranges(exponents, frozenset(header["wide"]))
         ranges.check(graph)

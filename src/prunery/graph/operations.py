@@ -1,215 +1,378 @@
-"""Each operation's rule: what makes it valid, and the shape that it gives.
+"""One record for each operation. A value is (channels, height, width) for each image.
 
-A value is (channels, height, width) for each image. Every node passes through here, whether it
-comes from torch or from an untrusted file, so nothing downstream checks again.
+Every node is checked here, whether it comes from torch or from an untrusted file, so nothing
+downstream checks again.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
+from prunery.graph import checks
+from prunery.graph.checks import LOWEST, Fields, floats, groups_of, kind_among, require
 from prunery.graph.functions import ACTIVATIONS, BINARY
-from prunery.graph.tensors import SparseTensor
 
 Shape = tuple[int, int, int]
-Fields = Mapping[str, Any]
-
-MAX_SIDE = 4096
-MAX_CHANNELS = 1 << 21
-MAX_ELEMENTS = 1 << 28
-MAX_REACH = 256
-LOWEST = float(np.finfo(np.float32).min)
+# One number for each channel: its value if that is the same everywhere, else NaN.
+Constants = np.ndarray
+Channels = np.ndarray
+Links = list[tuple[Channels, Channels]]
 
 
-class GraphError(ValueError):
-    pass
+@dataclass
+class Operation:
+    """What the passes ask about a node. By default, every output channel reads every input.
+
+    A method takes one argument for each input; `Any, **_` lets a record name its own.
+    """
+
+    attrs: Fields
+    tensors: Fields
+    channels: int
+
+    fields: ClassVar[str] = ""
+    # Why no filter that it meets may be chosen for removal.
+    pins: ClassVar[str] = ""
+
+    def shape(self, *inputs: Any, **_: Any) -> Sequence[int]:
+        """The output's shape. It checks each field, and the operation's own limits."""
+        raise NotImplementedError
+
+    def macs(self, *inputs: Any, **_: Any) -> int:
+        """Multiply-accumulates for one pixel of the output."""
+        return 0
+
+    def has_own_range(self) -> bool:
+        """Not if it only chooses among its inputs' values."""
+        return True
+
+    def constants(self, *inputs: Any, **_: Any) -> Constants:
+        return np.full(self.channels, np.nan)
+
+    def links(self, own: Channels, *inputs: Any, **_: Any) -> Links:
+        """Pairs of channels that can only be removed together."""
+        return []
+
+    def reads(self, wanted: Channels, *widths: Any, **_: Any) -> tuple[Channels, ...]:
+        """The channels to compute so as to have those wanted, then those read of each input."""
+        return tuple(np.arange(width) for width in (self.channels, *widths))
+
+    def narrowed(self, kept: Channels, *reads: Any, **_: Any) -> tuple[Fields, Fields]:
+        """The attributes and tensors of a node that computes and reads only these channels."""
+        return self.attrs, self.tensors
 
 
-def require(condition: object, fault: str) -> None:
-    if not condition:
-        raise GraphError(fault)
+class Channelwise(Operation):
+    """Each output channel reads only the same channel of its inputs."""
+
+    def constants(self, *inputs: Any, **_: Any) -> Constants:
+        return inputs[0]
+
+    def links(self, own: Channels, *inputs: Channels) -> Links:
+        return [(own, each) for each in inputs]
+
+    def reads(self, wanted: Channels, *widths: int) -> tuple[Channels, ...]:
+        return (wanted,) * (1 + len(widths))
 
 
-def whole_numbers(values: Any, count: int, low: int, high: int, what: str) -> tuple[int, ...]:
-    right = isinstance(values, list | tuple) and len(values) == count
-    right = right and all(type(v) is int and low <= v <= high for v in values)
-    require(right, f"{what} must be {count} whole number(s) from {low} to {high}")
-    return tuple(values)
+class Input(Operation):
+    fields, pins = "shape", "it meets the image"
+
+    def shape(self) -> Sequence[int]:
+        return checks.whole_numbers(self.attrs["shape"], 3, 1, checks.MAX_CHANNELS, "the shape")
 
 
-def _number(value: Any, what: str) -> None:
-    require(type(value) in (int, float) and abs(value) <= -LOWEST, f"{what} must be finite")
+class Constant(Operation):
+    fields, pins = "value", "it meets a stored map"
+
+    def shape(self) -> Sequence[int]:
+        return floats(self.tensors["value"], None, None, None)
+
+    def reads(self, wanted: Channels) -> tuple[Channels, ...]:
+        return (wanted,)
+
+    def narrowed(self, kept: Channels) -> tuple[Fields, Fields]:
+        return {}, {"value": self.tensors["value"][kept]}
 
 
-def _kind(attrs: Fields, known: Iterable[str]) -> str:
-    require(attrs["kind"] in tuple(known), "its kind is unknown")
-    return str(attrs["kind"])
-
-
-def _floats(tensor: Any, *shape: int | None) -> tuple[int, ...]:
-    values = tensor.values if isinstance(tensor, SparseTensor) else tensor
-    fits = len(tensor.shape) == len(shape) and min(tensor.shape) > 0
-    fits = fits and all(want in (None, n) for want, n in zip(shape, tensor.shape, strict=True))
-    require(fits and values.dtype == np.float32, "a tensor has the wrong shape or type")
-    require(np.isfinite(values).all(), "it holds a NaN or an infinity")
-    return tuple(tensor.shape)
-
-
-def _indices(tensor: np.ndarray, size: int) -> int:
-    right = tensor.dtype == np.int32 and tensor.ndim == 1 and len(tensor) > 0
-    require(right and tensor.min() >= -1 and tensor.max() < size, "an index is out of range")
-    return len(tensor)
-
-
-def _window(attrs: Fields, size: Sequence[int], kernel: Any, dilation: Any) -> tuple[int, int]:
-    kernel = whole_numbers(kernel, 2, 1, MAX_REACH, "the kernel")
-    dilation = whole_numbers(dilation, 2, 1, MAX_REACH, "the dilation")
-    stride = whole_numbers(attrs["stride"], 2, 1, MAX_REACH, "the stride")
-    padding = whole_numbers(attrs["padding"], 4, 0, MAX_REACH, "the padding")
-    height, width = (
-        (size[a] + padding[a] + padding[a + 2] - dilation[a] * (kernel[a] - 1) - 1) // stride[a] + 1
-        for a in (0, 1)
-    )
-    return height, width
-
-
-def _groups(attrs: Fields, channels: int) -> int:
-    (groups,) = whole_numbers([attrs["groups"]], 1, 1, channels, "groups")
-    require(channels % groups == 0, "its groups do not divide its channels")
-    return groups
-
-
-def _input(attrs: Fields, _tensors: Fields) -> Sequence[int]:
-    return whole_numbers(attrs["shape"], 3, 1, MAX_CHANNELS, "the shape")
-
-
-def _constant(_attrs: Fields, tensors: Fields) -> Sequence[int]:
-    return _floats(tensors["value"], None, None, None)
-
-
-def _conv(attrs: Fields, tensors: Fields, x: Shape) -> Sequence[int]:
+class Conv(Operation):
     """Padding is top, left, bottom, right. A linear layer is a 1x1 convolution."""
-    groups = _groups(attrs, x[0])
-    outputs, _, *kernel = _floats(tensors["weight"], None, x[0] // groups, None, None)
-    _groups(attrs, outputs)
-    _floats(tensors["bias"], outputs)
-    return outputs, *_window(attrs, x[1:], kernel, attrs["dilation"])
+
+    fields = "stride padding dilation groups weight bias"
+
+    def shape(self, x: Shape) -> Sequence[int]:
+        groups = groups_of(self.attrs, x[0])
+        outputs, _, *kernel = floats(self.tensors["weight"], None, x[0] // groups, None, None)
+        groups_of(self.attrs, outputs)
+        floats(self.tensors["bias"], outputs)
+        return outputs, *checks.window_size(self.attrs, x[1:], kernel, self.attrs["dilation"])
+
+    def macs(self, _x: Shape) -> int:
+        return math.prod(self.tensors["weight"].shape)
+
+    def constants(self, _x: Constants) -> Constants:
+        varies = self.tensors["weight"].any((1, 2, 3))
+        return np.where(varies, np.nan, self.tensors["bias"].astype(float))
+
+    def links(self, own: Channels, x: Channels) -> Links:
+        """Many narrow groups, depthwise above all, go whole; a few wide ones each get narrower."""
+        groups = self.attrs["groups"]
+        whole = groups > 1 and groups >= min(len(x) // groups, 6)
+        return _linked_by_group(groups, own, x) if whole else []
+
+    def reads(self, wanted: Channels, _width: int) -> tuple[Channels, ...]:
+        """Equally many in each group."""
+        reads, groups = self.tensors["weight"].any((2, 3)), self.attrs["groups"]
+        if groups == 1:
+            return wanted, np.flatnonzero(reads[wanted].any(0))
+        rows = np.isin(np.arange(len(reads)), wanted).reshape(groups, -1)
+        alive = np.count_nonzero(rows, axis=1) > 0
+        rows = _levelled(rows, alive)
+        columns = (reads.reshape(groups, -1, reads.shape[1]) & rows[:, :, None]).any(1)
+        return np.flatnonzero(rows), np.flatnonzero(_levelled(columns, alive))
+
+    def narrowed(self, kept: Channels, columns: Channels) -> tuple[Fields, Fields]:
+        weight, bias = self.tensors["weight"][kept], self.tensors["bias"][kept]
+        groups = len(np.unique(columns // weight.shape[1]))
+        within = columns.reshape(groups, 1, -1, 1, 1) % weight.shape[1]
+        weight = np.take_along_axis(weight.reshape(groups, -1, *weight.shape[1:]), within, 2)
+        weight = np.ascontiguousarray(weight.reshape(len(kept), *weight.shape[2:]))
+        return {**self.attrs, "groups": groups}, {"weight": weight, "bias": bias}
 
 
-def _affine(_attrs: Fields, tensors: Fields, x: Shape) -> Shape:
-    _floats(tensors["scale"], x[0])
-    _floats(tensors["shift"], x[0])
-    return x
+def _linked_by_group(groups: int, own: Channels, *inputs: Channels) -> Links:
+    leaders = own[:: len(own) // groups]
+    return [(each, np.repeat(leaders, len(each) // groups)) for each in (own, *inputs)]
 
 
-def _activation(attrs: Fields, _tensors: Fields, x: Shape) -> Shape:
-    count, _ = ACTIVATIONS[_kind(attrs, ACTIVATIONS)]
-    parameters = attrs["parameters"]
-    require(isinstance(parameters, list | tuple) and len(parameters) == count, "bad parameters")
-    for parameter in parameters:
-        _number(parameter, "a parameter")
-    return x
+def _levelled(chosen: np.ndarray, alive: np.ndarray) -> np.ndarray:
+    """Choose more in each living group, until it has as many as the fullest."""
+    short = max(1, chosen.sum(1).max()) - chosen.sum(1, keepdims=True)
+    return (chosen | (np.cumsum(~chosen, 1) <= short)) & alive[:, None]
 
 
-def _binary(attrs: Fields, _tensors: Fields, a: Shape, b: Shape) -> Shape:
+class Affine(Channelwise):
+    fields = "scale shift"
+
+    def shape(self, x: Shape) -> Shape:
+        floats(self.tensors["scale"], x[0])
+        floats(self.tensors["shift"], x[0])
+        return x
+
+    def constants(self, x: Constants) -> Constants:
+        scale = self.tensors["scale"]
+        return np.where(scale == 0, 0, x * scale) + self.tensors["shift"]
+
+    def narrowed(self, kept: Channels, _x: Channels) -> tuple[Fields, Fields]:
+        return {}, {name: tensor[kept] for name, tensor in self.tensors.items()}
+
+
+class Activation(Channelwise):
+    fields = "kind parameters"
+
+    def shape(self, x: Shape) -> Shape:
+        count, _ = ACTIVATIONS[kind_among(self.attrs, ACTIVATIONS)]
+        parameters = self.attrs["parameters"]
+        require(isinstance(parameters, list | tuple) and len(parameters) == count, "bad parameters")
+        for parameter in parameters:
+            checks.finite(parameter, "a parameter")
+        return x
+
+    def has_own_range(self) -> bool:
+        return self.attrs["kind"] != "relu"
+
+    def constants(self, x: Constants) -> Constants:
+        return ACTIVATIONS[self.attrs["kind"]][1](x, *self.attrs["parameters"])
+
+
+class Binary(Channelwise):
     """An operand of one pixel serves every pixel of the other."""
-    _kind(attrs, BINARY)
-    require(a[0] == b[0] and (a == b or (1, 1) in (a[1:], b[1:])), "its operands differ in shape")
-    return max(a, b)
+
+    fields = "kind"
+
+    def shape(self, a: Shape, b: Shape) -> Shape:
+        kind_among(self.attrs, BINARY)
+        fit = a[0] == b[0] and (a == b or (1, 1) in (a[1:], b[1:]))
+        require(fit, "its operands differ in shape")
+        return max(a, b)
+
+    def constants(self, a: Constants, b: Constants) -> Constants:
+        kind = self.attrs["kind"]
+        return np.where((kind == "mul") & ((a == 0) | (b == 0)), 0, BINARY[kind](a, b))
 
 
-def _pool(attrs: Fields, _tensors: Fields, x: Shape) -> Sequence[int]:
+class Pool(Channelwise):
     """`max` and `avg` ignore padding; `avg_padded` counts it as zeros."""
-    _kind(attrs, ("max", "avg", "avg_padded"))
-    size = _window(attrs, x[1:], attrs["kernel"], (1, 1))
-    inside = all(pad < attrs["kernel"][side % 2] for side, pad in enumerate(attrs["padding"]))
-    require(inside, "a window lies wholly in the padding")
-    return x[0], *size
+
+    fields = "kind kernel stride padding"
+
+    def shape(self, x: Shape) -> Sequence[int]:
+        kind_among(self.attrs, ("max", "avg", "avg_padded"))
+        kernel, padding = self.attrs["kernel"], self.attrs["padding"]
+        size = checks.window_size(self.attrs, x[1:], kernel, (1, 1))
+        inside = all(pad < kernel[side % 2] for side, pad in enumerate(padding))
+        require(inside, "a window lies wholly in the padding")
+        return x[0], *size
+
+    def has_own_range(self) -> bool:
+        return self.attrs["kind"] != "max"
+
+    def constants(self, x: Constants) -> Constants:
+        fades = self.attrs["kind"] == "avg_padded" and any(self.attrs["padding"])
+        return np.where(x == 0, 0, np.nan) if fades else x
 
 
-def _resize(attrs: Fields, _tensors: Fields, x: Shape) -> Sequence[int]:
+class Resize(Channelwise):
     """`avg` and `max` are adaptive pooling."""
-    _kind(attrs, ("avg", "max", "bilinear", "bilinear_corners"))
-    return x[0], *whole_numbers(attrs["size"], 2, 1, MAX_SIDE, "the size")
+
+    fields = "kind size"
+
+    def shape(self, x: Shape) -> Sequence[int]:
+        kind_among(self.attrs, ("avg", "max", "bilinear", "bilinear_corners"))
+        return x[0], *checks.whole_numbers(self.attrs["size"], 2, 1, checks.MAX_SIDE, "the size")
+
+    def has_own_range(self) -> bool:
+        return self.attrs["kind"] != "max"
 
 
-def _gather(_attrs: Fields, tensors: Fields, first: Shape, *others: Shape) -> Sequence[int]:
-    """Channels of the concatenated inputs, by index; -1 is a channel of zeros."""
-    require(all(other[1:] == first[1:] for other in others), "its inputs differ in size")
-    return _indices(tensors["index"], first[0] + sum(other[0] for other in others)), *first[1:]
-
-
-def _sample(attrs: Fields, tensors: Fields, x: Shape) -> Shape:
+class Sample(Channelwise):
     """Rows and columns by index; -1 gives `fill`."""
-    _number(attrs["fill"], "the fill")
-    return x[0], _indices(tensors["rows"], x[1]), _indices(tensors["columns"], x[2])
+
+    fields = "fill rows columns"
+
+    def shape(self, x: Shape) -> Shape:
+        checks.finite(self.attrs["fill"], "the fill")
+        rows, columns = self.tensors["rows"], self.tensors["columns"]
+        return x[0], checks.indices(rows, x[1]), checks.indices(columns, x[2])
+
+    def has_own_range(self) -> bool:
+        return self.attrs["fill"] not in (0, LOWEST)
+
+    def constants(self, x: Constants) -> Constants:
+        fills = min(index.min() for index in self.tensors.values()) < 0
+        return np.where(x == self.attrs["fill"], x, np.nan) if fills else x
 
 
-def _flatten(_attrs: Fields, _tensors: Fields, x: Shape) -> Shape:
-    return math.prod(x), 1, 1
+class Gather(Operation):
+    """Channels of the concatenated inputs, by index; -1 is a channel of zeros."""
+
+    fields = "index"
+
+    def shape(self, first: Shape, *others: Shape) -> Sequence[int]:
+        require(all(other[1:] == first[1:] for other in others), "its inputs differ in size")
+        channels = first[0] + sum(other[0] for other in others)
+        return checks.indices(self.tensors["index"], channels), *first[1:]
+
+    def has_own_range(self) -> bool:
+        return False
+
+    def constants(self, *inputs: Constants) -> Constants:
+        return np.concatenate([*inputs, [0]])[self.tensors["index"]]
+
+    def links(self, own: Channels, *inputs: Channels) -> Links:
+        sources = np.concatenate([*inputs, [-1]])[self.tensors["index"]]
+        return [(own, np.where(sources < 0, own, sources))]
+
+    def reads(self, wanted: Channels, *widths: int) -> tuple[Channels, ...]:
+        read = np.isin(np.arange(sum(widths)), self.tensors["index"][wanted])
+        return wanted, *map(np.flatnonzero, np.split(read, np.cumsum(widths)[:-1]))
 
 
-def _norm(attrs: Fields, _tensors: Fields, x: Shape) -> Shape:
+class Flatten(Operation):
+    def shape(self, x: Shape) -> Shape:
+        return math.prod(x), 1, 1
+
+    def has_own_range(self) -> bool:
+        return False
+
+    def constants(self, x: Constants) -> Constants:
+        return np.repeat(x, self.channels // len(x))
+
+    def links(self, own: Channels, x: Channels) -> Links:
+        return _linked_by_group(len(x), own, x)
+
+    def reads(self, wanted: Channels, width: int) -> tuple[Channels, ...]:
+        return _whole_groups(width, wanted, self.channels, width)
+
+
+def _whole_groups(groups: int, wanted: Channels, *widths: int) -> tuple[Channels, ...]:
+    """For each width, all the channels of the groups in which the first has a wanted one."""
+    alive = np.unique(wanted // (widths[0] // groups))
+    return tuple(np.arange(width).reshape(groups, -1)[alive].ravel() for width in widths)
+
+
+class Norm(Operation):
     """Standardise the channels of each pixel (`layer`), or each group over all pixels."""
-    kind, groups = _kind(attrs, ("layer", "group")), _groups(attrs, x[0])
-    require(kind == "group" or groups == 1, "a layer norm has one group")
-    _number(attrs["eps"], "eps")
-    return x
+
+    fields, pins = "kind groups eps", "a LayerNorm or GroupNorm reads all of its channels"
+
+    def shape(self, x: Shape) -> Shape:
+        kind, groups = kind_among(self.attrs, ("layer", "group")), groups_of(self.attrs, x[0])
+        require(kind == "group" or groups == 1, "a layer norm has one group")
+        checks.finite(self.attrs["eps"], "eps")
+        return x
 
 
-def _softmax(attrs: Fields, _tensors: Fields, x: Shape) -> Shape:
+class Softmax(Operation):
     """Within each group of neighbouring channels."""
-    _kind(attrs, ("plain", "log"))
-    _groups(attrs, x[0])
-    return x
+
+    fields, pins = "kind groups", "a softmax reads all of its channels"
+
+    def shape(self, x: Shape) -> Shape:
+        kind_among(self.attrs, ("plain", "log"))
+        groups_of(self.attrs, x[0])
+        return x
 
 
-def _channel_conv(_attrs: Fields, tensors: Fields, x: Shape) -> Shape:
+class ChannelConv(Operation):
     """One zero-padded 1-D filter run along the channels of a single pixel."""
-    (length,) = _floats(tensors["weight"], None)
-    require(length % 2 and length <= MAX_REACH and x[1:] == (1, 1), "its filter does not fit")
-    return x
+
+    fields, pins = "weight", "a filter runs along its channels"
+
+    def shape(self, x: Shape) -> Shape:
+        (length,) = floats(self.tensors["weight"], None)
+        fits = length % 2 and length <= checks.MAX_REACH and x[1:] == (1, 1)
+        require(fits, "its filter does not fit")
+        return x
+
+    def macs(self, x: Shape) -> int:
+        return len(self.tensors["weight"]) * x[0]
 
 
-RULES: dict[str, Callable[..., Sequence[int]]] = {
-    rule.__name__[1:]: rule
-    for rule in (
-        *(_input, _constant, _conv, _affine, _activation, _binary, _pool, _resize),
-        *(_gather, _sample, _flatten, _norm, _softmax, _channel_conv),
-    )
+OPERATIONS: dict[str, type[Operation]] = {
+    "input": Input,
+    "constant": Constant,
+    "conv": Conv,
+    "affine": Affine,
+    "activation": Activation,
+    "binary": Binary,
+    "pool": Pool,
+    "resize": Resize,
+    "sample": Sample,
+    "gather": Gather,
+    "flatten": Flatten,
+    "norm": Norm,
+    "softmax": Softmax,
+    "channel_conv": ChannelConv,
 }
-_FIELDS = {
-    "input": "shape",
-    "constant": "value",
-    "conv": "stride padding dilation groups weight bias",
-    "affine": "scale shift",
-    "activation": "kind parameters",
-    "binary": "kind",
-    "pool": "kind kernel stride padding",
-    "resize": "kind size",
-    "gather": "index",
-    "sample": "fill rows columns",
-    "flatten": "",
-    "norm": "kind groups eps",
-    "softmax": "kind groups",
-    "channel_conv": "weight",
-}
-# Each output channel of these reads only the same channel of its inputs.
-CHANNELWISE = frozenset({"affine", "activation", "binary", "pool", "resize", "sample"})
+RULES = OPERATIONS
 
 
 def output_shape(op: str, attrs: Fields, tensors: Fields, inputs: Sequence[Shape]) -> Shape:
-    require(op in RULES, "the operation is unknown")
+    require(op in OPERATIONS, "the operation is unknown")
+    record = OPERATIONS[op](attrs, tensors, 0)
     try:
-        channels, height, width = RULES[op](attrs, tensors, *inputs)
-        require(sorted([*attrs, *tensors]) == sorted(_FIELDS[op].split()), "it has unknown fields")
+        channels, height, width = record.shape(*inputs)
     except KeyError as error:
-        raise GraphError(f"it lacks {error}") from None
+        raise checks.GraphError(f"it lacks {error}") from None
     except TypeError:
-        raise GraphError("it has the wrong number or kind of inputs") from None
-    whole_numbers([channels], 1, 1, MAX_CHANNELS, "the channels")
-    whole_numbers([height, width], 2, 1, MAX_SIDE, "the height and width")
-    require(channels * height * width <= MAX_ELEMENTS, f"it has over {MAX_ELEMENTS:,} values")
+        raise checks.GraphError("it has the wrong number or kind of inputs") from None
+    require(sorted([*attrs, *tensors]) == sorted(record.fields.split()), "it has unknown fields")
+    checks.whole_numbers([channels], 1, 1, checks.MAX_CHANNELS, "the channels")
+    checks.whole_numbers([height, width], 2, 1, checks.MAX_SIDE, "the height and width")
+    most = checks.MAX_ELEMENTS
+    require(channels * height * width <= most, f"it has over {most:,} values")
     return channels, height, width

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from prunery.graph.operations import require
+from prunery.graph.checks import require
 from prunery.graph.tensors import RoundedTensor, SparseTensor
 
 # Other tensors have four bytes a value, and each of the four has a stream.

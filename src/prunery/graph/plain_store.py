@@ -23,7 +23,7 @@ class PlainWriter:
         tensor = np.asarray(tensor)
         if tensor.dtype == np.float32 and np.count_nonzero(tensor) < 0.8 * tensor.size:
             sparse = SparseTensor.of(tensor)
-            gaps = min(map(sparse.gaps, (np.uint8, np.uint16)), key=lambda each: each.nbytes)
+            gaps = min(sparse.gaps(np.uint8), sparse.gaps(np.uint16), key=lambda each: each.nbytes)
             if gaps.nbytes + sparse.values.nbytes + _SPARSE_OVERHEAD < tensor.nbytes:
                 self.arrays |= {f"{name}.gaps": gaps, f"{name}.values": sparse.values}
                 return list(tensor.shape)

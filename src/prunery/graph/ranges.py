@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from prunery.graph.checks import require
 from prunery.graph.graph import Graph, Node
-from prunery.graph.operations import LOWEST, require
 
 LEAST_EXPONENT, GREATEST_EXPONENT = -60, 60
 
@@ -30,8 +30,4 @@ class Ranges:
 
 
 def has_own_range(node: Node) -> bool:
-    """The others only choose among their inputs' values."""
-    if node.op == "sample":
-        return node.attrs["fill"] not in (0, LOWEST)
-    chooses = node.op in ("pool", "resize") and node.attrs["kind"] == "max"
-    return not (chooses or node.op in ("gather", "flatten") or node.attrs.get("kind") == "relu")
+    return node.operation.has_own_range()

@@ -3,17 +3,12 @@
 Pruned filters and the channels that extreme sparsity leaves dead go in this one pass.
 """
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
-from prunery.graph.constants import Constants, fold_constants
+from prunery.graph.constants import fold_constants
 from prunery.graph.fold import fold
 from prunery.graph.graph import Graph, Node
-from prunery.graph.operations import CHANNELWISE
-
-Channels = np.ndarray
+from prunery.graph.operations import Channels, Constants
 
 
 def shrink(graph: Graph) -> Graph:
@@ -50,22 +45,15 @@ class _Shrinker:
 
     def _plan(self, number: int, kept: Channels) -> None:
         node = self.graph.nodes[number]
-        sizes = [self.graph.nodes[source].shape for source in node.inputs]
-        if node.op == "conv":
-            kept, columns = _conv_channels(node, kept)
-            reads = {node.inputs[0]: columns}
-        elif node.op == "gather":
-            reads = _gather_reads(node, kept, [size[0] for size in sizes])
-        elif node.op == "flatten":
-            pixels = math.prod(sizes[0][1:])
-            reads = {node.inputs[0]: np.unique(kept // pixels)}
-            kept = (reads[node.inputs[0]][:, None] * pixels + np.arange(pixels)).ravel()
-        elif node.op in CHANNELWISE:
-            reads = dict.fromkeys(self._live_operands(node, kept), kept)
-        else:
-            kept = kept if node.op == "constant" else np.arange(node.shape[0])
-            reads = dict.fromkeys(node.inputs, kept)
-        self.kept[number], self.reads[number] = kept, reads
+        widths = (self.graph.nodes[source].shape[0] for source in node.inputs)
+        kept, *reads = node.operation.reads(kept, *widths)
+        # An input of which nothing is read goes, but for one to carry the batch and the size.
+        pairs = list(zip(node.inputs, reads, strict=True))
+        self.kept[number], self.reads[number] = kept, {}
+        for source, channels in [pair for pair in pairs if len(pair[1])] or pairs[:1]:
+            if source in self._live_operands(node, kept):
+                earlier = self.reads[number].get(source, channels)
+                self.reads[number][source] = np.union1d(earlier, channels)
 
     def _live_operands(self, node: Node, kept: Channels) -> tuple[int, ...]:
         """An add needs only one operand if the other, a dead branch, is all constants."""
@@ -95,34 +83,19 @@ class _Shrinker:
 
     def _rebuild(self, number: int) -> int:
         node, kept, reads = self.graph.nodes[number], self.kept[number], self.reads[number]
-        if node.op == "conv":
-            return self._rebuild_conv(node, kept, reads[node.inputs[0]])
         if node.op == "gather":
             return self._rebuild_gather(node, kept, reads)
+        if node.op == "conv" and node.attrs["groups"] == 1:
+            # Taking all that the source kept, zero columns included, saves a gather.
+            reads = {source: self.kept[source] for source in reads}
         provided = {source: self._provide(source, channels) for source, channels in reads.items()}
         if dead := [source for source in node.inputs if source not in provided]:
             return self.result.affine(
                 next(iter(provided.values())), 1, self.constants[dead[0]][kept]
             )
-        if node.op in ("affine", "constant"):
-            node = replace(node, tensors={name: t[kept] for name, t in node.tensors.items()})
-        return self.result.add(node, inputs=tuple(provided[source] for source in node.inputs))
-
-    def _rebuild_conv(self, node: Node, kept: Channels, columns: Channels) -> int:
-        source, weight, groups = node.inputs[0], node.tensors["weight"][kept], node.attrs["groups"]
-        if groups == 1:
-            # Taking all that the source kept, zero columns included, saves a gather.
-            provided, weight = self.new[source], weight[:, self.kept[source]]
-        else:
-            groups = len(np.unique(columns // weight.shape[1]))
-            within = np.repeat(
-                columns.reshape(groups, -1) % weight.shape[1], len(kept) // groups, 0
-            )
-            provided = self._provide(source, columns)
-            weight = np.take_along_axis(weight, within[:, :, None, None], 1)
-        tensors = {"weight": np.ascontiguousarray(weight), "bias": node.tensors["bias"][kept]}
-        attrs = {**node.attrs, "groups": groups}
-        return self.result.add(node, inputs=(provided,), attrs=attrs, tensors=tensors)
+        attrs, tensors = node.operation.narrowed(kept, *(reads[each] for each in node.inputs))
+        inputs = tuple(provided[source] for source in node.inputs)
+        return self.result.add(node, inputs=inputs, attrs=attrs, tensors=tensors)
 
     def _rebuild_gather(self, node: Node, kept: Channels, reads: dict[int, Channels]) -> int:
         inputs, places, total = [], {}, 0
@@ -136,32 +109,3 @@ class _Shrinker:
         unread = {source: np.full(len(self.constants[source]), -1) for source in node.inputs}
         lookup = np.concatenate([*((unread | places)[source] for source in node.inputs), [-1]])
         return self.result.gather(inputs, lookup[node.tensors["index"][kept]])
-
-
-def _conv_channels(node: Node, rows: Channels) -> tuple[Channels, Channels]:
-    """The rows to compute and the input channels that they read, equally many in each group."""
-    reads = node.tensors["weight"].any((2, 3))
-    groups = node.attrs["groups"]
-    if groups == 1:
-        return rows, np.flatnonzero(reads[rows].any(0))
-    wanted = np.isin(np.arange(len(reads)), rows).reshape(groups, -1)
-    alive = np.count_nonzero(wanted, axis=1) > 0
-    wanted = _levelled(wanted, alive)
-    columns = (reads.reshape(groups, -1, reads.shape[1]) & wanted[:, :, None]).any(1)
-    return np.flatnonzero(wanted), np.flatnonzero(_levelled(columns, alive))
-
-
-def _levelled(chosen: np.ndarray, alive: np.ndarray) -> np.ndarray:
-    """Choose more in each living group, until it has as many as the fullest."""
-    short = max(1, chosen.sum(1).max()) - chosen.sum(1, keepdims=True)
-    return (chosen | (np.cumsum(~chosen, 1) <= short)) & alive[:, None]
-
-
-def _gather_reads(node: Node, kept: Channels, widths: list[int]) -> dict[int, Channels]:
-    index = node.tensors["index"][kept]
-    reads: dict[int, Channels] = {}
-    for source, start, width in zip(node.inputs, np.cumsum([0, *widths]), widths, strict=False):
-        channels = index[(index >= start) & (index < start + width)] - start
-        if len(channels):
-            reads[source] = np.union1d(reads.get(source, channels), channels)
-    return reads or {node.inputs[0]: index[:0]}
