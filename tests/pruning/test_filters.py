@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import pytest
@@ -5,6 +6,8 @@ import torch
 from torch import nn
 
 import prunery
+from prunery.convert.capture import capture
+from prunery.graph.shrink import shrink
 from prunery.models.build import build_model
 from prunery.pruning import GeometricSchedule, GradualFilterPruner, SoftFilterPruner
 from prunery.pruning.filters import choose_filters, convolution_filters
@@ -109,12 +112,33 @@ def test_what_is_unsafe_or_excluded_is_left_whole_and_named():
     assert "excluded" in choice.left_whole["3.0"]
 
 
-@pytest.mark.filterwarnings("ignore:Using padding")
-@pytest.mark.parametrize("seed", range(200, 240))
 @torch.no_grad()
-def test_random_graphs_compact_exactly(seed):
-    model, images = random_model(seed)
-    prunery.prune_filters(model, images, keep=0.6)
+def model_with_filters_to_lose(number):
+    """A random model whose answers follow the image, and have filters behind them that may go."""
+    for seed in itertools.count(1000 * number):
+        model, images = random_model(seed)
+        # Removing a filter that is zero already would show nothing.
+        for weight in (each for each in model.parameters() if each.ndim in (2, 4)):
+            weight += (weight == 0) * torch.randn_like(weight) / weight[0].numel() ** 0.5
+        outputs, trial = model(images), copy.deepcopy(model)
+        if relative_error(outputs.roll(1, 0), outputs) > 0.02:
+            prunery.prune_filters(trial, images, keep=0.6, round_to=1)
+            if relative_error(trial(images), outputs) > 1e-3:
+                return model, images
+
+
+def shrunk_macs(model, images):
+    return shrink(capture(model, images)).macs()
+
+
+@pytest.mark.filterwarnings("ignore:Using padding")
+@pytest.mark.parametrize("number", range(20))
+@torch.no_grad()
+def test_random_graphs_compact_exactly(number):
+    model, images = model_with_filters_to_lose(number)
+    before = shrunk_macs(model, images)
+    assert prunery.prune_filters(model, images, keep=0.6, round_to=1).achieved < 1
+    assert shrunk_macs(model, images) < before
     assert relative_error(prunery.compact(model, images)(images), model(images)) < 1e-4
 
 
@@ -156,10 +180,11 @@ def test_gradual_removal_takes_strong_filters_that_never_fire():
 
 
 @pytest.mark.filterwarnings("ignore:Using padding")
-@pytest.mark.parametrize("seed", range(200, 220))
-def test_gradual_removal_never_goes_back_and_ends_on_the_chosen_widths(seed):
-    model, images = random_model(seed)
+@pytest.mark.parametrize("number", range(20, 30))
+def test_gradual_removal_never_goes_back_and_ends_on_the_chosen_widths(number):
+    model, images = model_with_filters_to_lose(number)
     choice, history = pruned_gradually(model, images, 0.6)
+    assert choice.masks
     for name, mask in choice.masks.items():
         assert history[-1][name].sum() == mask.sum()
         assert all((then[name] <= now[name]).all() for now, then in itertools.pairwise(history))
