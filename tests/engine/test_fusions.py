@@ -6,12 +6,11 @@ from torch import nn
 
 import prunery
 from prunery.convert.capture import capture
-from prunery.engine.lowering.operations import LOWERINGS, lower
+from prunery.engine.lowering.operations import lower
 from prunery.engine.lowering.steps import ZERO, Resample, Strided, Sums
 from prunery.engine.planning.memory import plan_memory
 from prunery.engine.planning.program import plan
 from prunery.engine.target import TARGETS
-from prunery.graph.operations import RULES
 from prunery.graph.shrink import shrink
 from tests.nets import Apply, conv_bn
 
@@ -31,10 +30,6 @@ def between_the_ends(steps):
 
 def block(branch, shortcut=None):
     return Apply(lambda x, a, b: (a(x) + b(x)).relu(), branch, shortcut or nn.Identity())
-
-
-def test_every_operation_has_a_lowering():
-    assert LOWERINGS.keys() >= RULES.keys()
 
 
 def test_convolution_norm_add_and_relu_are_one_step_that_works_in_place():

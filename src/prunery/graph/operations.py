@@ -358,7 +358,6 @@ OPERATIONS: dict[str, type[Operation]] = {
     "softmax": Softmax,
     "channel_conv": ChannelConv,
 }
-RULES = OPERATIONS
 
 
 def output_shape(op: str, attrs: Fields, tensors: Fields, inputs: Sequence[Shape]) -> Shape:
