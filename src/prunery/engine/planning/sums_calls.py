@@ -49,9 +49,11 @@ def sums_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
 
     # Threads that share by position keep their activations in their own caches.
     if threads == 1 or vectors >= _LEAST_VECTORS_FOR_A_THREAD * threads:
-        shares = even_shares(vectors, threads)
-        shared = tables(planner, step, _with_tile(kernel, shares[0], target))
-        ends = itertools.accumulate((target.vector_bytes * each for each in shares), initial=0)
+        # In whole cache lines, which two threads would otherwise fight over.
+        shares = [LINE * lines for lines in even_shares(geometry.vectors(LINE), threads)]
+        widest = min(vectors, shares[0] // target.vector_bytes)
+        shared = tables(planner, step, _with_tile(kernel, widest, target))
+        ends = itertools.accumulate(shares, initial=0)
         return [part(shared, first, last) for first, last in itertools.pairwise(ends)]
     work, kernel = np.cumsum(step.matrix.row_counts + 4), _with_tile(kernel, vectors, target)
     cuts = np.searchsorted(work, work[-1] * np.arange(1, threads) / threads) // rows * rows
