@@ -22,6 +22,9 @@ from prunery.graph.graph import Graph, Node
 from prunery.graph.ranges import GREATEST_EXPONENT, LEAST_EXPONENT, Ranges
 
 _LARGEST = 32767
+# A weight must be below 1, from its input's range to its output's. The output gives up this many
+# bits for that, unless its scale is another plane's.
+_MOST_BITS_WIDENED = 2
 
 
 def is_sum(graph: Graph, node: Node) -> bool:
@@ -85,12 +88,15 @@ def with_scales(
         if (taken := _taken_as_it_is(step)) is not None:
             root[step.out] = np.where(taken == ZERO, step.out, root[taken])
     np.maximum.at(exponents, root, exponents.copy())
-    exponents = exponents[root].clip(LEAST_EXPONENT, GREATEST_EXPONENT)
-    scales = np.where(integer, np.exp2(exponents - 15.0), 1).astype(np.float32)
+    exponents = exponents.clip(LEAST_EXPONENT, GREATEST_EXPONENT).astype(np.int32)
     for number, step in enumerate(lowered.steps):
         if isinstance(step, Sums) and step.geometry.number == INT16:
-            lowered.steps[number] = replace(step, matrix=_in_parts(step, scales, spend))
-    return replace(lowered, scales=scales)
+            matrix, own = _as_fractions(step, exponents, root), root[step.out] == step.out
+            widened = np.minimum(_excess_bits(matrix), _MOST_BITS_WIDENED * own)
+            exponents[step.out] += widened
+            lowered.steps[number] = replace(step, matrix=_in_parts(matrix, widened, spend))
+    scales = np.where(integer, np.exp2(exponents[root] - 15.0), 1)
+    return replace(lowered, scales=scales.astype(np.float32))
 
 
 def _taken_as_it_is(step: Step) -> np.ndarray | None:
@@ -101,18 +107,37 @@ def _taken_as_it_is(step: Step) -> np.ndarray | None:
     return step.source if isinstance(step, Strided | Resample | Regrid) else None
 
 
-def _in_parts(step: Sums, scales: np.ndarray, spend: Callable[[int], None]) -> SparseMatrix:
-    """A weight of 1 or more is applied in 2, 4, 8... equal parts."""
+def _as_fractions(step: Sums, exponents: np.ndarray, root: np.ndarray) -> SparseMatrix:
     matrix = step.matrix
     assert isinstance(matrix, SparseMatrix)
-    rows, columns = matrix.rows, matrix.columns
-    values = matrix.values * scales[step.planes].take(columns)
-    values *= (np.float32(1 << 15) / scales[step.out]).take(rows)
-    if len(values) and max(values.max(), -values.min()) > _LARGEST:
-        halvings = np.frexp(np.abs(values).clip(1, 2**45) / _LARGEST)[1].clip(0)
-        parts = 1 << halvings.astype(np.int64)
-        spend(int(parts.sum()) - len(parts))
-        rows, columns, values = (
-            a.repeat(parts) for a in (rows, columns, np.ldexp(values, -halvings))
-        )
-    return SparseMatrix(matrix.height, rows, columns, values)
+    into, out = (np.exp2(exponents[root[p]], dtype=np.float32) for p in (step.planes, step.out))
+    values = matrix.values * into.take(matrix.columns) * (32768 / out).take(matrix.rows)
+    return replace(matrix, values=values)
+
+
+def _halvings(values: np.ndarray) -> np.ndarray:
+    return np.frexp(np.abs(values).clip(max=2**45) / _LARGEST)[1].clip(0)
+
+
+def _excess_bits(matrix: SparseMatrix) -> np.ndarray:
+    """By how many bits each row's largest weight is too large."""
+    over, bits = np.flatnonzero(np.abs(matrix.values) > _LARGEST), np.zeros(matrix.height, np.int32)
+    np.maximum.at(bits, matrix.rows[over], _halvings(matrix.values[over]))
+    return bits
+
+
+def _in_parts(
+    matrix: SparseMatrix, widened: np.ndarray, spend: Callable[[int], None]
+) -> SparseMatrix:
+    """A weight that is still 1 or more is applied in 2, 4, 8... equal parts."""
+    values = matrix.values * np.exp2(-widened, dtype=np.float32).take(matrix.rows)
+    over = np.flatnonzero(np.abs(values) > _LARGEST)
+    if not len(over):
+        return replace(matrix, values=values)
+    parts = np.ones(len(values), np.int64)
+    parts[over] <<= _halvings(values[over])
+    spend(int(parts[over].sum()) - len(over))
+    values[over] /= parts[over]
+    return SparseMatrix(
+        matrix.height, *(a.repeat(parts) for a in (matrix.rows, matrix.columns, values))
+    )
