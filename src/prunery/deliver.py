@@ -19,7 +19,7 @@ from prunery.graph.model_file import ModelFile, read_model, write_model
 from prunery.images.preprocess import Preprocess
 from prunery.models.answers import answers, probe_images
 from prunery.models.outputs import are_probabilities
-from prunery.models.surgery import evaluating, weighted_layers
+from prunery.models.surgery import evaluating, weight_name, weighted_layers
 from prunery.paths import user_path
 from prunery.quantization.calibrate import calibrate
 from prunery.quantization.int16 import to_int16
@@ -105,7 +105,7 @@ def _warn_of_lost_zeros(model: nn.Module, graph: Graph) -> None:
         for node in graph.nodes
         if node.name in layers
         and not node.parameters
-        and (layers[node.name].weight == 0).float().mean()
+        and (getattr(layers[node.name], weight_name(layers[node.name])) == 0).float().mean()
         > 0.1 + (node.tensors["weight"] == 0).mean()
     ]
     if lost:

@@ -179,7 +179,7 @@ def test_rescaling_never_changes_the_answers(function):
 )
 def test_what_capture_cannot_see_is_refused_by_layer(hidden):
     model = nn.Sequential(nn.Identity(), Apply(hidden), net())
-    with pytest.raises(UnsupportedModelError, match="its layer 1 does something that capture"):
+    with pytest.raises(UnsupportedModelError, match="its layer 1 does something that prunery"):
         prunery.save(model, IMAGES, "m")
 
 

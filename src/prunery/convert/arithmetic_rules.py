@@ -63,6 +63,9 @@ def _binary(kind: str, recorder: Recorder, call: Arguments, *, swap: bool = Fals
     if getattr(call, "rounding_mode", None):
         raise Untraceable("rounding_mode is not supported")
     shadows, graph = recorder.shadows, recorder.graph
+    if shadows.holds_heads(call.x) and not torch.as_tensor(call.other).ndim:
+        apart = call.x.unflatten(0, (IMAGES, -1))
+        call = Arguments(**{**vars(call), "x": apart, "result": apart})
     operands = (call.other, call.x) if swap else (call.x, call.other)
     computed = [shadows.read(each) for each in operands if shadows.follows(each)]
     layout = replace(shadows.layout(*computed), shape=tuple(call.result.shape))

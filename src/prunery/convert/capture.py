@@ -1,8 +1,10 @@
 """From a torch module to the graph, by running it once and recording what it does."""
 
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -45,7 +47,10 @@ def capture(model: nn.Module, example: Tensor, classes: int | None = None) -> Gr
             codes = codes.reshape(IMAGES, -1, 1, 1) if graph.flat_output else codes
             graph = graph.ending_at(tracer.shadows.node(codes))
     except (Untraceable, GraphError) as error:
-        raise UnsupportedModelError(f"The model's output cannot be captured: {error}.") from None
+        raise UnsupportedModelError(
+            f"prunery cannot take this model's output: {error}. Have it return one row of class "
+            "scores for each image."
+        ) from None
     graph.returned_shape = tuple(scores.shape[1:])
     return graph
 
@@ -57,7 +62,7 @@ def first_layer_astray(model: nn.Module, images: Tensor) -> str:
 
     def note_codes(name: str, output: object) -> None:
         with tracer.paused():
-            follows = isinstance(output, Tensor) and shadows.follows(output)
+            follows = shadows.follows(output) and not tracer.recorder.holds_scores(output)
             traced.append((name, shadows.read(cast(Tensor, output)).clone() if follows else None))
 
     def note_values(name: str, output: object) -> None:
@@ -82,6 +87,16 @@ def _place(layer: str) -> str:
     return f"its layer {layer}" if layer else "its forward method"
 
 
+def _users_line(error: Exception) -> str:
+    """The last line to run that is neither torch's nor prunery's."""
+    lines = [
+        f" ({Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "prunery")
+    ]
+    return lines[-1] if lines else ""
+
+
 def _trace(model: nn.Module, tracer: Tracer, images: Tensor, observe: Observer) -> object:
     like = next((each for each in model.parameters() if each.is_floating_point()), images)
     layers = [""]
@@ -98,10 +113,12 @@ def _trace(model: nn.Module, tracer: Tracer, images: Tensor, observe: Observer) 
                 output = model(images)
         except (Untraceable, GraphError) as error:
             cause = re.sub(r"^node \d+ \(.*?\): ", "", str(error))
-            chance = " It draws random numbers in eval mode: draw them only if self.training."
+            cure = "Write that step another way, or take another architecture."
+            if tracer.drew_random:
+                cure = "It draws random numbers in eval mode: draw them only if self.training."
             raise UnsupportedModelError(
-                f"The model cannot be captured: {_place(layers[-1])} calls {tracer.operation}, "
-                f"and {cause}.{chance if tracer.drew_random else ''}"
+                f"prunery cannot take this model: {_place(layers[-1])} calls {tracer.operation}"
+                f"{_users_line(error)}, and {cause}. {cure}"
             ) from None
     watch.warn_of_dropout()
     return output
@@ -115,7 +132,9 @@ def _following_layers(model: nn.Module, stack: list[str], observe: Observer) -> 
     with ExitStack() as hooks:
         for name, module in model.named_modules():
             if isinstance(module, torch.jit.ScriptModule):
-                raise UnsupportedModelError("TorchScript cannot be captured. Give the nn.Module.")
+                raise UnsupportedModelError(
+                    "prunery cannot take TorchScript. Give the nn.Module, or export it to ONNX."
+                )
             hooks.enter_context(
                 module.register_forward_pre_hook(lambda *_, n=name: stack.append(n))
             )

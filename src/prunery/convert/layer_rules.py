@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from prunery.convert.attention_rules import first_product
 from prunery.convert.recorder import Arguments, Recorder, Rule
-from prunery.convert.shadow import Layout, Untraceable
+from prunery.convert.shadow import IMAGES, WINDOWS, Layout, Untraceable
 from prunery.graph.checks import LOWEST
 from prunery.graph.graph import Node
+from prunery.models.surgery import layer_name
 
 
 def _pair(values: Sequence[int]) -> list[int]:
@@ -23,7 +25,7 @@ def _weighted(
 ) -> Tensor:
     parameters = recorder.parameters(call.weight, call.bias)
     tensors = {"weight": weight, "bias": recorder.stored(call.bias, np.zeros(len(weight)))}
-    name = parameters[0].removesuffix(".weight") if parameters else recorder.origin(call.weight)
+    name = layer_name(parameters[0]) if parameters else recorder.origin(call.weight)
     return recorder.emit(Node("conv", (source,), attrs, tensors, name, parameters))
 
 
@@ -82,6 +84,12 @@ def _conv_along_pixels(recorder: Recorder, call: Arguments) -> Tensor:
 
 def _channels_last(recorder: Recorder, tensor: Tensor) -> tuple[int, Layout]:
     codes = recorder.shadows.read(tensor)
+    if codes.ndim == 2 and len(codes) > IMAGES and len(codes) % IMAGES == 0:
+        # One row for each token of each image, as in nn.MultiheadAttention.
+        in_turn = recorder.shadows.role(codes[:2, 0])[0] == "batch"
+        codes = codes.unflatten(0, (-1, IMAGES) if in_turn else (IMAGES, -1))
+    if codes.ndim == 4 and len(codes) != IMAGES:
+        raise Untraceable(WINDOWS)
     if codes.ndim == 4:
         layout = Layout(tuple(codes.shape), 0, (3,), (1, 2), (codes.shape[1], codes.shape[2]))
     else:
@@ -101,7 +109,7 @@ def _linear(recorder: Recorder, call: Arguments) -> Tensor:
 
 def _matmul(recorder: Recorder, call: Arguments) -> Tensor:
     if recorder.shadows.follows(call.other) or call.other.ndim != 2:
-        raise Untraceable("a product of two computed tensors, as in attention, is not supported")
+        return first_product(recorder, call)
     return _linear(recorder, Arguments(x=call.x, weight=call.other.T, bias=None))
 
 
@@ -131,6 +139,8 @@ def _normalised(recorder: Recorder, source: int, call: Arguments, kind: str, gro
 def _layer_norm(recorder: Recorder, call: Arguments) -> Tensor:
     if len(call.normalized_shape) != 1:
         raise Untraceable("LayerNorm is supported over the channels only")
+    if call.x.ndim == 4 and recorder.shadows.are_channels(call.x, 1, 3):
+        raise Untraceable("it normalises each head apart")
     source, layout = _channels_last(recorder, call.x)
     return layout.from_image(_normalised(recorder, source, call, "layer", 1))
 

@@ -1,6 +1,7 @@
 """What the rules for torch's operations share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from prunery.convert.shadow import IMAGES, Shadows, Untraceable
+from prunery.convert.shadow import FOREIGN, IMAGES, NODE, Shadows, Untraceable
 from prunery.graph.graph import Graph, Node
 from prunery.models.surgery import weighted_layers
 
@@ -16,10 +17,22 @@ from prunery.models.surgery import weighted_layers
 Arguments = SimpleNamespace
 
 
+@dataclass(frozen=True)
+class Scores:
+    """An attention that has yet to meet its values. After the softmax, they `are_shares`."""
+
+    query: int
+    key: int
+    heads: int
+    scale: float
+    are_shares: bool = False
+
+
 class Recorder:
     def __init__(self, model: nn.Module, graph: Graph) -> None:
         self.graph, self.shadows = graph, Shadows(graph)
         self._names = {id(parameter): name for name, parameter in model.named_parameters()}
+        self._scores: list[Scores] = []
         # The layer whose weight each stored tensor was computed from.
         self._origins = WeakIdKeyDictionary()
         for name, layer in weighted_layers(model).items():
@@ -35,6 +48,31 @@ class Recorder:
             name := next(filter(None, map(self.origin, operands)), "")
         ):
             self._origins.setdefault(result.untyped_storage(), name)
+
+    def pending(self, scores: Scores, like: Tensor) -> Tensor:
+        self._scores.append(scores)
+        return self._score_codes(len(self._scores), like)
+
+    @staticmethod
+    def _score_codes(number: int, like: Tensor) -> Tensor:
+        return -torch.arange(like.numel(), dtype=torch.double).view(like.shape) - number * NODE
+
+    def holds_scores(self, value: object) -> bool:
+        if not (isinstance(value, Tensor) and self.shadows.follows(value) and value.numel()):
+            return False
+        return bool(self.shadows.read(value)[(0,) * value.ndim] < FOREIGN)
+
+    def scores_in(self, tensor: Tensor) -> Scores | None:
+        """The scores that this tensor holds, if it holds all of them, in their own order."""
+        if not self.holds_scores(tensor):
+            return None
+        codes = self.shadows.read(tensor)
+        number = int(-codes.max()) // NODE
+        scores = self._scores[number - 1]
+        _, height, width = self.graph.nodes[scores.query].shape
+        whole = codes.shape[-2:] == (height * width,) * 2
+        whole = whole and codes.shape[:-2].numel() == IMAGES * scores.heads
+        return scores if whole and torch.equal(codes, self._score_codes(number, codes)) else None
 
     def joinable(self, tensor: Tensor) -> Tensor:
         """Codes for a part of a concatenation, which may be stored, as coordinate channels are."""

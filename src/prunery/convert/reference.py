@@ -39,7 +39,7 @@ def checked_shrink(
     if gap(_in_torch(graph, images), expected) > allowed:
         where = first_layer_astray(model, images)
         cause = (
-            f"{where} does something that capture cannot see. Its result must follow from the "
+            f"{where} does something that prunery cannot follow. Its result must follow from the "
             "image by torch's operations alone: not by NumPy, random numbers, the batch's size "
             "or earlier calls"
         )

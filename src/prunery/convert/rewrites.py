@@ -5,6 +5,7 @@ A rewrite runs under the tracer. It also gets its turn where the operation's own
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from prunery.convert.attention_rules import ONLY_ATTENTION
 from prunery.convert.recorder import Arguments
 from prunery.convert.shadow import Untraceable
 
@@ -133,6 +135,13 @@ def _einsum(c: Arguments) -> Tensor:
         weight = arranged(other, its, new + summed)
         product = functional.linear(x, weight.reshape(-1, x.shape[-1]))
         return arranged(product.view(*x.shape[:-1], *weight.shape[: len(new)]), kept + new, wanted)
+    rows, columns = ([axis for axis in a if axis not in b] for a, b in ((own, its), (its, own)))
+    if len(summed) == len(rows) == len(columns) == 1 and {*rows, *columns} <= set(wanted):
+        shared = [axis for axis in wanted if axis not in rows + columns]
+        with suppress(Untraceable):  # It may be one of attention's two products.
+            left = arranged(x, own, shared + rows + summed)
+            product = left @ arranged(other, its, shared + summed + columns)
+            return arranged(product, shared + rows + columns, wanted)
     order = [*wanted, *dict.fromkeys(axis for axis in own + its if axis not in wanted)]
     product = arranged(x, own, order) * arranged(other, its, order)
     return product.sum(list(range(len(wanted), len(order)))) if order[len(wanted) :] else product
@@ -141,16 +150,24 @@ def _einsum(c: Arguments) -> Tensor:
 def _matmul(c: Arguments) -> Tensor:
     if c.other.ndim == 1 and not c.follows(c.other):
         return c.x @ c.other[:, None]
+    # With a single row or column it is a weighted sum, as in a global context block.
+    if min(c.x.ndim, c.other.ndim) > 2 and c.other.shape[-1] == 1:
+        return (c.x * c.other.mT).sum(-1)
+    if min(c.x.ndim, c.other.ndim) > 2 and c.x.shape[-2] == 1:
+        return (c.x.mT * c.other).sum(-2)
     if c.follows(c.x) and c.follows(c.other):
-        # With a single row or column it is a weighted sum, as in a global context block.
-        if min(c.x.ndim, c.other.ndim) > 2 and c.other.shape[-1] == 1:
-            return (c.x * c.other.mT).sum(-1)
-        if min(c.x.ndim, c.other.ndim) > 2 and c.x.shape[-2] == 1:
-            return (c.x.mT * c.other).sum(-2)
-        raise Untraceable("a product of two computed tensors, as in attention, is not supported")
+        raise Untraceable(ONLY_ATTENTION)
     if c.follows(c.x) or c.x.ndim != 2:
         raise Untraceable("it is not a product of the channels with a stored matrix")
     return (c.other.mT @ c.x.T).mT
+
+
+def _one_query(c: Arguments) -> Tensor:
+    """Attention pooling."""
+    if c.x.shape[-2] != 1 or c.attn_mask is not None or c.is_causal:
+        raise Untraceable(ONLY_ATTENTION)
+    scale = c.x.shape[-1] ** -0.5 if c.scale is None else c.scale
+    return ((c.x * c.key).sum(-1, keepdim=True) * scale).softmax(-2).mul(c.value).sum(-2)
 
 
 def _pooled_line(reduce: Callable[..., Tensor], c: Arguments) -> Tensor:
@@ -199,6 +216,7 @@ REWRITES: dict[str, Callable[[Arguments], Tensor | tuple[Tensor, Tensor]]] = {
     "lerp": lambda c: c.x + (c.end - c.x) * c.weight,
     "einsum": _einsum,
     "matmul": _matmul,
+    "scaled_dot_product_attention": _one_query,
     **dict.fromkeys(("mm", "bmm"), lambda c: c.x @ c.mat2),
     "addmm": lambda c: c.x * c.beta + (c.mat1 @ c.mat2) * c.alpha,
     "adaptive_avg_pool1d": partial(_pooled_line, torch.mean),

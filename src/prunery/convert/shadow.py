@@ -15,17 +15,21 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from prunery.graph.checks import MAX_SIDE
 from prunery.graph.graph import Graph, Node
 
 # Two images are traced, so that anything which mixes them is seen.
 IMAGES = 2
-# A code is (node + 1) * _NODE + flat index. Codes are doubles, which every torch operation moves.
-_NODE = 1 << 32
+# A code is (node + 1) * NODE + flat index. Codes are doubles, which every torch operation moves.
+NODE = 1 << 32
 ZERO, FOREIGN = 0.0, -1.0
 # A map that is put together from more parts than this would be far too slow to serve.
 _MOST_PARTS = 64
-_LONGEST_LINE = 256
 _NCHW = dict(enumerate(("batch", "channels", "rows", "columns")))
+WINDOWS = (
+    "it cuts an image into windows that stand in the batch, as Swin and MobileViT do. Of the "
+    "transformers, prunery takes those that attend over the whole image: ViT, DeiT and DINOv2"
+)
 
 
 class Untraceable(Exception):
@@ -85,14 +89,14 @@ class Shadows:
 
     def codes(self, node: int) -> Tensor:
         shape = (IMAGES, *self.graph.nodes[node].shape)
-        first = (node + 1) * _NODE
+        first = (node + 1) * NODE
         return torch.arange(first, first + math.prod(shape), dtype=torch.double).view(shape)
 
     def node(self, codes: Tensor) -> int:
         """The node whose output is this NCHW tensor, adding what it takes to arrange one."""
         if codes.ndim != 4 or len(codes) != IMAGES:
             raise Untraceable("it does not get one image for each image of the batch")
-        whole = int(codes[0, 0, 0, 0]) // _NODE - 1
+        whole = int(codes[0, 0, 0, 0]) // NODE - 1
         if (
             whole >= 0
             and self.graph.nodes[whole].shape == codes.shape[1:]
@@ -117,28 +121,28 @@ class Shadows:
         Maps that are joined along their height or width are each padded with zeros, and added.
         """
         planes = np.array([1, *(math.prod(node.shape[1:]) for node in self.graph.nodes)])
-        source = codes - codes % _NODE % planes[codes // _NODE]
+        source = codes - codes % NODE % planes[codes // NODE]
         taken = (source == source.max((1, 2), keepdims=True)) & (codes > 0)
         first_row = taken[np.arange(len(taken)), taken.any(2).argmax(1)]
         return taken & (taken == first_row[:, None]).all(2, keepdims=True)
 
     def look_up(self, codes: Tensor, outputs: list[Tensor]) -> Tensor:
         """The values that these codes stand for, given each node's output."""
-        origins, values = codes.long() // _NODE, torch.zeros(codes.shape)
+        origins, values = codes.long() // NODE, torch.zeros(codes.shape)
         for origin in origins[origins > 0].unique().tolist():
             output = outputs[origin - 1].expand(IMAGES, -1, -1, -1).flatten()
-            values[origins == origin] = output[codes[origins == origin].long() % _NODE]
+            values[origins == origin] = output[codes[origins == origin].long() % NODE]
         return values
 
     def _arrange(self, codes: np.ndarray) -> int:
-        origins = codes[0].max((1, 2)) // _NODE - 1
+        origins = codes[0].max((1, 2)) // NODE - 1
         index = np.full(len(origins), -1)
         inputs: list[int] = []
         for origin in dict.fromkeys(origins[origins >= 0].tolist()):
             shape = self.graph.nodes[origin].shape
             (members,) = np.nonzero(origins == origin)
             first, second = codes[:, members]
-            flat = np.where(first > 0, first - (origin + 1) * _NODE, -1)
+            flat = np.where(first > 0, first - (origin + 1) * NODE, -1)
             same_way = np.array_equal(second, first + (first > 0) * math.prod(shape))
             if not same_way or flat.max() >= math.prod(shape):
                 raise Untraceable("it mixes the images of a batch")
@@ -151,7 +155,7 @@ class Shadows:
     def _sources(self, origin: int, flat: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
         """Nodes of the right size, with which of the wanted channels each gives, and from where."""
         _, height, width = self.graph.nodes[origin].shape
-        if flat.shape[1:] == (1, 1) and height * width > 1:
+        if flat.shape[1:] == (1, 1) and np.ptp(flat % (height * width)):
             flattened = self._once(Node("flatten", (origin,)))
             return [(flattened, np.arange(len(flat)), flat.ravel())]
         channels = flat.max((1, 2)) // (height * width)
@@ -166,21 +170,27 @@ class Shadows:
 
     def _picked(self, source: int, pattern: np.ndarray) -> int:
         """Every channel's pixels by flat index; -1 is zero."""
-        channels, _, width = self.graph.nodes[source].shape
+        width = self.graph.nodes[source].shape[2]
         rows, columns = pattern.max(1) // width, np.fmod(pattern.max(0), width)
         inside = (rows[:, None] >= 0) & (columns >= 0)
         if np.array_equal(pattern, np.where(inside, rows[:, None] * width + columns, -1)):
             return self.sample(source, rows, columns)
-        if 1 not in pattern.shape or pattern.size > _LONGEST_LINE:
-            raise Untraceable("it rearranges pixels other than by whole rows and columns")
-        # Any line of pixels, such as a row stood on end, is the diagonal of some grid.
-        line = pattern.ravel()
-        grid = self.sample(source, line // width, np.fmod(line, width))
-        diagonal = np.tile(len(line) * np.eye(len(line), dtype=np.float32), (channels, 1, 1))
-        kept = self.graph.binary(
-            "mul", grid, self.graph.add(Node("constant", tensors={"value": diagonal}))
-        )
-        return self.graph.add(Node("resize", (kept,), {"kind": "avg", "size": list(pattern.shape)}))
+        # Any other order is picked from one line: the rows and columns that it uses, end to end.
+        used = pattern >= 0
+        rows, row = np.unique(pattern[used] // width, return_inverse=True)
+        columns, column = np.unique(pattern[used] % width, return_inverse=True)
+        if max(pattern.size, len(rows) * len(columns)) > MAX_SIDE:
+            raise Untraceable(
+                f"it reorders over {MAX_SIDE:,} pixels other than by whole rows and columns"
+            )
+        places = np.full(pattern.shape, -1)
+        places[used] = row * len(columns) + column
+        line = self._regridded(self.sample(source, rows, columns), 1, len(rows) * len(columns))
+        return self._regridded(self.sample(line, np.zeros(1, int), places.ravel()), *pattern.shape)
+
+    def _regridded(self, source: int, *size: int) -> int:
+        same = self.graph.nodes[source].shape[1:] == size
+        return source if same else self._once(Node("regrid", (source,), {"size": list(size)}))
 
     def sample(self, source: int, rows: np.ndarray, columns: np.ndarray, fill: float = 0.0) -> int:
         _, height, width = self.graph.nodes[source].shape
@@ -210,7 +220,7 @@ class Shadows:
             point = [int(i) for i in np.unravel_index(int(codes.argmax()), codes.shape)]
             for axis in range(len(shape)):
                 line = codes.movedim(axis, -1)[tuple(point[:axis] + point[axis + 1 :])]
-                role, plane = self._role(line)
+                role, plane = self.role(line)
                 if role == "joined":
                     joined.add(axis)
                 elif role and roles.setdefault(axis, role) != role:
@@ -226,17 +236,31 @@ class Shadows:
         space = tuple(a for r in ("pixels", "rows", "columns") for a in roles if roles[a] == r)
         batch = [axis for axis, role in roles.items() if role == "batch"]
         pixels = math.prod(shape[axis] for axis in space)
+        if len(batch) == 1 and shape[batch[0]] > IMAGES and space:
+            raise Untraceable(WINDOWS)
         if len(batch) != 1 or shape[batch[0]] != IMAGES or pixels != math.prod(size):
             raise Untraceable("its tensor is not arranged by image, channel, row and column")
         channels = tuple(axis for axis in range(len(shape)) if axis not in (*batch, *space))
         return Layout(shape, batch[0], channels, space, (size[0], size[1]))
 
-    def _role(self, line: Tensor) -> tuple[str, tuple[int, ...]]:
+    def holds_heads(self, tensor: Tensor) -> bool:
+        """Whether each image's heads stand in the batch, as nn.MultiheadAttention has them."""
+        if not self.follows(tensor) or tensor.ndim != 3 or len(tensor) % IMAGES:
+            return False
+        line = self.read(tensor)[:, 0, 0].view(IMAGES, -1)
+        return (self.role(line[:, 0])[0], self.role(line[0])[0]) == ("batch", "channels")
+
+    def are_channels(self, tensor: Tensor, *axes: int) -> bool:
+        codes = self.read(tensor)
+        lines = (codes.movedim(axis, -1)[(0,) * (codes.ndim - 1)] for axis in axes)
+        return all(self.role(line)[0] == "channels" for line in lines)
+
+    def role(self, line: Tensor) -> tuple[str, tuple[int, ...]]:
         codes = line.numpy().astype(np.int64)
         codes = codes[codes > 0]
         if len(codes) == 0:
             return "", ()
-        origins, flat = np.divmod(codes, _NODE)
+        origins, flat = np.divmod(codes, NODE)
         if np.ptp(origins):
             return "joined", ()
         shape = self.graph.nodes[origins[0] - 1].shape

@@ -204,6 +204,15 @@ def _channel_conv(w: _Writer, node: Node, x: str) -> str:
     return w.emit("Reshape", x, [0, -1, 1, 1])
 
 
+def _attention(w: _Writer, node: Node, *inputs: str) -> str:
+    by_head = [0, node.attrs["heads"], -1, math.prod(node.shape[1:])]
+    query, key, value = (w.emit("Reshape", x, by_head) for x in inputs)
+    query, value = (w.emit("Transpose", x, perm=[0, 1, 3, 2]) for x in (query, value))
+    scores = w.emit("Mul", w.emit("MatMul", query, key), float(node.attrs["scale"]))
+    attended = w.emit("MatMul", w.emit("Softmax", scores, axis=3), value)
+    return w.emit("Reshape", w.emit("Transpose", attended, perm=[0, 1, 3, 2]), [0, *node.shape])
+
+
 WRITERS: dict[str, Callable[..., str]] = {
     "input": lambda _w, _node: "images",
     "constant": lambda w, node: w.store(node.tensors["value"][None]),
@@ -219,4 +228,6 @@ WRITERS: dict[str, Callable[..., str]] = {
     "norm": _norm,
     "softmax": _softmax,
     "channel_conv": _channel_conv,
+    "regrid": lambda w, node, x: w.emit("Reshape", x, [0, *node.shape]),
+    "attention": _attention,
 }

@@ -151,6 +151,16 @@ def _channel_conv(x: Tensor, weight: Tensor) -> Tensor:
     return line[:, 0, :, None, None]
 
 
+def _regrid(x: Tensor, size: list[int]) -> Tensor:
+    return x.flatten(2).unflatten(2, size)
+
+
+def _attention(*inputs: Tensor, heads: int, scale: float) -> Tensor:
+    query, key, value = (x.flatten(2).unflatten(1, (heads, -1)).mT.contiguous() for x in inputs)
+    attended = functional.scaled_dot_product_attention(query, key, value, scale=scale)
+    return attended.mT.reshape(inputs[2].shape)
+
+
 def _pad(x: Tensor, padding: Sequence[int], fill: float = 0.0) -> Tensor:
     top, left, bottom, right = padding
     return functional.pad(x, (left, right, top, bottom), value=fill)
@@ -207,4 +217,6 @@ LAYERS: dict[str, Callable[[Graph, Node], nn.Module]] = {
     "norm": _running(_norm),
     "softmax": _running(_softmax),
     "channel_conv": _running(_channel_conv),
+    "regrid": _running(_regrid),
+    "attention": _running(_attention),
 }

@@ -10,12 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from prunery.convert.arithmetic_rules import ARITHMETIC_RULES
+from prunery.convert.attention_rules import ATTENTION_RULES, continued, joined_tokens
 from prunery.convert.layer_rules import LAYER_RULES
 from prunery.convert.recorder import Arguments, Recorder
 from prunery.convert.rewrites import REWRITES
 from prunery.convert.shadow import FOREIGN, Untraceable
 
-_RULES = LAYER_RULES | ARITHMETIC_RULES
+_RULES = LAYER_RULES | ARITHMETIC_RULES | ATTENTION_RULES
 _MOVES_DATA = frozenset(
     "cat stack clone index index_select flip roll repeat channel_shuffle pixel_shuffle "
     "pixel_unshuffle reflection_pad2d replication_pad2d upsample_nearest2d "
@@ -80,6 +81,8 @@ class Tracer(TorchDispatchMode):
             for each, its in zip_longest(tree_leaves(result), codes):
                 its = torch.tensor(FOREIGN) if its is None else its.reshape(each.shape)
                 shadows.write(each, its, fresh=not overwrites)
+        elif name == "cat" and (tokens := joined_tokens(self.recorder, *args)) is not None:
+            shadows.write(first, tokens)
         elif name in _MOVES_DATA:
             read = self.recorder.joinable if name == "cat" else self._codes_or_index
             shadows.write(first, func(*tree_map_only(Tensor, read, args), **kwargs))
@@ -92,6 +95,9 @@ class Tracer(TorchDispatchMode):
         return result
 
     def _compute(self, name: str, call: Arguments) -> list[Tensor]:
+        read = (each for field, each in vars(call).items() if field != "result")
+        if name not in ("bmm", "einsum") and any(map(self.recorder.holds_scores, read)):
+            return [continued(name, self.recorder, call)]
         if name in _RULES:
             try:
                 return [_RULES[name](self.recorder, call)]

@@ -1,4 +1,4 @@
-"""The model file: safetensors, in format 1 for a float32 model and format 2 for an int16 one."""
+"""The model file: safetensors, plain for a float32 model and packed for an int16 one."""
 
 import json
 import math
@@ -26,7 +26,7 @@ MAX_OTHER_VALUES = 1 << 26
 MAX_TOTAL_CHANNELS = 1 << 23
 MAX_TOTAL_VALUES = 1 << 31
 MAX_MACS = 1 << 40
-_READERS: dict[int, type[PlainReader | PackedReader]] = {1: PlainReader, 2: PackedReader}
+_FORMAT_VERSIONS = (1, 2)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ class ModelFile:
 
 def encode_model(model: ModelFile) -> bytes:
     graph, ranges = model.graph, model.ranges
-    store = PlainWriter() if ranges is None else PackedWriter()
+    version = max(node.operation.format_version for node in graph.nodes)
+    store = PlainWriter(version) if ranges is None else PackedWriter()
     nodes = []
     for number, node in enumerate(graph.nodes[1:], 1):
         tensors = {role: store.put(f"{number}.{role}", t) for role, t in node.tensors.items()}
@@ -104,8 +105,11 @@ def read_model(path: str | Path, *, keep_sparse: bool = False) -> ModelFile:
             metadata = file.metadata() or {}
             require("prunery" in metadata, "it has no graph; is it a state dict?")
             facts = json.loads(metadata["prunery"])
-            require(facts["format_version"] in _READERS, "a newer prunery wrote it; upgrade")
-            return _decode(_READERS[facts["format_version"]](file, facts), keep_sparse)
+            require(
+                facts["format_version"] in _FORMAT_VERSIONS, "a newer prunery wrote it; upgrade"
+            )
+            packed = facts["format_version"] > 1 and "nodes" not in facts
+            return _decode((PackedReader if packed else PlainReader)(file, facts), keep_sparse)
     except (ValueError, safetensors.SafetensorError) as error:
         cause = str(error).rstrip(".")
     except MemoryError:

@@ -36,6 +36,8 @@ class Operation:
     fields: ClassVar[str] = ""
     # Why no filter that it meets may be chosen for removal.
     pins: ClassVar[str] = ""
+    # The first format of the model file that has it.
+    format_version: ClassVar[int] = 1
 
     def shape(self, *inputs: Any, **_: Any) -> Sequence[int]:
         """The output's shape. It checks each field, and the operation's own limits."""
@@ -342,6 +344,50 @@ class ChannelConv(Operation):
         return len(self.tensors["weight"]) * x[0]
 
 
+class Regrid(Channelwise):
+    """The same pixels in row-major order, in rows of another length."""
+
+    fields, format_version = "size", 2
+
+    def shape(self, x: Shape) -> Sequence[int]:
+        size = checks.whole_numbers(self.attrs["size"], 2, 1, checks.MAX_SIDE, "the size")
+        require(math.prod(size) == math.prod(x[1:]), "it changes the number of pixels")
+        return x[0], *size
+
+    def has_own_range(self) -> bool:
+        return False
+
+
+class Attention(Operation):
+    """Every pixel attends to every pixel. Each head owns one equal run of the channels."""
+
+    fields, format_version = "heads scale", 2
+
+    def shape(self, query: Shape, key: Shape, value: Shape) -> Shape:
+        require(query == key and query[1:] == value[1:], "its inputs differ in shape")
+        most = checks.MAX_SIDE
+        require(math.prod(value[1:]) <= most, f"it attends over more than {most:,} tokens")
+        groups_of(self.attrs, query[0], "heads")
+        groups_of(self.attrs, value[0], "heads")
+        checks.finite(self.attrs["scale"], "the scale")
+        return value
+
+    def macs(self, query: Shape, _key: Shape, value: Shape) -> int:
+        return math.prod(query) + math.prod(value)
+
+    def constants(self, _query: Constants, _key: Constants, value: Constants) -> Constants:
+        return value
+
+    def links(self, own: Channels, *inputs: Channels) -> Links:
+        return _linked_by_group(self.attrs["heads"], own, *inputs)
+
+    def reads(self, wanted: Channels, *widths: int) -> tuple[Channels, ...]:
+        return _whole_groups(self.attrs["heads"], wanted, self.channels, *widths)
+
+    def narrowed(self, kept: Channels, *_reads: Channels) -> tuple[Fields, Fields]:
+        return {**self.attrs, "heads": self.attrs["heads"] * len(kept) // self.channels}, {}
+
+
 OPERATIONS: dict[str, type[Operation]] = {
     "input": Input,
     "constant": Constant,
@@ -357,6 +403,8 @@ OPERATIONS: dict[str, type[Operation]] = {
     "norm": Norm,
     "softmax": Softmax,
     "channel_conv": ChannelConv,
+    "regrid": Regrid,
+    "attention": Attention,
 }
 
 

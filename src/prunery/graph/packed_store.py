@@ -1,4 +1,4 @@
-"""Format 2's tensors: like bytes lie together, in streams that zlib packs and checks."""
+"""An int16 model's tensors: like bytes lie together, in streams that zlib packs and checks."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Format 1's tensors: each is one array of the file, or two if it is sparse."""
+"""A float32 model's tensors: each is one array of the file, or two if it is sparse."""
 
 import json
 from typing import Any
@@ -13,9 +13,8 @@ _SPARSE_OVERHEAD = 100
 
 
 class PlainWriter:
-    version = 1
-
-    def __init__(self) -> None:
+    def __init__(self, version: int) -> None:
+        self.version = version
         self.arrays: dict[str, np.ndarray] = {}
 
     def put(self, name: str, tensor: Any) -> list[int] | None:

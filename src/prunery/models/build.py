@@ -11,6 +11,7 @@ from torch import nn
 from prunery.errors import PruneryError, suggestion
 from prunery.images.preprocess import ImageShape, Preprocess
 from prunery.models import inception, resnet
+from prunery.models.positions import with_fitted_positions
 from prunery.models.surgery import shrink_stem, weighted_layers
 from prunery.models.weights import State, load_state, read_state
 from prunery.models.working_copy import innermost, working_copy
@@ -83,9 +84,9 @@ def build_model(
     large_images = (
         imagenet_stem or pretrained is not None or min(shape[1:]) > resnet.LARGEST_SMALL_IMAGE
     )
-    model = _construct(arch, classes, shape[0], large_images)
+    model = _construct(arch, classes, shape, large_images)
     if pretrained is not None:
-        load_backbone(model, pretrained)
+        load_backbone(model, with_fitted_positions(pretrained, model, shape[1:]))
         if arch in inception.ARCHS:
             vars(model).update(transform_input=True)
     if small_stem:
@@ -94,8 +95,10 @@ def build_model(
 
 
 def load_backbone(model: nn.Module, pretrained: State) -> None:
-    classifier = list(weighted_layers(model))[-1]
-    new = (f"{classifier}.weight", f"{classifier}.bias")
+    *others, last = weighted_layers(model)
+    # A distilled DeiT has two classifiers.
+    classifiers = [last, *(name for name in others if last == f"{name}_dist")]
+    new = tuple(f"{name}.{part}" for name in classifiers for part in ("weight", "bias"))
     backbone = {n: v for n, v in pretrained.items() if not n.lower().startswith("aux")}
     load_state(model, backbone, "the pretrained checkpoint", skip=new)
 
@@ -125,21 +128,30 @@ def pretrained_state(arch: str, local_copy: str | None) -> State:
     )
 
 
-def _construct(arch: str, classes: int, channels: int, large_images: bool) -> nn.Module:
+def _construct(arch: str, classes: int, shape: ImageShape, large_images: bool) -> nn.Module:
     library, colon, name = arch.partition(":")
     if not colon:
         preact, depth = arch.startswith("pre"), int(arch.rpartition("resnet")[2])
-        return resnet.ResNet(depth, classes, channels, preact=preact, large_images=large_images)
+        return resnet.ResNet(depth, classes, shape[0], preact=preact, large_images=large_images)
     if library == "timm":
         import timm
 
-        return timm.create_model(name, num_classes=classes)
+        fixed = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
+        return timm.create_model(name, num_classes=classes, img_size=shape[1:] if fixed else None)
     if library == "torchvision":
         import torchvision
 
         # The Inception family's side classifiers would make the model return a tuple.
         plain = {"aux_logits": False, "init_weights": True}
-        options = plain if arch in inception.ARCHS else {}
+        options: dict[str, Any] = plain if arch in inception.ARCHS else {}
+        if name.startswith("vit_"):
+            patch = int(name.rpartition("_")[2])
+            if shape[1] != shape[2] or shape[1] % patch:
+                raise PruneryError(
+                    f"{arch} takes square images whose side is a multiple of {patch}, and these "
+                    f"are {shape[1]}x{shape[2]}. Give such an --image-size."
+                )
+            options = {"image_size": shape[1]}
         return torchvision.models.get_model(name, num_classes=classes, **options)
     factory = _factory(library, name)
     takes_classes = "num_classes" in inspect.signature(factory).parameters

@@ -20,8 +20,22 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def weighted_layers(model: nn.Module) -> dict[str, nn.Conv2d | nn.Linear]:
-    return {n: m for n, m in model.named_modules() if isinstance(m, nn.Conv2d | nn.Linear)}
+def weighted_layers(model: nn.Module) -> dict[str, nn.Module]:
+    """An nn.MultiheadAttention stands for its packed projection of queries, keys and values."""
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.Conv2d | nn.Linear)
+        or (isinstance(layer, nn.MultiheadAttention) and layer.in_proj_weight is not None)
+    }
+
+
+def weight_name(layer: nn.Module) -> str:
+    return "in_proj_weight" if isinstance(layer, nn.MultiheadAttention) else "weight"
+
+
+def layer_name(weight: str) -> str:
+    return weight.removesuffix(".weight").removesuffix(".in_proj_weight")
 
 
 def input_channels(model: nn.Module) -> int | None:

@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 import warnings
+import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -57,6 +58,13 @@ def read_state(path: str | Path) -> State:
 
 
 def _unpickled(path: Path) -> object:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                raise ValueError(
+                    "it is TorchScript, which holds code. If you trust it, save its weights with "
+                    "torch.save(torch.jit.load(FILE).state_dict(), NEW_FILE)."
+                )
     with warnings.catch_warnings(action="ignore"):
         try:
             return torch.load(path, map_location="cpu", weights_only=True)
@@ -66,13 +74,14 @@ def _unpickled(path: Path) -> object:
 
 def _tensors(saved: object, depth: int = _DEEPEST) -> State:
     """The tensors in nested mappings and lists, under dotted names."""
-    if not depth or not isinstance(saved, Mapping | list | tuple):
+    is_optimiser = isinstance(saved, Mapping) and "param_groups" in saved
+    if not depth or is_optimiser or not isinstance(saved, Mapping | list | tuple):
         return {}
     state = {}
     for key, value in saved.items() if isinstance(saved, Mapping) else enumerate(saved):
         if isinstance(value, Tensor):
             state[str(key)] = value.detach().to_dense()
-        elif not (isinstance(value, Mapping) and "param_groups" in value):
+        else:
             state |= {f"{key}.{name}": each for name, each in _tensors(value, depth - 1).items()}
     return state
 

@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from types import CellType, FunctionType
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.utils import parametrizations, parametrize
 from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
+from torch.utils._pytree import tree_leaves
 
 
 class _Unwrapped(nn.Module):
@@ -34,11 +36,33 @@ def innermost(model: nn.Module) -> nn.Module:
 
 def copy_of(model: nn.Module) -> nn.Module:
     """A deep copy, also of lazy buffers and of computed tensors, such as weight norm keeps."""
-    kept = (value for module in model.modules() for value in vars(module).values())
+    kept = tree_leaves([vars(module) for module in model.modules()])
     computed = [each for each in kept if isinstance(each, Tensor) and not each.is_leaf]
-    copies = {id(each): each.detach().clone() for each in computed}
+    copies: dict[int, Any] = {id(each): each.detach().clone() for each in computed}
     lazy = (each for each in model.buffers() if nn.parameter.is_lazy(each))
-    return copy.deepcopy(model, copies | {id(each): nn.UninitializedBuffer() for each in lazy})
+    copies |= {id(each): nn.UninitializedBuffer() for each in lazy}
+    twin = copy.deepcopy(model, copies)
+    for module in twin.modules():
+        for hooks in (module._forward_pre_hooks, module._forward_hooks):
+            hooks.update({key: _rebound(hook, copies) for key, hook in hooks.items()})
+    return twin
+
+
+def _rebound(hook: Any, copies: dict[int, Any]) -> Any:
+    """deepcopy leaves a function closed over the original, where it would write its features."""
+    if not isinstance(hook, FunctionType) or not hook.__closure__:
+        return hook
+    cells = tuple(_copied_cell(cell, copies) for cell in hook.__closure__)
+    twin = FunctionType(hook.__code__, hook.__globals__, hook.__name__, hook.__defaults__, cells)
+    twin.__kwdefaults__ = hook.__kwdefaults__
+    return twin
+
+
+def _copied_cell(cell: CellType, copies: dict[int, Any]) -> CellType:
+    try:
+        return CellType(copies[id(cell.cell_contents)])
+    except (KeyError, ValueError):  # No part of the model, or a variable that has no value.
+        return cell
 
 
 def working_copy(model: nn.Module) -> nn.Module:

@@ -1,7 +1,9 @@
 """Scores for weights: the lowest are pruned."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -42,6 +44,14 @@ class IdleFirst:
         return scores
 
 
+def _without_projection(attention: nn.MultiheadAttention) -> nn.Module:
+    twin = copy.deepcopy(attention).eval()
+    nn.init.eye_(twin.out_proj.weight)
+    if twin.out_proj.bias is not None:
+        nn.init.zeros_(twin.out_proj.bias)
+    return twin
+
+
 class Wanda:
     """|w| times the root mean square of the input that w multiplies, gathered once."""
 
@@ -52,7 +62,20 @@ class Wanda:
         def gather(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             squares.setdefault(name, []).append(_mean_square(layer, inputs[0].float()))
 
-        hooks = [layer.register_forward_pre_hook(partial(gather, n)) for n, layer in layers.items()]
+        def gather_attended(name: str, twin: nn.Module, _: object, args: Any, kwargs: Any) -> None:
+            gather(f"{name}.out_proj", layers[f"{name}.out_proj"], twin(*args, **kwargs))
+
+        # nn.MultiheadAttention never calls its `out_proj`, so no hook sees what that reads.
+        hooks = [
+            layer.register_forward_pre_hook(
+                partial(gather_attended, name, _without_projection(layer)), with_kwargs=True
+            )
+            for name, layer in layers.items()
+            if isinstance(layer, nn.MultiheadAttention)
+        ]
+        hooks += [
+            layer.register_forward_pre_hook(partial(gather, n)) for n, layer in layers.items()
+        ]
         try:
             with evaluating(model), torch.no_grad():
                 for batch in batches:

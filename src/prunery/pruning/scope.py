@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrizations, parametrize
 
 from prunery.errors import PruneryError, name_some, suggestion
-from prunery.models.surgery import weighted_layers
+from prunery.models.surgery import weight_name, weighted_layers
 
 # Set on a layer that the scores do not depend on, such as a side classifier, which no file holds.
 IDLE = "_prunery_idle"
@@ -15,14 +15,14 @@ IDLE = "_prunery_idle"
 
 def excluded_layers(model: nn.Module, patterns: Sequence[str]) -> set[str]:
     """A pattern matches a layer's name, its weight's name, or the name of a module around it."""
-    names = list(weighted_layers(model))
+    names = weighted_layers(model)
     excluded: set[str] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         matched = {
             name
-            for name in names
+            for name, layer in names.items()
             if fnmatchcase(name, pattern)
-            or fnmatchcase(f"{name}.weight", pattern)
+            or fnmatchcase(f"{name}.{weight_name(layer)}", pattern)
             or fnmatchcase(name, f"{pattern}.*")
         }
         if not matched:
@@ -64,7 +64,7 @@ def _stored_weight(layer: nn.Module) -> Tensor | None:
         spectral = [*map(type, steps.children())] == [parametrizations._SpectralNorm]
         return steps.get_parameter("original") if spectral else None
     masks = hasattr(layer, "weight_mask") and not layer.get_buffer("weight_mask").all()
-    weight = getattr(layer, "weight_orig", layer.weight)
+    weight = getattr(layer, "weight_orig", getattr(layer, weight_name(layer)))
     return weight if isinstance(weight, nn.Parameter) and not masks else None
 
 
