@@ -25,6 +25,7 @@ from prunery.convert.logit_error import logit_error
 from prunery.convert.to_onnx import to_onnx
 from prunery.graph.fold import fold
 from prunery.graph.model_file import ModelFile, read_model
+from prunery.quantization.int8 import static_int8
 from prunery.reports.pages import new_plot
 from prunery.runs.folder import RunFolder
 from prunery.timing import peers
@@ -84,7 +85,7 @@ def resnet50(out: Path, python: str | None) -> dict[str, Any]:
             calls[f"DeepSparse {sparsity}"] = deepsparse(python, model, out / f"{sparsity}.onnx")
     dense = to_onnx(read_model(out / "0.0.prunery"))
     calls["ONNX Runtime"] = partial(peers.onnx_runtime(dense), IMAGE)
-    calls["ONNX Runtime int8"] = partial(peers.onnx_runtime(peers.quantised(dense, IMAGE)), IMAGE)
+    calls["ONNX Runtime int8"] = partial(peers.onnx_runtime(static_int8(dense, [IMAGE])), IMAGE)
     if peers.has_openvino():
         calls["OpenVINO"] = partial(peers.openvino(dense, IMAGE.shape), IMAGE)
     ms = interleaved_ms(calls, 20)

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from prunery.cli.main import main
 from prunery.jobs import finish
+from prunery.timing import interleave
 from tests.helpers import ROOT, TINY, blobs
 
 settings.register_profile(
@@ -20,7 +21,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
-finish.TIMING_SECONDS = 0
+finish.TIMING_SECONDS, interleave.TURN_SECONDS = 0, 1e-3
+# Hundreds of tiny runs have no use for their rival. The fixture `rival` brings it back.
+dense_int8, finish.dense_int8 = finish.dense_int8, lambda *_: (None, None)
+
+
+@pytest.fixture
+def rival(monkeypatch):
+    monkeypatch.setattr(finish, "dense_int8", dense_int8)
 
 
 @pytest.fixture(autouse=True)

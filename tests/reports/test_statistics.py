@@ -38,7 +38,12 @@ def test_the_verdict_names_a_class_that_paid_and_a_missing_speed_up(pruned_run):
         {"name": name, "images": 500, "lost": lost, "gained": 20 - lost}
         for name, lost in (("cat", 20), ("dog", 0), ("owl", 10))
     ]
-    said = verdict_with(pruned_run, by_class=rows, test_images=1500, speedup=0.98)
+    said = verdict_with(
+        pruned_run,
+        by_class=rows,
+        test_images=1500,
+        latency_ms={"dense_onnxruntime": 1, "engine": 1.02},
+    )
     assert "some classes paid" in said["headline"]
     assert said["reasons"][1].endswith("explains: cat (-4.0).")
     assert "no faster" in said["reasons"][-1]
@@ -61,3 +66,15 @@ def test_a_small_overall_loss_does_not_hide_a_class_that_paid(pruned_run):
     scores = {"test_images": 1000, "dense_test_accuracy": 90, "test_accuracy": 87}
     said = verdict_with(pruned_run, **scores, by_class=rows)
     assert "3.0 points, and more in some classes" in said["headline"]
+
+
+def test_a_fall_on_a_small_test_set_is_never_called_held(pruned_run):
+    rows = [
+        {"name": "cat", "images": 25, "lost": 12, "gained": 0},
+        {"name": "dog", "images": 25, "lost": 2, "gained": 6},
+    ]
+    scores = {"test_images": 50, "dense_test_accuracy": 80, "test_accuracy": 64}
+    said = verdict_with(pruned_run, **scores, by_class=rows)
+    assert said["level"] == "caution"
+    assert "It lost 16.0 here, but the test set is too small to tell" in said["headline"]
+    assert "held" not in said["headline"]

@@ -5,18 +5,11 @@ from dataclasses import asdict
 
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.engine.engine import Engine
-from prunery.errors import PruneryError
+from prunery.reports.bench import bench_lines, bench_rows
 from prunery.reports.quantization import quantization_reasons
 from prunery.reports.summary import accuracy_row, file_row, ms_text, size_text
-from prunery.runs.folder import RunFolder, model_path
+from prunery.runs.folder import model_path
 
-_RUNTIMES = {
-    "dense_onnxruntime": "Dense, ONNX Runtime",
-    "dense_openvino": "Dense, OpenVINO",
-    "dense_onnxruntime_int8": "Dense int8, ONNX Runtime",
-    "onnxruntime": "This model, ONNX Runtime",
-    "engine": "This model, prunery engine",
-}
 _ZEROS_WORTH_A_WORD = 0.1
 
 
@@ -57,31 +50,22 @@ def predict_command(arguments: Namespace) -> None:
 
 
 def bench_command(arguments: Namespace) -> None:
-    from prunery.timing.compare import compare
-    from prunery.timing.peers import has_openvino
+    from prunery.jobs.bench import bench
 
-    model = model_path(arguments.model)
-    engine = Engine(model, 1)
-    run = RunFolder(model.parent)
-    dense = run.dense_model if model == run.model and run.dense_model.exists() else model
-    dense = model_path(arguments.dense) if arguments.dense else dense
-    if dense != model and Engine(dense, 1).input_shape != engine.input_shape:
-        raise PruneryError(f"{dense} and {model} take images of different shapes.")
-    options = {
-        name: getattr(arguments, name) for name in ("threads", "batch_size", "seconds", "int8")
-    }
-    timing = compare(model, dense, openvino=has_openvino(), **options)
-    result = {**timing, **options, "dense": str(dense), "layers": engine.profile()}
+    model, dense = model_path(arguments.model), arguments.dense and model_path(arguments.dense)
+    options = {n: getattr(arguments, n) for n in ("threads", "batch_size", "seconds", "int8")}
+    result = bench(model, dense, arguments.dataset, **options)
     if arguments.json:
         print_json(result)
         return
     total = sum(step["ms"] for step in result["layers"])
     print_table(
-        ("Layer", "Kernel", "Channels", "MACs done", "Time, one thread", "Share"),
+        ("Layer", "Kernel", "Number", "Channels", "MACs done", "Time, one thread", "Share"),
         [
             (
                 s["layer"],
                 s["kernel"],
+                s["number"],
                 s["channels"],
                 f"{s['macs']:,}",
                 ms_text(s["ms"]),
@@ -89,18 +73,19 @@ def bench_command(arguments: Namespace) -> None:
             )
             for s in result["layers"]
         ],
-        text_columns=2,
+        text_columns=3,
     )
     print_line()
-    print_table(
-        ("Runtime", "Time for an image"),
-        [(_RUNTIMES[n], ms_text(ms)) for n, ms in result["latency_ms"].items()],
-    )
+    print_table(("Runtime", "Test accuracy", "File", "Time for an image"), bench_rows(result))
     print_line(
-        f"The engine is {result['speedup']:.2f}x as fast as the fastest dense float32 runtime: "
-        f"batch {arguments.batch_size}, {arguments.threads} thread(s), {result['processor']}."
+        f"Batch {arguments.batch_size}, {arguments.threads} thread(s), {result['processor']}."
     )
-    if dense == model:
+    for line in bench_lines(result):
+        print_line(line)
+    if not arguments.dataset:
+        recorded = "Accuracies are those that the run recorded. " if result["accuracy"] else ""
+        print_line(f"{recorded}--dataset measures accuracy.")
+    if result["dense"] == str(model):
         print_line(
             "Dense here is this file's own layers, zeros included. --dense names the original."
         )
@@ -124,7 +109,13 @@ def quantize_command(arguments: Namespace) -> None:
 def export_command(arguments: Namespace) -> None:
     from prunery.jobs.export import export_model
 
-    result = export_model(model_path(arguments.model), arguments.format, arguments.out)
+    result = export_model(
+        model_path(arguments.model),
+        arguments.format,
+        arguments.out,
+        arguments.quantize,
+        arguments.dataset,
+    )
     if result["zeros"] > _ZEROS_WORTH_A_WORD:
         result["note"] = (
             f"{result['zeros']:.0%} of its weights are zeros, and ordinary runtimes do not skip "
@@ -133,9 +124,12 @@ def export_command(arguments: Namespace) -> None:
     if arguments.json:
         print_json(result)
         return
-    print_line(
-        f"Wrote {result['path']} ({size_text(result['file_bytes'])}); "
-        f"its logits match to {result['logit_error']:.0e}."
-    )
+    check = f"its logits match to {result['logit_error']:.0e}"
+    if "test_accuracy" in result:
+        check = (
+            f"as int8 it scores {result['test_accuracy']:.2f}% on {result['test_images']:,} test "
+            f"images, against {result['float_test_accuracy']:.2f}% in float32"
+        )
+    print_line(f"Wrote {result['path']} ({size_text(result['file_bytes'])}); {check}.")
     if "note" in result:
         print_line(result["note"])

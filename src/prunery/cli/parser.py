@@ -84,7 +84,9 @@ def build_parser(everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
     add("--threads", type=_positive, default=1, help="default: 1")
     add("--batch-size", type=_positive, default=1, help="default: 1")
     add("--seconds", type=_positive, default=3, help="how long to time for (default: 3)")
-    add("--int8", action="store_true", help="also time the dense model quantised to int8")
+    about = "also time the dense model quantised to int8 (default: yes)"
+    add("--int8", action=argparse.BooleanOptionalAction, default=True, help=about)
+    add("--dataset", help="also measure accuracy on its test images")
     add = sub["quantize"].add_argument
     add("--dataset", required=True, help="images to calibrate and check on, as for `prune`")
     add("--out", type=user_path, required=True, metavar="FILE")
@@ -94,6 +96,8 @@ def build_parser(everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
         choices=("onnx", "torch", "torch.export", "pt2"),
         help="all but onnx mean torch.export (default: pt2 for a .pt2 file, else onnx)",
     )
+    add("--quantize", choices=("int8", "none"), default="none", help="static int8, for ONNX")
+    add("--dataset", help="with --quantize: images to calibrate and score on")
     add("--out", type=user_path, required=True, metavar="FILE")
     sub["flops"].add_argument(
         "--arch", nargs="+", help="built-in ResNets (default: all eleven depths)"

@@ -44,8 +44,9 @@ def _show(folder: RunFolder | None, as_json: bool) -> None:
     if as_json:
         print_json(versioned(result.as_dict()) | {"out": str(folder.path)})
         return
-    print_line()
-    print_table(summary.HEADER, summary.before_and_after(result))
+    for header, rows in summary.tables(result):
+        print_line()
+        print_table(header, rows)
     print_line(summary.timing_note(result))
     print_line()
     print_line(result.verdict["headline"])

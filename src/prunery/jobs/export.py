@@ -14,7 +14,8 @@ from prunery.convert.logit_error import LARGEST_LOGIT_ERROR, logit_error
 from prunery.convert.to_engine import to_engine
 from prunery.convert.to_onnx import to_onnx
 from prunery.errors import PruneryError
-from prunery.graph.model_file import read_model
+from prunery.graph.model_file import ModelFile, read_model
+from prunery.quantization.int8 import static_int8
 from prunery.timing.peers import onnx_runtime
 
 # Each of these promises a reader some format. Any other name is the user's affair.
@@ -25,8 +26,14 @@ FOREIGN_SUFFIXES = (
 ).split()
 
 
-def export_model(path: Path, kind: str | None, out: Path) -> dict[str, Any]:
+def export_model(
+    path: Path, kind: str | None, out: Path, quantize: str = "none", dataset: str | None = None
+) -> dict[str, Any]:
     kind = "onnx" if kind == "onnx" or (not kind and out.suffix.lower() != ".pt2") else "torch"
+    if quantize == "int8" and kind != "onnx":
+        raise PruneryError("--quantize int8 is for --format onnx.")
+    if (quantize == "int8") != bool(dataset):
+        raise PruneryError("Give --quantize int8 and --dataset together: images set its ranges.")
     _check_destination(kind, out)
     model = read_model(path)
     images = np.random.default_rng(0).standard_normal((3, *model.graph.input_shape), np.float32)
@@ -47,10 +54,35 @@ def export_model(path: Path, kind: str | None, out: Path) -> dict[str, Any]:
         raise PruneryError(
             f"The exported model's logits are off by {error:.1e}. Nothing was written."
         )
+    scores: dict[str, Any] = {}
+    if dataset:
+        content, scores = _as_int8(proto, model, path, dataset)
     write_atomically(out, content)
     weights = [node.tensors["weight"] for node in model.graph.nodes if node.op == "conv"]
     zeros = sum(int((w == 0).sum()) for w in weights) / max(1, sum(w.size for w in weights))
-    return {"path": str(out), "file_bytes": len(content), "logit_error": error, "zeros": zeros}
+    return {
+        "path": str(out),
+        "file_bytes": len(content),
+        "logit_error": error,
+        "zeros": zeros,
+    } | scores
+
+
+def _as_int8(
+    proto: onnx.ModelProto, model: ModelFile, path: Path, dataset: str
+) -> tuple[bytes, dict[str, Any]]:
+    from prunery.jobs.labelled import open_images
+
+    images, before = open_images(model, path, dataset), onnx_runtime(proto)
+    images.warn_if_at_chance(before)
+    int8 = static_int8(proto, images.calibration())
+    after, probes = onnx_runtime(int8), images.probes()
+    return int8.SerializeToString(), {
+        "logit_error": logit_error(after(probes), before(probes)),
+        "test_images": len(images.test),
+        "test_accuracy": images.accuracy(after, images.test),
+        "float_test_accuracy": images.accuracy(before, images.test),
+    }
 
 
 def _check_destination(kind: str, out: Path) -> None:

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from onnx import ModelProto
 from torch import Tensor, nn
 
 from prunery import __version__
 from prunery.convert.capture import capture
 from prunery.convert.logit_error import LARGEST_LOGIT_ERROR, logit_error
+from prunery.convert.to_onnx import to_onnx
 from prunery.data.copies import find_copies
 from prunery.data.dataset import Data
 from prunery.deliver import save
@@ -28,6 +30,7 @@ from prunery.jobs.quantize import quantize
 from prunery.jobs.weight_counts import weight_counts
 from prunery.models.weights import read_state, restore_state, state_digest, write_state
 from prunery.models.working_copy import copy_of
+from prunery.quantization.int8 import QuantizerError, static_int8
 from prunery.reports.accuracy import at_chance, class_table, percent_right
 from prunery.reports.doubts import doubts, picture_doubts
 from prunery.reports.run_page import write_run_page
@@ -37,6 +40,7 @@ from prunery.runs.result import Copies, JobFacts, Result, Trial
 from prunery.settings.run import RunSettings
 from prunery.terminal import say
 from prunery.timing.compare import compare
+from prunery.timing.peers import onnx_runtime
 from prunery.training.feed import Feed
 from prunery.training.hardware import Hardware
 from prunery.training.loop import Trainer
@@ -58,6 +62,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     folder, data = trainer.folder, trainer.feed.data
     model = copy_of(trainer.model).cpu().eval()
     write_state(model, folder.weights)
+    threads = torch.get_num_threads()
     whole = fold(capture(model, _example(data)))
     shrunk = shrink(whole)
     unpruned = whole if outcome.dense is None else fold(capture(outcome.dense, _example(data)))
@@ -69,13 +74,13 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     if outcome.dense is not None or unpruned.macs() != shrunk.macs() or settings.quantize != "none":
         dense_file = folder.dense_model
         write_model(replace(delivered, graph=unpruned), dense_file)
-    engine = Engine(folder.model, torch.get_num_threads())
+    engine = Engine(folder.model, threads)
     images, quantization = LabelledImages.of_run(data), None
     error = _check_engine(engine, model, images.probes(), folder)
     if settings.quantize == "int16":
         delivered, quantization = quantize(delivered, images, outcome.facts.get("search"))
         write_model(delivered, folder.model)
-        engine = Engine(folder.model, torch.get_num_threads())
+        engine = Engine(folder.model, threads)
     labels, found = data.test.labels.numpy(), images.predictions(engine, data.test)
     val = data.val.labels.numpy(), images.predictions(engine, data.val)
     before = None if outcome.dense is None else _dense_predictions(outcome.dense, trainer)
@@ -86,6 +91,8 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     phases = [
         each["phase"] for each in trainer.history if each["stage"] in ("dense", outcome.stage)
     ]
+    int8, int8_error = dense_int8(ModelFile(unpruned, data.classes, delivered.preprocess), images)
+    int8_accuracy = images.accuracy(onnx_runtime(int8, threads), data.test) if int8 else None
     result = Result(
         prunery_version=__version__,
         command=settings.command,
@@ -124,7 +131,10 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         by_class=class_table(data.classes, labels, found, before),
         copies=_copies(data, found),
         picture_check=check_pictures(engine, data, found),
-        **compare(folder.model, dense_file, seconds=TIMING_SECONDS),
+        **compare(folder.model, dense_file, seconds=TIMING_SECONDS, int8=int8),
+        int8_test_accuracy=int8_accuracy,
+        int8_file_bytes=int8.ByteSize() if int8 else None,
+        int8_error=int8_error,
         verdict={"level": "", "headline": "", "reasons": []},
     )
     for trial in result.search["trials"] if result.search else ():
@@ -134,6 +144,14 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     _voice_doubts(result)
     write_run_page(folder, result)
     write_versioned(folder.result, result.as_dict())
+
+
+def dense_int8(dense: ModelFile, images: LabelledImages) -> tuple[ModelProto | None, str | None]:
+    """The rival, or why there is none."""
+    try:
+        return static_int8(to_onnx(dense), images.calibration()), None
+    except QuantizerError as error:
+        return None, str(error)
 
 
 def _came_trained(settings: RunSettings, outcome: Outcome, phases: list[str]) -> bool:

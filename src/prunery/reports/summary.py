@@ -1,9 +1,9 @@
 """The before-and-after table, for the terminal and the page."""
 
 from prunery.runs.result import Result
+from prunery.timing.noise import claimed_speedup
 
 Row = tuple[str, str, str, str]
-HEADER = ("", "Before", "After", "Change")
 
 
 def size_text(count: float) -> str:
@@ -15,7 +15,8 @@ def ms_text(ms: float) -> str:
 
 
 def _ratio(ratio: float, more: str, less: str) -> str:
-    return f"{ratio:.1f}x {more}" if ratio >= 1 else f"{1 / ratio:.1f}x {less}"
+    text = f"{ratio:.1f}x {more}" if ratio >= 1 else f"{1 / ratio:.1f}x {less}"
+    return "about the same" if text.startswith("1.0x") else text
 
 
 def accuracy_row(before: float | None, after: float) -> Row:
@@ -28,9 +29,7 @@ def file_row(before: int, after: int) -> Row:
     return "File", size_text(before), size_text(after), _ratio(before / after, "smaller", "larger")
 
 
-def before_and_after(result: Result) -> list[Row]:
-    latency = result.latency_ms
-    dense_ms = latency["dense_onnxruntime"]
+def _before_and_after(result: Result) -> list[Row]:
     rows = [
         accuracy_row(result.dense_test_accuracy, result.test_accuracy),
         (
@@ -49,14 +48,29 @@ def before_and_after(result: Result) -> list[Row]:
     ]
     if result.quantization and result.quantization["number"] == "int16":
         rows.append(("Numbers", "float32", "int16", ""))
-    for name, label in (("engine", "Time, engine"), ("onnxruntime", "Time, ONNX Runtime")):
-        if name in latency:
-            change = _ratio(dense_ms / latency[name], "faster", "slower")
-            same = 0.95 < dense_ms / latency[name] < 1.05
-            rows.append(
-                (label, ms_text(dense_ms), ms_text(latency[name]), "no faster" if same else change)
-            )
-    return rows
+    labels = {"engine": "Time, engine", "onnxruntime": "Time, ONNX Runtime"}
+    timed = [name for name in labels if name in result.latency_ms]
+    return rows + [_time_row(result, labels[name], "dense_onnxruntime", name) for name in timed]
+
+
+def _time_row(result: Result, label: str, baseline: str, name: str) -> Row:
+    latency = result.latency_ms
+    ratio = claimed_speedup(latency, result.speedup_intervals, baseline, name)
+    change = _ratio(ratio, "faster", "slower") if ratio else "within noise"
+    return label, ms_text(latency[baseline]), ms_text(latency[name]), change
+
+
+def tables(result: Result) -> list[tuple[Row, list[Row]]]:
+    """Each one's header and rows."""
+    found = [(("", "Before", "After", "Change"), _before_and_after(result))]
+    if result.int8_file_bytes is not None:
+        rows = [
+            accuracy_row(result.int8_test_accuracy, result.test_accuracy),
+            file_row(result.int8_file_bytes, result.file_bytes),
+            _time_row(result, "Time", "dense_onnxruntime_int8", "engine"),
+        ]
+        found.append((("", "Dense int8", "After", "Change"), rows))
+    return found
 
 
 def timing_note(result: Result) -> str:

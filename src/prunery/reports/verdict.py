@@ -1,13 +1,15 @@
 """What a run's figures mean, in plain words."""
 
+from functools import partial
+
 from prunery.errors import name_some
 from prunery.reports.accuracy import change_interval, class_drop, classes_that_paid, wilson_interval
 from prunery.reports.doubts import doubts
 from prunery.reports.quantization import quantization_reasons
+from prunery.reports.rival import against_int8, speed_words
 from prunery.runs.result import Result, Verdict
+from prunery.timing.noise import claimed_speedup
 
-# Timing noise is a few percent.
-_FASTER = 1.05
 _WIDE_INTERVAL = 3.0
 _HEAVY_LOSS = 10.0
 _LEVELS = ("good", "caution", "bad")
@@ -48,7 +50,10 @@ def verdict(result: Result) -> Verdict:
         reasons += quantization_reasons(result.quantization)
         if result.quantization["number"] != "int16" and level == "good":
             level, headline = "caution", "The model stays float32, since int16 lost too much."
-    return {"level": level, "headline": headline, "reasons": [*reasons, _speed(result)]}
+    beaten, rivalry = against_int8(result)
+    if beaten and level == "good":
+        level, headline = "caution", beaten
+    return {"level": level, "headline": headline, "reasons": [*reasons, _speed(result), *rivalry]}
 
 
 def _accuracy(result: Result) -> tuple[str, str, list[str]]:
@@ -76,20 +81,22 @@ def _accuracy(result: Result) -> tuple[str, str, list[str]]:
     if high < 0:
         cost = f"Pruning cost {-change:.1f} points{', and more in some classes' if paid else ''}."
         return "caution", f"{cost} Ship it if you can spare them.", reasons
-    if paid:
-        return "caution", "Overall accuracy held, but some classes paid for it.", reasons
     if low < -_WIDE_INTERVAL:
-        return "caution", f"Too few test images to rule out a loss of {-low:.0f} points.", reasons
+        doubt = f"Too few test images to rule out a loss of {-low:.0f} points."
+        if change < 0:
+            doubt += f" It lost {-change:.1f} here, but the test set is too small to tell."
+        return "caution", f"{doubt}{' Some classes surely lost.' if paid else ''}", reasons
+    if paid:
+        return "caution", "No overall loss shows, but some classes paid for it.", reasons
     tested = " that was tested" if absent else ""
     return "good", f"No loss of accuracy shows, overall or in any class{tested}.", reasons
 
 
 def _speed(result: Result) -> str:
-    latency, speedup = result.latency_ms, result.speedup
-    ordinary = latency["dense_onnxruntime"] / latency.get(
-        "onnxruntime", latency["dense_onnxruntime"]
+    claim = partial(
+        claimed_speedup, result.latency_ms, result.speedup_intervals, "dense_onnxruntime"
     )
-    also = f" In ONNX Runtime it is {ordinary:.1f}x as fast." if ordinary > 1.2 else ""
-    if speedup < _FASTER:
-        return f"In the engine it is no faster than the dense one in ONNX Runtime.{also}"
-    return f"In the engine it runs {speedup:.1f}x as fast as the dense model in ONNX Runtime.{also}"
+    ordinary = (claim("onnxruntime") if "onnxruntime" in result.latency_ms else None) or 1
+    also = f" In ONNX Runtime it is {ordinary:.1f}x as fast." if ordinary > 1 else ""
+    rival = "the dense model in ONNX Runtime"
+    return f"In the engine it {speed_words(claim('engine'), rival)}.{also}"

@@ -147,6 +147,11 @@ class Result:
     picture_check: PictureCheck | None = None
     latency_ms: dict[str, float]
     speedup: float
+    speedup_intervals: dict[str, list[float]] | None = None
+    speedup_over_int8: float | None = None
+    int8_test_accuracy: float | None = None
+    int8_file_bytes: int | None = None
+    int8_error: str | None = None
     processor: str
     isa: str
     verdict: Verdict

@@ -1,21 +1,26 @@
 """A model file in the engine, beside the dense model in other runtimes."""
 
+import statistics
 from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
+import onnx
 
 from prunery.convert.to_onnx import to_onnx
 from prunery.engine.engine import Engine
 from prunery.graph.model_file import read_model
 from prunery.timing import peers
-from prunery.timing.interleave import interleaved_ms, processor_name
+from prunery.timing.interleave import processor_name, rounds_ms
+from prunery.timing.noise import ratio_interval
 
 
 class Timing(TypedDict):
     latency_ms: dict[str, float]
     speedup: float
+    speedup_over_int8: float | None
+    speedup_intervals: dict[str, list[float]]
     processor: str
     isa: str
 
@@ -28,9 +33,12 @@ def compare(
     batch_size: int = 1,
     seconds: float = 2.0,
     openvino: bool = False,
-    int8: bool = False,
+    int8: onnx.ModelProto | None = None,
 ) -> Timing:
-    """Milliseconds for an image. `speedup` is against the fastest float32 dense runtime."""
+    """Milliseconds for an image. `speedup` is against the fastest float32 dense runtime.
+
+    `int8` is the dense model, quantised. Intervals are keyed "a dense runtime/one of ours".
+    """
     engine = Engine(model, threads)
     images = np.random.default_rng(0).standard_normal((batch_size, *engine.input_shape), np.float32)
     dense_onnx = to_onnx(read_model(dense))
@@ -38,19 +46,28 @@ def compare(
     if openvino:
         runners["dense_openvino"] = peers.openvino(dense_onnx, images.shape, threads)
     baselines = list(runners)
-    if int8:
-        runners["dense_onnxruntime_int8"] = peers.onnx_runtime(
-            peers.quantised(dense_onnx, images), threads
-        )
+    if int8 is not None:
+        runners["dense_onnxruntime_int8"] = peers.onnx_runtime(int8, threads)
+        if openvino:
+            runners["dense_openvino_int8"] = peers.openvino(int8, images.shape, threads)
+    rivals = list(runners)
     if model != dense:
         runners["onnxruntime"] = peers.onnx_runtime(to_onnx(read_model(model)), threads)
     runners["engine"] = engine
     calls = {name: partial(runner, images) for name, runner in runners.items()}
-    timed = interleaved_ms(calls, seconds, rest=0.05 * (threads > 1))
-    latency = {name: ms / batch_size for name, ms in timed.items()}
+    rounds = rounds_ms(calls, seconds, rest=0.05 * (threads > 1))
+    latency = {name: statistics.median(ms) / batch_size for name, ms in rounds.items()}
+    int8_ms = latency.get("dense_onnxruntime_int8")
     return {
         "latency_ms": latency,
         "speedup": min(latency[name] for name in baselines) / latency["engine"],
+        "speedup_over_int8": int8_ms and int8_ms / latency["engine"],
+        "speedup_intervals": {
+            f"{rival}/{name}": ratio_interval(rounds[rival], rounds[name])
+            for rival in rivals
+            for name in rounds
+            if name not in rivals
+        },
         "processor": processor_name(),
         "isa": engine.isa,
     }

@@ -1,6 +1,7 @@
 """Timing rivals fairly on a noisy machine."""
 
 import platform
+import random
 import re
 import statistics
 import time
@@ -10,32 +11,42 @@ from typing import TypeVar
 
 import llvmlite.binding as llvm
 
+from prunery.timing.noise import LEAST_ROUNDS
+
 Name = TypeVar("Name")
-_LEAST_ROUNDS = 5
-_TURN_SECONDS = 0.02
+TURN_SECONDS = 0.02
 
 
 def interleaved_ms(
     rivals: Mapping[Name, Callable[[], object]], seconds: float, rest: float = 0.0
 ) -> dict[Name, float]:
-    """Median milliseconds a call. Rivals take turns, so that a slow spell hits them all.
+    """Median milliseconds a call."""
+    return {name: statistics.median(ms) for name, ms in rounds_ms(rivals, seconds, rest).items()}
+
+
+def rounds_ms(
+    rivals: Mapping[Name, Callable[[], object]], seconds: float, rest: float = 0.0
+) -> dict[Name, list[float]]:
+    """Milliseconds a call in each round. Rivals take turns, so a slow spell hits them all.
 
     Each turn starts with an untimed call, which refills the caches. `rest` lets the last
     rival's threads stop spinning.
     """
     turns: dict[Name, list[float]] = {name: [] for name in rivals}
     end, rounds = time.perf_counter() + seconds, 0
-    while rounds < _LEAST_ROUNDS or time.perf_counter() < end:
+    # In a fixed order, a neighbour with a rhythm of its own can hit one rival in every round.
+    order = random.Random(0)
+    while rounds < LEAST_ROUNDS or time.perf_counter() < end:
         rounds += 1
-        for name, call in rivals.items():
+        for name, call in order.sample(list(rivals.items()), len(rivals)):
             time.sleep(rest)
             call()
             marks = [time.perf_counter()]
-            while marks[-1] - marks[0] < _TURN_SECONDS:
+            while marks[-1] - marks[0] < TURN_SECONDS:
                 call()
                 marks.append(time.perf_counter())
-            turns[name].append((marks[-1] - marks[0]) / (len(marks) - 1))
-    return {name: 1e3 * statistics.median(times) for name, times in turns.items()}
+            turns[name].append(1e3 * (marks[-1] - marks[0]) / (len(marks) - 1))
+    return turns
 
 
 def processor_name() -> str:

@@ -1,12 +1,9 @@
-"""Other runtimes, set up to run a model in float32 on a given number of threads."""
+"""Other runtimes, set up to run a model in its own number type on a given number of threads."""
 
 import importlib.util
 import os
 import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -42,16 +39,3 @@ def openvino(model: onnx.ModelProto, shape: tuple[int, ...], threads: int = 1) -
     settings |= {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     return lambda images: request.infer([images], share_inputs=True)[0]
-
-
-def quantised(model: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto:
-    """Static int8, calibrated on `images`: right for timing, not for judging accuracy."""
-    from onnxruntime.quantization import QuantType, quantize_static
-
-    batches = iter([{"images": images}])
-    reader = SimpleNamespace(get_next=lambda: next(batches, None))
-    with tempfile.TemporaryDirectory() as folder:
-        before, after = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        onnx.save(model, before)
-        quantize_static(before, after, reader, activation_type=QuantType.QUInt8, per_channel=True)
-        return onnx.load(after)

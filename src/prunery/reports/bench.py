@@ -1,0 +1,44 @@
+"""What `bench` found, as a table and in words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from prunery.reports.rival import advice, int8_wins, speed_words
+from prunery.reports.summary import Row, ms_text, size_text
+from prunery.timing.noise import claimed_speedup
+
+_RUNTIMES = {
+    "dense_onnxruntime": "Dense, ONNX Runtime",
+    "dense_openvino": "Dense, OpenVINO",
+    "dense_onnxruntime_int8": "Dense int8, ONNX Runtime",
+    "dense_openvino_int8": "Dense int8, OpenVINO",
+    "onnxruntime": "This model, ONNX Runtime",
+    "engine": "This model, prunery engine",
+}
+# The other rows are the same models in another runtime.
+_SCORED = ("dense_onnxruntime", "dense_onnxruntime_int8", "engine")
+
+
+def bench_rows(found: dict[str, Any]) -> Iterator[Row]:
+    for name, ms in found["latency_ms"].items():
+        size = found["int8_file_bytes" if name.endswith("int8") else "dense_bytes"]
+        size = {"engine": found["file_bytes"], "onnxruntime": None}.get(name, size)
+        accuracy = found["accuracy"].get(name)
+        missing = "not measured" if name in _SCORED else "-"
+        scored = missing if accuracy is None else f"{accuracy:.2f}%"
+        yield _RUNTIMES[name], scored, size_text(size) if size else "-", ms_text(ms)
+
+
+def bench_lines(found: dict[str, Any]) -> Iterator[str]:
+    latency = found["latency_ms"]
+    for number in ("float32", "int8"):
+        rivals = [
+            n for n in latency if n.startswith("dense") and ("int8" in n) == (number == "int8")
+        ]
+        if not rivals:
+            return
+        fastest = min(rivals, key=latency.__getitem__)
+        speedup = claimed_speedup(latency, found["speedup_intervals"], fastest, "engine")
+        yield f"The engine {speed_words(speedup, f'the fastest dense {number} runtime')}."
+    if wins := int8_wins(speedup, found["file_bytes"], found["int8_file_bytes"]):
+        yield f"Dense int8 wins on {wins}. {advice(found['number'] == 'int16')}"
