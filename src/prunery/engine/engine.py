@@ -1,14 +1,18 @@
 """Running a model file."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from prunery.engine.lowering.geometry import FLOAT32
 from prunery.engine.lowering.operations import lower
+from prunery.engine.lowering.stacking import stacked
 from prunery.engine.planning.program import plan
 from prunery.engine.running.loaded import LoadedProgram
 from prunery.engine.running.threads import available_cores, share
@@ -52,7 +56,10 @@ class Engine:
         )
         if not isinstance(self.threads, int) or not 1 <= self.threads <= MAX_THREADS:
             raise PruneryError(f"threads must be from 1 to {MAX_THREADS}, not {threads}.")
+        self._path = model_path(path).absolute()
+        self._file_state = _state(self._path)
         model = read_model(model_path(path), keep_sparse=True)
+        self._may_stack = model.ranges is not None
         graph = model.graph
         self.input_shape, self.preprocess = graph.input_shape, model.preprocess
         self.classes, self._ending = model.class_names, model.ending
@@ -93,17 +100,38 @@ class Engine:
     def _run_apart(self, batch: np.ndarray, logits: np.ndarray) -> None:
         most = max(1, _MOST_WORK_IN_A_CALL // self._loaded.program.work)
         size = -(-len(batch) // (self.threads * -(-len(batch) // (most * self.threads))))
+        lanes = self._loaded.program.target.lanes(FLOAT32)
+        stack = self._stack if self._may_stack and len(batch) >= lanes * self.threads else None
+        size = lanes if stack else size
         starts = iter(range(0, len(batch), size))
 
         def take_images(_thread: int) -> None:
             for at in starts:
-                self._loaded.run_images(batch[at : at + size], logits[at : at + size])
+                # A stack takes as long however few of its lanes are in use.
+                run = (
+                    stack.run_stack
+                    if stack and len(batch) - at > size // 2
+                    else self._loaded.run_images
+                )
+                run(batch[at : at + size], logits[at : at + size])
 
         try:
             share(take_images, self.threads)
         finally:
             # After Ctrl-C, this leaves the helpers nothing more to take.
             list(starts)
+
+    @cached_property
+    def _stack(self) -> LoadedProgram | None:
+        """A second program, for batches. It gives the same bits, so it is only made when first
+        needed, and done without if the file has changed since."""
+        target = self._loaded.program.target
+        with contextlib.suppress(ModelFileError, MemoryError), np.errstate(all="ignore"):
+            model = read_model(self._path, keep_sparse=True)
+            if _state(self._path) == self._file_state:
+                steps = stacked(lower(model.graph, model.ranges), target.lanes(FLOAT32))
+                return steps and LoadedProgram(plan(steps, target, 1))
+        return None
 
     def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:
         """The likeliest class of each picture: a path, a PIL image, an array, or a file's bytes."""
@@ -130,6 +158,13 @@ class Engine:
         seconds = np.median([self._loaded.time_steps(image) for _ in range(repeats)], axis=0)
         labels = self._loaded.program.labels
         return [label | {"ms": 1e3 * float(s)} for label, s in zip(labels, seconds, strict=True)]
+
+
+def _state(path: Path) -> tuple[int, ...] | None:
+    with contextlib.suppress(OSError):
+        found = path.stat()
+        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return None
 
 
 def _probabilities(outputs: np.ndarray, ending: str) -> np.ndarray:

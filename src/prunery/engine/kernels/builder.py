@@ -129,7 +129,7 @@ class Builder(ABC):
     ) -> Values: ...
 
     def splat(self, scalar: Value, lanes: int) -> Value:
-        return self.pick(scalar, [0] * lanes)
+        return scalar if lanes == 1 else self.pick(scalar, [0] * lanes)
 
     def masked(self, value: Value, mask: Value) -> Value:
         """An AND, unlike a product, also clears the NaNs that borders may have picked up."""

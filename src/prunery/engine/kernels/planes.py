@@ -50,6 +50,8 @@ class ElementwiseKernel:
     function: str
     spread: tuple[bool, ...]
     numbers: tuple[np.dtype, ...]
+    # A pixel is then a whole vector, with a lane for each image.
+    stacked: bool = False
 
     @property
     def row(self) -> np.dtype:
@@ -70,11 +72,14 @@ class ElementwiseKernel:
         numbers = dict(zip(("out", "first", "second"), self.numbers, strict=False))
         spread = dict(zip(("first", "second"), self.spread, strict=False))
 
+        def pixel(at: Value, number: np.dtype) -> Value:
+            return f.load(at, number, lanes) if self.stacked else f.splat(f.load(at, number), lanes)
+
         def one_row(row: Value) -> None:
             planes = {name: arena + row[self.row, name] for name in numbers}
             scaled = [name for name, number in numbers.items() if number == I16]
             factors = {n: f.splat(row[self.row, f"{n}_factor"], lanes) for n in scaled}
-            pixels = {n: f.splat(f.load(planes[n], numbers[n]), lanes) for n in spread if spread[n]}
+            pixels = {n: pixel(planes[n], numbers[n]) for n in spread if spread[n]}
             constant = f.splat(parameter, lanes)
 
             def rescaled(name: str, value: Value) -> Value:
@@ -175,6 +180,7 @@ class MeanKernel:
 class ResampleKernel:
     number: np.dtype
     takes_max: bool
+    images: int = 1
     row = ROW
 
     def build(
@@ -192,14 +198,22 @@ class ResampleKernel:
             out, source = arena + row[ROW, "out"], arena + row[ROW, "first"]
 
             def one_tap(tap: Value, total: Value) -> Values:
-                value = f.convert(f.load(source + tap[TAP, "offset"], self.number), F32)
+                value = f.convert(
+                    f.load(source + tap[TAP, "offset"], self.number, self.images), F32
+                )
                 if self.takes_max:
                     return [value.at_least(total)]
-                return [total + value * tap[TAP, "weight"]]
+                return [total + value * f.splat(tap[TAP, "weight"], self.images)]
 
             def one_pixel(pixel: Value, first: Value) -> Values:
                 last = first + pixel[PIXEL, "taps"]
-                (total,) = f.loop(first, last, TAP.itemsize, one_tap, [pixel[PIXEL, "start"]])
+                (total,) = f.loop(
+                    first,
+                    last,
+                    TAP.itemsize,
+                    one_tap,
+                    [f.splat(pixel[PIXEL, "start"], self.images)],
+                )
                 f.store(stored_as(total, self.number), out + pixel[PIXEL, "offset"])
                 return [last]
 

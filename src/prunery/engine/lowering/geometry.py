@@ -19,7 +19,7 @@ Size = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Geometry:
-    """In values of the type `number`. `packed` planes are the caller's layout, with no borders."""
+    """In pixels, of the type `number`. `packed` planes are the caller's layout, with no borders."""
 
     height: int
     width: int
@@ -27,6 +27,13 @@ class Geometry:
     margin: int = 0
     packed: bool = False
     number: np.dtype = FLOAT32
+    # How many images lie side by side in each pixel.
+    images: int = 1
+
+    @property
+    def cell(self) -> int:
+        """The bytes of a pixel."""
+        return self.images * self.number.itemsize
 
     @property
     def length(self) -> int:
@@ -38,7 +45,7 @@ class Geometry:
     @property
     def extent(self) -> int:
         """Bytes from the first pixel to the end of the last."""
-        return (self.length - self.pitch + self.width) * self.number.itemsize
+        return (self.length - self.pitch + self.width) * self.cell
 
     def vectors(self, vector_bytes: int) -> int:
         return -(-self.extent // vector_bytes)
@@ -46,7 +53,7 @@ class Geometry:
     @property
     def stride(self) -> int:
         """Bytes from one plane to the next."""
-        size = self.number.itemsize
+        size = self.cell
         if self.packed:
             return self.length * size
         # Whole vectors spill past the last row.
@@ -58,9 +65,11 @@ class Geometry:
     def planes(self, pixels: np.ndarray, kind: np.dtype) -> np.ndarray:
         """Planes of these pixels as they lie in memory, in whole cache lines."""
         values = self.vectors(LINE) * LINE // self.number.itemsize
-        planes = np.zeros((len(pixels), max(values, self.length)), kind)
-        rows = planes[:, : self.length].reshape(len(pixels), self.height, self.pitch)
-        rows[:, :, : self.width] = pixels
+        planes = np.zeros((len(pixels), max(values, self.length * self.images)), kind)
+        shape = (len(pixels), self.height, self.pitch, self.images)
+        planes[:, : self.length * self.images].reshape(shape)[:, :, : self.width] = pixels[
+            ..., None
+        ]
         return planes[:, :values]
 
     def positions(self) -> np.ndarray:

@@ -39,19 +39,20 @@ def lower(graph: Graph, ranges: Ranges | None = None) -> Lowered:
         values.append(value if uses[number] == 1 else e.planes(value))
         if isinstance(value, Planes) and e.exponents is not None:
             wanted.append((value.ids, e.exponents))
+        if ranges and not number:
+            poison = _nan_or_zero(e, e.planes(value))
     result, e.name, e.exponents = e.planes(values[-1]), "output", None
     if ranges:
-        result = _float_unless_nan(e, result, e.planes(values[0]))
+        result = e.elementwise("add", result, poison.take(0 * result.ids), number=FLOAT32)
     _copied(e, result, _packed(result.geometry))
     lowered = simplify(e.lowered)
     return with_scales(lowered, wanted, e.spend) if ranges else lowered
 
 
-def _float_unless_nan(e: Emitter, result: Planes, image: Planes) -> Planes:
+def _nan_or_zero(e: Emitter, image: Planes) -> Planes:
     """Integers have no NaN, so one in the image reaches the output by a route of its own."""
     means, each = e.moved(Mean, image, e.geometries[1, 1], 0), np.arange(len(image.ids))
-    nothing = e.planes(e.mix(means, 1, 0 * each, each, 0)).take(0 * result.ids)
-    return e.elementwise("add", result, nothing, number=FLOAT32)
+    return e.planes(e.mix(means, 1, 0 * each, each, 0))
 
 
 def _packed(geometry: Geometry) -> Geometry:

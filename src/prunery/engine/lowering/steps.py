@@ -42,6 +42,10 @@ class Step:
     def select(self, rows: np.ndarray) -> Self:
         return self
 
+    def reading(self, moved: np.ndarray) -> Self:
+        """The same step, with `moved[n]` in place of each plane n that it reads."""
+        return self
+
 
 @dataclass(frozen=True)
 class Input(Step):
@@ -75,6 +79,9 @@ class Sums(Step):
     def reads(self) -> np.ndarray:
         return np.concatenate([self.planes[self.matrix.used_columns], self.residual])
 
+    def reading(self, moved: np.ndarray) -> Self:
+        return replace(self, planes=moved[self.planes], residual=moved[self.residual])
+
     def overwritable(self) -> np.ndarray:
         return self.residual
 
@@ -105,6 +112,9 @@ class Elementwise(Step):
     def reads(self) -> np.ndarray:
         return np.concatenate(self.operands)
 
+    def reading(self, moved: np.ndarray) -> Self:
+        return replace(self, operands=tuple(moved[each] for each in self.operands))
+
     def overwritable(self) -> np.ndarray | None:
         whole = self.spread.index(False)
         return self.operands[whole] if self.numbers[whole] == self.geometry.number else None
@@ -123,6 +133,9 @@ class FromPlanes(Step):
 
     def reads(self) -> np.ndarray:
         return self.source
+
+    def reading(self, moved: np.ndarray) -> Self:
+        return replace(self, source=moved[self.source])
 
     def select(self, rows: np.ndarray) -> Self:
         return replace(self, out=self.out[rows], source=self.source[rows], origin=self.origin[rows])
@@ -154,6 +167,11 @@ class Resample(FromPlanes):
 @dataclass(frozen=True)
 class Regrid(FromPlanes):
     """The same pixels, in rows of another length."""
+
+
+@dataclass(frozen=True)
+class Interleave(FromPlanes):
+    """One image's pixels, into their places among those of the others."""
 
 
 @dataclass(frozen=True)

@@ -33,12 +33,12 @@ class Memory:
 
 def plan_memory(lowered: Lowered, scratch_bytes: Sequence[int] = (0,)) -> Memory:
     slot, slots_used = assign_slots(lowered)
-    longest = max((g.length + 2 * g.margin) * g.number.itemsize for g in slots_used)
+    longest = max((g.length + 2 * g.margin) * g.cell for g in slots_used)
     reach = whole_lines(longest + LONGEST_OVERREAD)
     # The plane of zeros comes first, with room around it for any shift; then dump and scratch.
     start, end = {}, 3 * reach + max(scratch_bytes)
     for geometry, count in slots_used.items():
-        start[geometry] = end + whole_lines(geometry.margin * geometry.number.itemsize)
+        start[geometry] = end + whole_lines(geometry.margin * geometry.cell)
         end = start[geometry] + whole_lines(count * geometry.stride)
     if end + reach > MAX_ARENA_BYTES:
         raise ModelFileError("its activations need over 2 GiB")

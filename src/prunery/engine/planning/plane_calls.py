@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from prunery.engine.kernels import planes as kernels
+from prunery.engine.kernels.stacked import InterleaveKernel, StackedMeanKernel
 from prunery.engine.lowering import steps
 from prunery.engine.lowering.geometry import Geometry
 from prunery.engine.planning.calls import Call, Part, Planner, records
@@ -22,7 +23,7 @@ def plane_calls(planner: Planner, step: steps.Step, threads: int) -> list[Part]:
             fields |= {name: offsets[planes], f"{name}_factor": scales[planes]}
     elif isinstance(step, steps.FromPlanes):
         source = step.source_geometry
-        fields["first"] = offsets[step.source] + step.origin * source.number.itemsize
+        fields["first"] = offsets[step.source] + step.origin * source.cell
         fields["first_factor"] = scales[step.source] / (source.height * source.width)
     layout = call.kernel.row
     rows = records(layout, len(step.out), **{n: fields[n] for n in fields if n in layout.names})
@@ -35,13 +36,20 @@ def plane_calls(planner: Planner, step: steps.Step, threads: int) -> list[Part]:
 
 def _elementwise(planner: Planner, step: steps.Elementwise) -> Call:
     out = step.geometry
-    kernel = kernels.ElementwiseKernel(step.kind, step.spread, (out.number, *step.numbers))
+    numbers = (out.number, *step.numbers)
+    kernel = kernels.ElementwiseKernel(step.kind, step.spread, numbers, out.images > 1)
     arguments = {"length": out.extent // out.number.itemsize, "mask": planner.mask(out)}
     return Call(kernel, {**arguments, "parameter": step.parameters[0] if step.parameters else 0.0})
 
 
 def _strided(planner: Planner, step: steps.Strided) -> Call:
     out, size = step.geometry, step.geometry.number.itemsize
+    if out.images > 1:
+        y, x, down, across = np.indices((out.height, out.width, *step.window)).reshape(4, -1)
+        source = (
+            (y * step.stride[0] + down) * step.source_geometry.pitch + x * step.stride[1] + across
+        )
+        return _by_pixel(planner, out, (y * out.width + x, source, 1.0), True, 0.0)
     pitch = size * step.source_geometry.pitch
     arguments = {"height": out.height, "width": size * out.width, "pitch": size * out.pitch}
     arguments |= {"source_pitch": pitch, "source_step": pitch * step.stride[0]}
@@ -52,6 +60,10 @@ def _strided(planner: Planner, step: steps.Strided) -> Call:
 
 def _mean(_planner: Planner, step: steps.Mean) -> Call:
     source = step.source_geometry
+    if source.images > 1:
+        return Call(
+            StackedMeanKernel(source.number, source.images, source.extent // source.cell), {}
+        )
     return Call(kernels.MeanKernel(source.number), {"length": source.extent})
 
 
@@ -71,18 +83,23 @@ def _regrid(planner: Planner, step: steps.Regrid) -> Call:
 def _by_pixel(planner: Planner, out: Geometry, reads: Any, takes_max: bool, fill: float) -> Call:
     """`reads` has, for each tap, its output pixel, the position that it reads and its weight."""
     pixel, source, weight = reads
-    taps = records(kernels.TAP, len(pixel), offset=source * out.number.itemsize, weight=weight)
+    taps = records(kernels.TAP, len(pixel), offset=source * out.cell, weight=weight)
     counts = np.bincount(pixel, minlength=out.height * out.width)
     pixels = records(
         kernels.PIXEL,
         len(counts),
-        offset=out.positions() * out.number.itemsize,
+        offset=out.positions() * out.cell,
         taps=counts * kernels.TAP.itemsize,
         start=np.where(counts == 0, fill, -np.inf if takes_max else 0),
     )
     (start, end), (first_tap, _) = map(planner.store, (pixels, taps[pixel.argsort(kind="stable")]))
     arguments: dict[str, float] = {"pixels": start, "pixels_end": end, "taps": first_tap}
-    return Call(kernels.ResampleKernel(out.number, takes_max), arguments)
+    return Call(kernels.ResampleKernel(out.number, takes_max, out.images), arguments)
+
+
+def _interleave(planner: Planner, step: steps.Interleave) -> Call:
+    kernel = InterleaveKernel(step.geometry.number, step.geometry.images)
+    return Call(kernel, {"length": step.source_geometry.extent})
 
 
 def _constant(planner: Planner, step: steps.Constant) -> Call:
@@ -97,5 +114,6 @@ _CALLS: dict[type, Callable[[Planner, Any], Call]] = {
     steps.Mean: _mean,
     steps.Resample: _resample,
     steps.Regrid: _regrid,
+    steps.Interleave: _interleave,
     steps.Constant: _constant,
 }

@@ -7,7 +7,7 @@ import numpy as np
 from prunery.allocator import return_freed_memory
 from prunery.engine.kernels.builder import Kernel
 from prunery.engine.lowering.matrices import DenseMatrix
-from prunery.engine.lowering.steps import Attention, FromPlanes, Lowered, Step, Sums
+from prunery.engine.lowering.steps import Attention, FromPlanes, Interleave, Lowered, Step, Sums
 from prunery.engine.planning.attention_calls import attention_calls, scratch_bytes
 from prunery.engine.planning.calls import Part, Planner
 from prunery.engine.planning.memory import Memory, plan_memory
@@ -23,7 +23,11 @@ _LEAST_WORK_FOR_A_THREAD = 20_000
 @dataclass(frozen=True)
 class Program:
     """The caller writes an image's floats at `input` in a zeroed arena, makes each step's
-    `tiled` calls, and finds the logits at `output`. `work` is roughly its vector operations."""
+    `tiled` calls, and finds the logits at `output`. `work` is roughly its vector operations.
+
+    A program for several `images` takes them in turn through its first `front` steps, and gives
+    their logits side by side.
+    """
 
     target: Target
     steps: list[list[Part]]
@@ -33,6 +37,8 @@ class Program:
     input: slice
     output: slice
     work: int
+    images: int
+    front: int
 
     def tiled(self, target: Target) -> list[list[Part]]:
         return [
@@ -49,6 +55,8 @@ def plan(lowered: Lowered, target: Target, threads: int, memory: Memory | None =
     memory = memory or plan_memory(lowered, [scratch_bytes(s, threads) for s in lowered.steps])
     ends = ends_of(lowered, memory)
     del lowered.steps[0]
+    images = lowered.steps[-1].geometry.images
+    front = max((n for n, s in enumerate(lowered.steps, 1) if isinstance(s, Interleave)), default=0)
     planner, steps, labels, total = planner_for(lowered, memory, target), [], [], 0
     while lowered.steps:
         step = lowered.steps.pop(0)
@@ -62,7 +70,7 @@ def plan(lowered: Lowered, target: Target, threads: int, memory: Memory | None =
     return_freed_memory()
     tables = planner.join_tables()
     return_freed_memory()
-    return Program(planner.target, steps, labels, tables, memory.size, *ends, total)
+    return Program(planner.target, steps, labels, tables, memory.size, *ends, total, images, front)
 
 
 def ends_of(lowered: Lowered, memory: Memory) -> tuple[slice, slice]:

@@ -38,8 +38,9 @@ def sums_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
     dense, target, geometry = isinstance(step.matrix, DenseMatrix), planner.target, step.geometry
     vectors = geometry.vectors(target.vector_bytes)
     rows = 1 if not dense else _ACCUMULATORS if vectors == 1 else target.dense_tile[0]
-    # The group decides the order of the sum, so an int16 one must not depend on the processor.
-    group = 1 if dense else _GROUPS.get(vectors if target.fuses else 2 * geometry.vectors(LINE), 1)
+    # The group decides the order of the sum, so an int16 one depends on the plane alone.
+    size = vectors if target.fuses else 2 * replace(geometry, images=1).vectors(LINE)
+    group = 1 if dense else _GROUPS.get(size, 1)
     kernel = SumsKernel(geometry.number, rows, 0, group, bool(step.high < np.inf))
     tables, mask = _dense_tables if dense else _sparse_tables, planner.mask(geometry)
 
@@ -78,7 +79,7 @@ def _rows(planner: Planner, step: Sums, kernel: SumsKernel) -> np.ndarray:
 
 
 def column_offsets(planner: Planner, step: Sums) -> np.ndarray:
-    shifts = step.shifts * step.geometry.number.itemsize
+    shifts = step.shifts * step.geometry.cell
     return planner.memory.offsets[step.planes] + shifts.astype(np.int32)
 
 
@@ -159,7 +160,7 @@ def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
 
 def _input_blocks(step: Sums, tile_bytes: int) -> tuple[np.ndarray, int, bool]:
     """Each column's block, how many blocks there are, and whether to go row by row instead."""
-    used, size = step.matrix.used_columns, step.geometry.number.itemsize
+    used, size = step.matrix.used_columns, step.geometry.cell
     block_of_column = np.zeros(len(step.planes), np.int32)
     count = len(step.matrix.values)
     if count <= LEAST_REUSE * len(used) or not tile_bytes:

@@ -43,8 +43,11 @@ class LoadedProgram:
         self._parts = _spans(self._calls, list(map(len, parts)))
         self._steps = _spans(self._parts, list(map(len, steps)))
         ends = [(end.start, end.stop - end.start) for end in (program.input, program.output)]
-        self._job = np.array((self._calls.ctypes.data, len(calls), *ends[0], *ends[1]), JOB)
-        self._job_address = self._job.ctypes.data
+        front, first = sum(self._call_counts[: program.front]), self._calls.ctypes.data
+        whole = (first, len(calls), *ends[0], *ends[1])
+        rest = (first + front * CALL.itemsize, len(calls) - front, 0, 0, *ends[1])
+        self._jobs = np.array([whole, (first, front, *ends[0], 0, 0), rest], JOB)
+        self._whole, self._front, self._rest = (self._jobs[n:].ctypes.data for n in range(3))
         self._idle_arenas: list[np.ndarray] = []
 
     def __reduce__(self) -> tuple[type, tuple[Program]]:
@@ -67,7 +70,18 @@ class LoadedProgram:
         """One native call for a contiguous batch, on this thread."""
         arena = self._take_arena()
         addresses = arena.ctypes.data, images.ctypes.data, logits.ctypes.data
-        self._run_images(self._job_address, *addresses, len(images))
+        self._run_images(self._whole, *addresses, len(images))
+        self._idle_arenas.append(arena)
+
+    def run_stack(self, images: np.ndarray, logits: np.ndarray) -> None:
+        """Up to the program's own number of images, on this thread."""
+        arena, together = self._take_arena(), np.empty((logits[0].size, self.program.images), F32)
+        address, out = arena.ctypes.data, together.ctypes.data
+        for number, image in enumerate(images):
+            arena[:4].view(np.int32)[0] = number
+            self._run_images(self._front, address, image.ctypes.data, out, 1)
+        self._run_images(self._rest, address, address, out, 1)
+        logits[:] = together.T[: len(images)].reshape(logits.shape)
         self._idle_arenas.append(arena)
 
     def run_together(self, image: np.ndarray, logits: np.ndarray, threads: int) -> None:
