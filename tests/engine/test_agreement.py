@@ -9,6 +9,7 @@ import prunery
 from prunery.convert.to_onnx import to_onnx
 from prunery.engine.engine import Engine
 from prunery.engine.lowering.operations import lower
+from prunery.engine.planning import sums_calls
 from prunery.engine.planning.program import plan
 from prunery.engine.target import TARGETS, host_targets
 from prunery.graph.model_file import read_model
@@ -93,3 +94,20 @@ def test_every_instruction_set_compiles_to_its_own_vectors(isa):
     marks = {"avx512": "%zmm", "avx2": "vfmadd", "sse2": "mulps", "neon": "fmla"}
     assert marks[isa] in assembly(kernels, TARGETS[isa])
     assert len({type(kernel) for kernel in kernels}) == 6
+
+
+@pytest.mark.parametrize("side", [2, 4, 5, 8])
+@torch.no_grad()
+def test_unfinished_sums_leave_the_next_plane_s_margin_alone(side, monkeypatch):
+    """With a small cache, rows are stored half done while their neighbours in memory are read."""
+    monkeypatch.setattr(sums_calls, "level_one_cache", lambda: 1024)
+    torch.manual_seed(side)
+    convs = [nn.Conv2d(24, 24, 3, padding=1) for _ in range(6)]
+    for conv in convs:
+        conv.weight *= 3 * (torch.rand_like(conv.weight) < 0.4)
+    model, images = nn.Sequential(*convs).eval(), torch.randn(2, 24, side, side)
+    path = prunery.save(model, images, "m")
+    for isa in host_targets():
+        assert (
+            relative_error(prunery.Engine(path, 1, isa=isa)(images.numpy()), model(images)) < 1e-5
+        )

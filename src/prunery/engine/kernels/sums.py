@@ -116,15 +116,16 @@ class SumsKernel:
             clipped = list(map(Value.at_least, sums, by_vector("low")))
             if self.clips_above:
                 clipped = list(map(Value.at_most, clipped, by_vector("high")))
-            return list(map(f.masked, clipped, [mask + at for at in across] * self.rows))
+            return list(map(f.masked, clipped, masks))
 
-        biases = by_vector("bias")
+        biases, masks = by_vector("bias"), [mask + at for at in across] * self.rows
         starts = f.when(flags & STARTS_FROM_PLANE, from_planes, biases)
         if self.rows == 1:
             starts = f.when(flags & CONTINUES, so_far, starts)
         origin = tile + segment[self.segment, "base"] if self.near else tile
         sums = self._accumulate(f, origin, entries, end, starts)
-        results = f.when(flags & FINISHES, finished, sums)
+        # Even an unfinished sum must leave zeros past the plane's end, in the next one's margin.
+        results = f.when(flags & FINISHES, finished, [*sums[:-1], f.masked(sums[-1], masks[-1])])
         for result, place in zip(results, places("out"), strict=True):
             f.store(result, place)
         return end
