@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -21,6 +22,7 @@ from prunery.models.answers import answers
 from prunery.models.build import build_model
 from prunery.pruning.criteria import Wanda
 from prunery.pruning.scope import prunable_weights
+from prunery.quantization.int8 import static_int8
 from prunery.timing.peers import onnx_runtime
 from tests.engine.cases import saved_as_int16
 from tests.helpers import relative_error
@@ -100,6 +102,15 @@ def test_a_transformer_runs_in_int16(tmp_path):
     model = made("class token")
     engine = prunery.Engine(saved_as_int16(model, IMAGES, tmp_path / "m"), 1)
     assert 0 < relative_error(engine(IMAGES.numpy()), model(IMAGES)) < 0.02
+
+
+def test_int8_takes_a_transformers_linear_layers_as_matrix_products_and_little_else():
+    model = made("class token")
+    proto = static_int8(to_onnx(ModelFile(shrink(capture(model, IMAGES)))), [IMAGES.numpy()])
+    narrow = {node.output[0] for node in proto.graph.node if node.op_type == "DequantizeLinear"}
+    in_int8 = Counter(node.op_type for node in proto.graph.node if narrow >= set(node.input))
+    assert (in_int8["Conv"], in_int8["Gemm"], in_int8["Softmax"], in_int8["Add"]) == (1, 9, 0, 0)
+    assert 0 < relative_error(onnx_runtime(proto)(IMAGES.numpy()), model(IMAGES)) < 0.05
 
 
 def test_only_a_file_with_the_newer_operations_asks_for_format_2(tmp_path):

@@ -15,16 +15,19 @@ from prunery.graph.resampling import resize_matrix
 
 OPSET = 17
 _IR_VERSION = 8
+# Where a value has its channels.
+_FIRST, _LAST = 1, 3
 
 
 def to_onnx(model: ModelFile) -> onnx.ModelProto:
     graph = model.graph
     writer = _Writer(graph)
-    values: list[str] = []
-    for node in graph.nodes:
-        values.append(WRITERS[node.op](writer, node, *(values[source] for source in node.inputs)))
+    for node, writer.axis in zip(graph.nodes, _channel_axes(graph), strict=True):
+        inputs = (writer.value(source, writer.axis) for source in node.inputs)
+        writer.values.append({writer.axis: WRITERS[node.op](writer, node, *inputs)})
+    output = writer.value(-1, _FIRST)
     last = "Flatten" if graph.flat_output else "Identity"
-    writer.nodes.append(helper.make_node(last, [values[-1]], ["logits"]))
+    writer.nodes.append(helper.make_node(last, [output], ["logits"]))
     output_shape = graph.output_shape[:1] if graph.flat_output else graph.output_shape
     ends = [
         [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
@@ -44,12 +47,45 @@ def to_onnx(model: ModelFile) -> onnx.ModelProto:
     return proto
 
 
+def _channel_axes(graph: Graph) -> list[int]:
+    """A transformer's tokens have their channels last: runtimes are tuned for that form."""
+    is_transformer = any(node.op == "attention" for node in graph.nodes)
+    axes: list[int] = []
+    for node in graph.nodes:
+        if node.op in ("activation", "affine", "binary", "gather"):
+            last = any(axes[source] == _LAST for source in node.inputs)
+        elif node.op == "conv":
+            pointwise = node.tensors["weight"].shape[2:] == (1, 1) and node.attrs["groups"] == 1
+            plain = max(node.attrs["stride"]) == 1 and not any(node.attrs["padding"])
+            last = pointwise and plain and not graph.is_linear(node)
+        else:
+            last = node.op == "attention" or (node.op == "norm" and node.attrs["kind"] == "layer")
+        axes.append(_LAST if last and is_transformer else _FIRST)
+    return axes
+
+
 class _Writer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        # The channel axis of the node being written, and each earlier one's names by that axis.
+        self.axis = _FIRST
+        self.values: list[dict[int, str]] = []
+        uses = graph.uses()
+        self.sole_affine = {
+            id(graph.nodes[n.inputs[0]]): n
+            for n in graph.nodes
+            if n.op == "affine" and uses[n.inputs[0]] == 1
+        }
         self.pooled = {id(graph.nodes[n.inputs[0]]) for n in graph.nodes if n.op == "pool"}
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
+
+    def value(self, number: int, axis: int) -> str:
+        names = self.values[number]
+        if axis not in names:
+            order = [0, 2, 3, 1] if axis == _LAST else [0, 3, 1, 2]
+            names[axis] = self.emit("Transpose", *names.values(), perm=order)
+        return names[axis]
 
     def emit(self, op: str, *inputs: Any, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self.store(each) for each in inputs]
@@ -66,6 +102,10 @@ class _Writer:
 
 def _conv(w: _Writer, node: Node, x: str) -> str:
     weight, bias, attrs = np.asarray(node.tensors["weight"]), node.tensors["bias"], node.attrs
+    if w.axis == _LAST:
+        rows = w.emit("Reshape", x, [-1, weight.shape[1]])
+        product = w.emit("Gemm", rows, weight[:, :, 0, 0], bias, transB=1)
+        return w.emit("Reshape", product, [-1, *node.shape[1:], node.shape[0]])
     if w.graph.is_linear(node) and w.graph.nodes[node.inputs[0]].op != "constant":
         product = w.emit("Gemm", w.emit("Flatten", x), weight[:, :, 0, 0], bias, transB=1)
         return w.emit("Reshape", product, [0, -1, 1, 1])
@@ -81,6 +121,10 @@ def _conv(w: _Writer, node: Node, x: str) -> str:
 
 def _affine(w: _Writer, node: Node, x: str) -> str:
     scale, shift = node.tensors["scale"], node.tensors["shift"]
+    if w.axis == _LAST:
+        source = w.graph.nodes[node.inputs[0]]
+        in_its_norm = source.op == "norm" and id(source) in w.sole_affine
+        return x if in_its_norm else w.emit("Add", w.emit("Mul", x, scale), shift)
     return w.emit("BatchNormalization", x, scale, shift, 0 * shift, 1 + 0 * shift, epsilon=0.0)
 
 
@@ -143,14 +187,18 @@ def _resize(w: _Writer, node: Node, x: str) -> str:
 
 
 def _gather(w: _Writer, node: Node, *inputs: str) -> str:
-    x = inputs[0] if len(inputs) == 1 else w.emit("Concat", *inputs, axis=1)
+    x = inputs[0] if len(inputs) == 1 else w.emit("Concat", *inputs, axis=w.axis)
     index = node.tensors["index"]
     channels = sum(w.graph.nodes[source].shape[0] for source in node.inputs)
     if padding := padding_of(index, channels):
-        return w.emit("Pad", x, [0, padding[0], 0, 0, 0, padding[1], 0, 0]) if any(padding) else x
-    if index.min() < 0:
-        x = w.emit("Pad", x, [0, 0, 0, 0, 0, 1, 0, 0])
-    return _pick(w, x, index, 1)
+        return _more_channels(w, x, *padding) if any(padding) else x
+    return _pick(w, _more_channels(w, x, 0, 1) if index.min() < 0 else x, index, w.axis)
+
+
+def _more_channels(w: _Writer, x: str, before: int, after: int) -> str:
+    pads = np.zeros((2, 4), int)
+    pads[:, w.axis] = before, after
+    return w.emit("Pad", x, pads.ravel())
 
 
 def _sample(w: _Writer, node: Node, x: str) -> str:
@@ -182,6 +230,10 @@ def _flatten(w: _Writer, _node: Node, x: str) -> str:
 
 def _norm(w: _Writer, node: Node, x: str) -> str:
     groups, eps = node.attrs["groups"], float(node.attrs["eps"])
+    if w.axis == _LAST:
+        affine = w.sole_affine.get(id(node))
+        ends = [affine.tensors[role] for role in ("scale", "shift")] if affine else []
+        return w.emit("LayerNormalization", x, *(ends or [np.ones(node.shape[0])]), epsilon=eps)
     if node.attrs["kind"] == "layer":
         last = w.emit("Transpose", x, perm=[0, 2, 3, 1])
         last = w.emit("LayerNormalization", last, np.ones(node.shape[0]), epsilon=eps)
@@ -205,12 +257,15 @@ def _channel_conv(w: _Writer, node: Node, x: str) -> str:
 
 
 def _attention(w: _Writer, node: Node, *inputs: str) -> str:
-    by_head = [0, node.attrs["heads"], -1, math.prod(node.shape[1:])]
-    query, key, value = (w.emit("Reshape", x, by_head) for x in inputs)
-    query, value = (w.emit("Transpose", x, perm=[0, 1, 3, 2]) for x in (query, value))
+    by_head = [0, math.prod(node.shape[1:]), node.attrs["heads"], -1]
+    query, key, value = (
+        w.emit("Transpose", w.emit("Reshape", x, by_head), perm=order)
+        for x, order in zip(inputs, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]), strict=True)
+    )
     scores = w.emit("Mul", w.emit("MatMul", query, key), float(node.attrs["scale"]))
     attended = w.emit("MatMul", w.emit("Softmax", scores, axis=3), value)
-    return w.emit("Reshape", w.emit("Transpose", attended, perm=[0, 1, 3, 2]), [0, *node.shape])
+    by_token = w.emit("Transpose", attended, perm=[0, 2, 1, 3])
+    return w.emit("Reshape", by_token, [0, *node.shape[1:], node.shape[0]])
 
 
 WRITERS: dict[str, Callable[..., str]] = {

@@ -29,6 +29,12 @@ def needs_reduced_range() -> bool:
     )
 
 
+def _has_attention(model: onnx.ModelProto) -> bool:
+    """A transformer is both slower and less exact with its sums, norms and softmax in 8 bits."""
+    shares = {node.output[0] for node in model.graph.node if node.op_type == "Softmax"}
+    return any(node.op_type == "MatMul" and node.input[0] in shares for node in model.graph.node)
+
+
 def static_int8(model: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.ModelProto:
     """QDQ, with weights by channel and unsigned activations. `batches` are normalised images."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -52,6 +58,7 @@ def static_int8(model: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.M
                 done,
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 quantization.QuantFormat.QDQ,
+                op_types_to_quantize=["Conv", "Gemm"] if _has_attention(model) else None,
                 per_channel=True,
                 reduce_range=needs_reduced_range(),
                 activation_type=quantization.QuantType.QUInt8,
