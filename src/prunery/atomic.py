@@ -1,7 +1,6 @@
 """Files that are either whole or absent."""
 
 import os
-import secrets
 from pathlib import Path
 
 _PARTIAL = ".prunery-{}.partial"
@@ -15,7 +14,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     if isinstance(content, str):
         content = content.encode(errors="backslashreplace")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.parent / _PARTIAL.format(secrets.token_hex(8))
+    partial = path.parent / _PARTIAL.format(os.urandom(8).hex())
     try:
         with partial.open("xb") as file:
             file.write(content)

@@ -6,13 +6,25 @@ from functools import cached_property
 
 import numpy as np
 
-from prunery.engine.kernels.builder import I32, U16, Builder, Count, Table, Value, Values, offset_of
+from prunery.engine.kernels.builder import (
+    I16,
+    I32,
+    U16,
+    Builder,
+    Count,
+    Table,
+    Value,
+    Values,
+    offset_of,
+)
 from prunery.engine.target import LINE, Target
 
 # A segment's flags.
 STARTS_FROM_PLANE, CONTINUES, FINISHES = 1, 2, 4
 # The sparse kernel reads this many segments ahead, so a table has as many spare ones at its end.
 LOOK_AHEAD = 2
+# Wider ones measured up to 7% slower on AVX-512.
+_WIDEST_INT16_TILE = 13
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,13 @@ class SumsKernel:
     near: bool = False
 
     def widest(self, target: Target) -> int:
-        return target.sparse_tile if self.rows == 1 else target.dense_tile[1]
+        if self.rows > 1:
+            return target.dense_tile[1]
+        return (
+            min(target.sparse_tile, _WIDEST_INT16_TILE)
+            if self.number == I16
+            else target.sparse_tile
+        )
 
     @cached_property
     def row(self) -> np.dtype:
