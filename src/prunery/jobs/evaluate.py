@@ -1,5 +1,6 @@
 """Scoring a model file on labelled images, in the engine."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from prunery.data.dataset import three_splits
 from prunery.engine.engine import Engine
-from prunery.errors import PruneryError
+from prunery.errors import PruneryError, PruneryWarning
 from prunery.graph.model_file import read_model
 from prunery.jobs.labelled import open_for, predictions, with_models_classes
-from prunery.reports.accuracy import class_table, percent_right
+from prunery.reports.accuracy import at_chance, class_table, percent_right
 
 
 def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[str, Any]:
@@ -26,8 +27,16 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
         raise PruneryError(f"{dataset} has no {part} images. Try --split all.")
     named, classes = with_models_classes(splits, source, read, model)
     labels = np.concatenate([split.labels.numpy() for split in named])
-    found = np.concatenate([predictions(engine, s, engine.input_shape, preprocess) for s in named])
+    shape, ending = engine.input_shape, read.ending
+    found = np.concatenate([predictions(engine, s, shape, preprocess, ending) for s in named])
     accuracy = percent_right(labels, found)
+    if at_chance(labels, found):
+        warnings.warn(
+            "The model is no better than chance on these images. Check that they are of its own "
+            "kind, and that their classes are in its order.",
+            PruneryWarning,
+            1,
+        )
     return {
         "split": part,
         "drawn": part == "test" and source.test is None,

@@ -12,7 +12,7 @@ from rich.progress import Progress
 from prunery.data.classes import relabel
 from prunery.data.dataset import Data, open_source, three_splits
 from prunery.data.split import Source, Split, unit_scale
-from prunery.errors import PruneryError, PruneryWarning
+from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.graph.model_file import ModelFile
 from prunery.images.preprocess import ImageShape, Preprocess
 from prunery.reports.accuracy import at_chance, percent_right
@@ -30,6 +30,7 @@ class LabelledImages:
     test: Split
     shape: ImageShape
     preprocess: Preprocess
+    ending: str = "logits"
 
     @classmethod
     def of_run(cls, data: Data) -> "LabelledImages":
@@ -44,7 +45,7 @@ class LabelledImages:
         return next(batches(self.val.select(self.val.spread(_PROBES)), self.shape, self.preprocess))
 
     def predictions(self, run: Runner, split: Split) -> np.ndarray:
-        return predictions(run, split, self.shape, self.preprocess)
+        return predictions(run, split, self.shape, self.preprocess, self.ending)
 
     def accuracy(self, run: Runner, split: Split) -> float:
         return percent_right(split.labels.numpy(), self.predictions(run, split))
@@ -64,16 +65,25 @@ def batches(split: Split, shape: ImageShape, preprocess: Preprocess) -> Iterator
     return (preprocess.standardise(unit_scale(each).numpy()) for each in split.chunks(shape))
 
 
-def predictions(run: Runner, split: Split, shape: ImageShape, preprocess: Preprocess) -> np.ndarray:
+def predictions(
+    run: Runner, split: Split, shape: ImageShape, preprocess: Preprocess, ending: str
+) -> np.ndarray:
     found = []
     progress = Progress(console=messages, transient=True, disable=not messages.is_terminal)
     # A Dataset that augments then shows each model the same pixels.
     with progress, torch.random.fork_rng(devices=[]):
         task = progress.add_task("Scoring", total=len(split))
         for images in batches(split, shape, preprocess):
-            found.append(run(images).argmax(1))
+            found.append(_likeliest(run(images).reshape(len(images), -1), ending))
             progress.advance(task, len(images))
     return np.concatenate(found)
+
+
+def _likeliest(outputs: np.ndarray, ending: str) -> np.ndarray:
+    """As in `predict`, a single output speaks for the second of two classes."""
+    if outputs.shape[1] > 1:
+        return outputs.argmax(1)
+    return (outputs[:, 0] > (0.5 if ending == "probabilities" else 0)).astype(np.int64)
 
 
 def open_images(model: ModelFile, path: Path, dataset: str) -> LabelledImages:
@@ -82,12 +92,14 @@ def open_images(model: ModelFile, path: Path, dataset: str) -> LabelledImages:
     (train, val, test), _ = with_models_classes(three_splits(source), source, model, path)
     if not (train and val and test):
         raise PruneryError(f"{dataset} has too few images to calibrate on some and test on others.")
-    return LabelledImages(train, val, test, model.graph.input_shape, preprocess)
+    return LabelledImages(train, val, test, model.graph.input_shape, preprocess, model.ending)
 
 
 def open_for(model: ModelFile, path: Path, dataset: str) -> tuple[Source, Preprocess]:
     if model.preprocess is None:
         raise PruneryError(f"{path} records no normalisation. Save it with `preprocess`.")
+    if model.graph.output_shape[1:] != (1, 1):
+        raise PruneryError(f"{path} gives maps of {model.graph.output_shape}, not class scores.")
     shape, named = model.graph.input_shape, model.classes or ()
     return open_source(dataset, shape[0], shape[1:], model.preprocess, named), model.preprocess
 
@@ -99,11 +111,17 @@ def with_models_classes(
     own, classes = model.class_names, source.classes
     if model.classes or len(classes) > len(own):
         return [relabel(split, classes, own) for split in splits], own
-    if len(classes) < len(own) and not all(map(str.isdecimal, classes)):
-        warnings.warn(
-            f"{path} names none of its {len(own)} classes, so the dataset's "
-            f"{len(classes)} are taken for the first ones. Save it with `classes`.",
-            PruneryWarning,
-            1,
-        )
+    numbers = [int(name) for name in classes if name.isdecimal()]
+    numbered, taken = len({*numbers}) == len(classes), f"in this order: {name_some(classes, 12)}"
+    if len(classes) == len(own) and not (numbered and numbers != sorted(numbers)):
+        return splits, classes
+    if numbered and len(classes) < len(own) > max(numbers):
+        splits = [relabel(split, tuple(map(str, numbers)), own) for split in splits]
+        classes, taken = own, "for the outputs with their numbers, counted from 0"
+    warnings.warn(
+        f"{path} names none of its {len(own)} classes, so the dataset's {len(source.classes)} are "
+        f"taken {taken}. Save it with `classes` to be sure.",
+        PruneryWarning,
+        1,
+    )
     return splits, classes
