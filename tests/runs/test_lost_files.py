@@ -62,12 +62,13 @@ def raising(error):
 @pytest.mark.parametrize("how", ["gone", "cut", "flipped"])
 def test_a_finished_run_builds_again_what_it_lost(cli, again, pruned_run, monkeypatch, how):
     monkeypatch.delattr(TrainingStep, "__call__")
-    names = ["model.prunery", "weights.safetensors"]
-    for name in names if how == "flipped" else [*names, "config.yaml", "report.html"]:
+    names = ["model.prunery", "dense.prunery", "weights.safetensors"]
+    texts = ["config.yaml", "metrics.jsonl", "changes.json"]
+    for name in names if how == "flipped" else [*names, *texts, "report.html"]:
         damage(f"o/{name}", how)
     assert "--sparsity was 0.8, now 0.9" in cli(f"{again} --sparsity 0.9", 2).err
     assert "Warning" not in cli(again).err
-    for name in [*names, "config.yaml", "result.json"]:
+    for name in [*names, *texts, "result.json"]:
         assert Path("o", name).read_bytes() == (pruned_run / name).read_bytes()
     assert "</html>" in Path("o/report.html").read_text()
     assert len(list(Path("o").glob("model.prunery.*"))) == (how != "gone")
@@ -76,8 +77,8 @@ def test_a_finished_run_builds_again_what_it_lost(cli, again, pruned_run, monkey
 @pytest.mark.parametrize(
     ("names", "how", "message"),
     [
-        ("run.json", "gone", "run.json is lost"),
-        ("run.json", "cut", "run.json is damaged"),
+        ("run.json", "gone", "run.json is lost. Only run.json says"),
+        ("run.json", "cut", "choose another --out"),
         ("result.json", "cut", "result.json is damaged"),
         ("model.prunery weights.safetensors stages/pruned.safetensors", "gone", "so are the"),
         ("checkpoint.pt", "cut", "checkpoint.pt is damaged"),
@@ -92,6 +93,50 @@ def test_what_cannot_be_built_again_is_named_and_left(cli, again, names, how, me
     before = contents("o")
     assert message in cli(again, 2).err
     assert contents("o") == before
+
+
+def test_a_report_names_what_its_run_lost_and_the_run_mends_the_page(cli, again):
+    names = ["config.yaml", "dense.prunery", "changes.json"]
+    for name in names:
+        os.remove(f"o/{name}")
+    Path("o/metrics.jsonl").write_text(json.dumps(metrics_of("o")[0]) + "\n")
+    assert f"{', '.join(names)}, metrics.jsonl. The run's own command" in cli("report o").err
+    os.remove("o/metrics.jsonl")
+    cli("report o")
+    assert "<h2>Training" not in Path("o/report.html").read_text()
+    cli(again)
+    assert "<h2>Training" in Path("o/report.html").read_text()
+    assert cli("report o").err == ""
+
+
+def test_what_has_no_source_left_is_named_and_the_page_is_kept(cli, again):
+    names = ["dense.prunery", "changes.json", "metrics.jsonl"]
+    for name in (*names, "stages/dense.safetensors", "checkpoint.pt"):
+        os.remove(f"o/{name}")
+    before, printed = contents("o"), cli(again).err
+    assert all(f"{name} is lost or damaged" in printed for name in names)
+    assert contents("o") == before
+
+
+@pytest.mark.parametrize("command", ["prune --weights {}", "train --quantize int16"])
+def test_a_dense_model_with_no_stage_of_its_own_is_built_again(cli, npz, dense_weights, command):
+    command = f"{command.format(dense_weights)} {TINY} --dataset {npz} --epochs 2 --out o"
+    cli(command)
+    before = contents("o")
+    os.remove("o/dense.prunery")
+    assert "dense.prunery again" in cli(command).err
+    assert contents("o") == before
+
+
+@pytest.mark.parametrize("change", [None, {"digests": None}, {"seed": "one"}, {"settings": []}])
+def test_every_command_gives_the_cure_for_a_bad_record(cli, again, change):
+    record = Path("o/run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | (change or {})))
+    if not change:
+        record.unlink()
+    for printed in (cli(again, 2).err, cli("report o").err, cli("report . --out r").out):
+        assert "Put it back from a copy" in printed
+        assert "earlier prunery" not in printed
 
 
 def test_stages_left_by_emptying_a_folder_are_not_taken_for_a_new_runs(cli, again):

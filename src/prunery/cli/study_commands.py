@@ -7,7 +7,8 @@ from typing import Any
 
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.errors import PruneryError
-from prunery.runs.folder import RunFolder, versioned
+from prunery.runs.folder import RunFolder, runs_under, versioned
+from prunery.runs.losses import warn_of_losses
 from prunery.runs.record import warn_if_unchecked
 from prunery.sweeps.grid import expand
 
@@ -96,6 +97,7 @@ def report_command(arguments: Namespace) -> None:
         if target.path.resolve() != first.path.resolve():
             _refuse_strangers_report(target.path)
         warn_if_unchecked(first)
+        warn_of_losses(first, result)
         write_run_page(first, result, page)
         if arguments.json:
             print_json(versioned(result.as_dict()) | {"report": str(page)})
@@ -125,8 +127,7 @@ def _report_study(folders: list[Path], out: Path, as_json: bool, extra: dict[str
     from prunery.studies.study_page import write_study
 
     tables, page = write_study(folders, out), RunFolder(out).report
-    runs = {path.parent for folder in folders for path in folder.rglob("run.json")}
-    warn_if_unchecked(*map(RunFolder, sorted(runs)))
+    warn_if_unchecked(*(run for folder in folders for run in runs_under(folder)))
     if as_json:
         records = {
             t.name: [dict(zip(t.header, row, strict=True)) for row in t.rows] for t in tables

@@ -10,7 +10,7 @@ from typing import TypeVar
 from prunery.errors import is_out_of_memory
 from prunery.jobs.finish import Outcome, finish_run
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
-from prunery.jobs.restore import note_model_digest, restore
+from prunery.jobs.restore import note_digests, restore
 from prunery.runs.claim import choose_seed, claimed
 from prunery.runs.folder import RunFolder
 from prunery.runs.identity import find_run, run_name
@@ -65,7 +65,7 @@ def run_job(
             outcome = train(settings, inputs, trainer)
             if hardware.leads:
                 finish_run(settings, trainer, outcome)
-                note_model_digest(folder)
+                note_digests(folder, folder.model, folder.dense_model)
         if not hardware.leads:
             return None
         warn_if_unchecked(folder)

@@ -10,12 +10,12 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 from prunery.atomic import write_atomically
 from prunery.reports import accuracy, summary
 from prunery.reports.pages import data_uri, new_plot, render
-from prunery.runs.folder import RunFolder, read_versioned
+from prunery.runs.folder import RunFolder
 from prunery.runs.result import Result, Search
 
 
 def write_run_page(folder: RunFolder, result: Result, target: Path | None = None) -> None:
-    changes = read_versioned(folder.changes)["changes"] if folder.changes.exists() else []
+    changes = folder.read_changes() or []
     epochs = [e for e in folder.read_metrics() if e["stage"] in ("dense", result.stage)]
     page = render(
         Path(__file__).with_name("run.html"),
@@ -34,7 +34,7 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
         trials=_trials(result, result.search)
         if result.search and result.search["trials"]
         else None,
-        config=folder.config.read_text("utf-8"),
+        config=folder.read_config(),
     )
     write_atomically(target or folder.report, page)
 

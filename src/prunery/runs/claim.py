@@ -97,10 +97,7 @@ def _write_record(folder: RunFolder, record: Record) -> None:
 
 def _refuse_unrecorded_files(folder: RunFolder) -> None:
     if folder.checkpoint.exists() and any(folder.stages.glob("*.safetensors")):
-        raise PruneryError(
-            f"{folder.identity} is lost, and nothing else says which data and weights the run had. "
-            f"Put it back, or choose another --out; --weights takes any file in {folder.stages}."
-        )
+        raise PruneryError(f"{folder.identity} is lost. {folder.cure_for_record}")
     for path in vars(folder).values():
         if path != folder.path and path.exists():
             raise PruneryError(

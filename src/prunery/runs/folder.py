@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,13 @@ class RunFolder:
         kept = self.checkpoint, self.metrics, self.weights, self.model, self.result
         return any(path.exists() for path in (*kept, *self.stages.glob("*.safetensors")))
 
+    @property
+    def cure_for_record(self) -> str:
+        return (
+            "Only run.json says which data and weights the run had. Put it back from a copy, or "
+            f"choose another --out; --weights takes any file in {self.stages}."
+        )
+
     def stage_weights(self, stage: str) -> Path:
         return self.stages / f"{stage}.safetensors"
 
@@ -52,8 +60,19 @@ class RunFolder:
                 f"{self.path} is not a finished run: it has no result.json. "
                 "If its run was stopped, give the same command again to finish it."
             )
-        cure = " Delete it and give the run's command again, which measures the model afresh."
+        cure = "Delete it and give the run's command again, which measures the model afresh."
         return Result.from_dict(read_versioned(self.result, *Result.required(), cure=cure))
+
+    def read_changes(self) -> list[dict[str, Any]] | None:
+        """None if the file is lost or damaged, or the run had no dense model to differ from."""
+        with suppress(PruneryError, FileNotFoundError):
+            changes = read_versioned(self.changes, "changes", cure="")["changes"]
+            if isinstance(changes, list):
+                return changes
+        return None
+
+    def read_config(self) -> str:
+        return self.config.read_text("utf-8", "replace") if self.config.exists() else ""
 
     def read_metrics(self) -> list[dict[str, Any]]:
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
@@ -80,18 +99,27 @@ def write_versioned(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps(versioned(content), indent=1))
 
 
-def read_versioned(path: Path, *required: str, cure: str = "") -> dict[str, Any]:
-    damaged = PruneryError(f"{path} is damaged, or was not written by prunery.{cure}")
+def damaged(path: Path, cure: str) -> PruneryError:
+    return PruneryError(f"{path} is damaged, or was not written by prunery. {cure}")
+
+
+def read_versioned(path: Path, *required: str, cure: str) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         newer = content["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError):
-        raise damaged from None
+        raise damaged(path, cure) from None
     if newer:
         raise PruneryError(f"{path} was written by a newer prunery. Upgrade to open it.")
     if not content.keys() >= set(required):
-        raise damaged
+        raise damaged(path, cure)
     return content
+
+
+def runs_under(root: Path) -> list[RunFolder]:
+    """A finished run that has lost its run.json is among them."""
+    found = {path.parent for name in ("run.json", "result.json") for path in root.rglob(name)}
+    return [folder for folder in map(RunFolder, sorted(found)) if folder.holds_run]
 
 
 def model_path(model: str | Path) -> Path:

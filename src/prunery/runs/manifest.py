@@ -11,7 +11,7 @@ class Manifest:
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "sweep.json"
-        cure = " Delete it and run the sweep again: no finished run is lost."
+        cure = "Delete it and run the sweep again: no finished run is lost."
         stored = read_versioned(self.path, cure=cure) if self.path.exists() else {}
         self.runs: dict[str, dict[str, Any]] = stored.get("runs", {})
         self.failures: dict[str, str] = stored.get("failures", {})

@@ -5,13 +5,15 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self, TypeVar
 
 from prunery.errors import PruneryError, PruneryWarning, name_some
-from prunery.runs.folder import RunFolder, read_versioned, write_versioned
+from prunery.runs.folder import RunFolder, damaged, read_versioned, write_versioned
 from prunery.settings import first_release
 from prunery.settings.run import PATHS, RunSettings
 from prunery.settings.schema import parse_values
 from prunery.settings.yaml_file import read_yaml
 
 S = TypeVar("S", bound=RunSettings)
+_KINDS: dict[str, Any] = {"command": str, "seed": int, "settings": dict | None, "notes": list}
+_KINDS |= {"digests": dict, "model_digests": dict}
 
 
 @dataclass
@@ -27,7 +29,7 @@ class Record:
     # Whether the run was checked against the user's own model, and from picture to label.
     checked: bool = False
     out_of_memory: bool = False
-    model_digest: str | None = None
+    model_digests: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -37,7 +39,12 @@ class Record:
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
-        stored = read_versioned(folder.identity, "command", "seed", "digests")
+        cure = folder.cure_for_record
+        if not folder.identity.exists():
+            raise PruneryError(f"{folder.identity} is lost. {cure}")
+        stored = read_versioned(folder.identity, "command", "seed", "digests", cure=cure)
+        if not all(isinstance(stored[name], _KINDS[name]) for name in stored.keys() & _KINDS):
+            raise damaged(folder.identity, cure)
         return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
 
     def write(self, folder: RunFolder) -> None:
@@ -79,7 +86,7 @@ def other_settings(folder: RunFolder, differences: list[str]) -> PruneryError:
 
 
 def warn_if_unchecked(*folders: RunFolder) -> None:
-    unchecked = [each.path for each in folders if each.finished and not _is_checked(each)]
+    unchecked = [each.path for each in folders if each.finished and _is_unchecked(each)]
     if unchecked:
         warnings.warn(
             f"{name_some(unchecked, 3)}: made by an earlier prunery, which did not check a run "
@@ -90,8 +97,9 @@ def warn_if_unchecked(*folders: RunFolder) -> None:
         )
 
 
-def _is_checked(folder: RunFolder) -> bool:
+def _is_unchecked(folder: RunFolder) -> bool:
+    """A record that cannot be read gets a message of its own."""
     try:
-        return Record.read(folder).checked
+        return not Record.read(folder).checked
     except (PruneryError, OSError):
         return False

@@ -7,7 +7,7 @@ from pathlib import Path
 from prunery.errors import PruneryError
 from prunery.recipes.recipe import Recipe, Unstructured
 from prunery.recipes.registry import settings_for
-from prunery.runs.folder import RunFolder
+from prunery.runs.folder import RunFolder, runs_under
 from prunery.runs.manifest import Manifest
 from prunery.runs.record import Record
 from prunery.runs.result import Result
@@ -53,7 +53,7 @@ def admit_runs(folders: Sequence[Path]) -> tuple[list[Admitted], list[tuple[str,
 
 def _keys(root: Path, manifest: Manifest) -> list[str]:
     """What a sweep asked for, and any other run in the folder but a sweep's dense ones."""
-    found = sorted(path.parent.relative_to(root).as_posix() for path in root.rglob("run.json"))
+    found = sorted(run.path.relative_to(root).as_posix() for run in runs_under(root))
     others = [key for key in found if not (manifest.runs and key.startswith("dense/"))]
     return list(dict.fromkeys([*manifest.runs, *others]))
 

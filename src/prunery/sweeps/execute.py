@@ -9,6 +9,7 @@ from prunery.jobs.prune import run_prune
 from prunery.jobs.train import run_train
 from prunery.runs.claim import locked
 from prunery.runs.folder import RunFolder
+from prunery.runs.losses import lost_files
 from prunery.runs.manifest import Manifest
 from prunery.settings.train import TrainSettings
 from prunery.sweeps.plan import Run
@@ -32,9 +33,9 @@ def run_sweep(runs: Sequence[Run], out: Path, executor: Executor) -> dict[str, l
                     "settings": run.settings.as_dict(),
                 }
         manifest.write()
-        left = [run for run in runs if not _is_whole(RunFolder(out / run.key))]
+        whole = {run.key: _is_whole(RunFolder(out / run.key)) for run in runs}
+        left = [run for run in runs if not whole[run.key]]
         tally: dict[str, list[str]] = {"finished": [], "failed": []}
-        skipped = [run.key for run in runs if _is_whole(RunFolder(out / run.key))]
         for number, (run, failure) in enumerate(executor(left, out.resolve()) if left else (), 1):
             manifest.failures.pop(run.key, None)
             manifest.failures |= {run.key: failure} if failure else {}
@@ -42,14 +43,13 @@ def run_sweep(runs: Sequence[Run], out: Path, executor: Executor) -> dict[str, l
             tally["failed" if failure else "finished"].append(run.key)
             ending = f"failed: {failure}" if failure else "finished"
             say(f"[{number}/{len(left)}] {run.key} {ending}")
-    return tally | {"skipped": skipped}
+    return tally | {"skipped": [key for key in whole if whole[key]]}
 
 
 def _is_whole(folder: RunFolder) -> bool:
     """A quick look. The job itself looks closer, and builds again what a finished run has lost."""
     try:
-        size = folder.read_result().file_bytes
-        return folder.weights.exists() and folder.model.stat().st_size == size
+        return not lost_files(folder, folder.read_result())
     except (PruneryError, OSError):
         return False
 

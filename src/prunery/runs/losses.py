@@ -1,0 +1,56 @@
+"""What a finished run has lost, by a look that needs neither its data nor torch."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from prunery.errors import PruneryError, PruneryWarning, name_some
+from prunery.runs.folder import RunFolder
+from prunery.runs.record import Record
+from prunery.runs.result import Result
+
+
+def had_dense_model(result: Result) -> bool:
+    """Otherwise the delivered model is the dense one."""
+    compared = result.dense_test_accuracy is not None
+    return compared or result.dense_macs != result.macs or result.quantization is not None
+
+
+def lost_files(folder: RunFolder, result: Result) -> list[Path]:
+    """Those that are gone or cannot be read. The report, which is made from them, is left out."""
+    checks: dict[Path, Callable[[], bool]] = {
+        folder.identity: lambda: bool(Record.read(folder)),
+        folder.config: folder.config.exists,
+        folder.model: lambda: folder.model.stat().st_size == result.file_bytes,
+        folder.weights: folder.weights.exists,
+        folder.dense_model: lambda: not had_dense_model(result) or folder.dense_model.exists(),
+        folder.changes: lambda: (
+            result.dense_test_accuracy is None or folder.read_changes() is not None
+        ),
+        folder.metrics: lambda: _has_every_epoch(folder, result),
+    }
+    return [path for path, check in checks.items() if not _passes(check)]
+
+
+def warn_of_losses(folder: RunFolder, result: Result) -> None:
+    if lost := lost_files(folder, result):
+        cure = "The run's own command builds again what it can, without training."
+        warnings.warn(
+            f"In {folder.path}, lost or damaged: {name_some((p.name for p in lost), 7)}. "
+            + (folder.cure_for_record if folder.identity in lost else cure),
+            PruneryWarning,
+            stacklevel=2,
+        )
+
+
+def _has_every_epoch(folder: RunFolder, result: Result) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        stages = [epoch["stage"] for epoch in folder.read_metrics()]
+    return sum(stage in ("dense", result.stage) for stage in stages) >= sum(result.epochs.values())
+
+
+def _passes(check: Callable[[], bool]) -> bool:
+    try:
+        return check()
+    except (PruneryError, OSError):
+        return False
