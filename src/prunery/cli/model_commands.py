@@ -5,10 +5,12 @@ from dataclasses import asdict
 
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.engine.engine import Engine
+from prunery.reports.agreement import score_words
 from prunery.reports.bench import bench_lines, bench_rows
 from prunery.reports.quantization import quantization_reasons
 from prunery.reports.summary import accuracy_row, file_row, ms_text, size_text
 from prunery.runs.folder import model_path
+from prunery.runs.result import measure, published
 
 _ZEROS_WORTH_A_WORD = 0.1
 
@@ -56,7 +58,7 @@ def bench_command(arguments: Namespace) -> None:
     options = {n: getattr(arguments, n) for n in ("threads", "batch_size", "seconds", "int8")}
     result = bench(model, dense, arguments.dataset, **options)
     if arguments.json:
-        print_json(result)
+        print_json(published(result))
         return
     total = sum(step["ms"] for step in result["layers"])
     print_table(
@@ -76,15 +78,16 @@ def bench_command(arguments: Namespace) -> None:
         text_columns=3,
     )
     print_line()
-    print_table(("Runtime", "Test accuracy", "File", "Time for an image"), bench_rows(result))
+    scored = measure(result["unlabelled"])
+    print_table(("Runtime", f"Test {scored}", "File", "Time for an image"), bench_rows(result))
     print_line(
         f"Batch {arguments.batch_size}, {arguments.threads} thread(s), {result['processor']}."
     )
     for line in bench_lines(result):
         print_line(line)
     if not arguments.dataset:
-        recorded = "Accuracies are those that the run recorded. " if result["accuracy"] else ""
-        print_line(f"{recorded}--dataset measures accuracy.")
+        recorded = f"The {scored} is as the run recorded it. " if result["accuracy"] else ""
+        print_line(f"{recorded}--dataset measures {scored}.")
     if result["dense"] == str(model):
         print_line(
             "Dense here is this file's own layers, zeros included. --dense names the original."
@@ -96,12 +99,13 @@ def quantize_command(arguments: Namespace) -> None:
 
     result = quantize_file(model_path(arguments.model), arguments.dataset, arguments.out)
     if arguments.json:
-        print_json(result)
+        print_json(published(result))
         return
     facts, sizes = result["quantization"], (result["float_file_bytes"], result["file_bytes"])
-    rows = accuracy_row(facts["float_test_accuracy"], result["test_accuracy"]), file_row(*sizes)
+    scores = facts["float_test_accuracy"], result["test_accuracy"]
+    rows = accuracy_row(*scores, measure(result["unlabelled"])), file_row(*sizes)
     print_table(("", "float32", "int16", "Change"), rows)
-    for reason in quantization_reasons(facts):
+    for reason in quantization_reasons(facts, result["unlabelled"]):
         print_line(reason)
     print_line(f"Model: {result['path']}")
 
@@ -122,13 +126,14 @@ def export_command(arguments: Namespace) -> None:
             "zeros. For speed, serve the model file with prunery.Engine, or use --recipe filters."
         )
     if arguments.json:
-        print_json(result)
+        print_json(published(result))
         return
     check = f"its logits match to {result['logit_error']:.0e}"
     if "test_accuracy" in result:
         check = (
-            f"as int8 it scores {result['test_accuracy']:.2f}% on {result['test_images']:,} test "
-            f"images, against {result['float_test_accuracy']:.2f}% in float32"
+            f"as int8 it {score_words(result['test_accuracy'], result['unlabelled'])} on "
+            f"{result['test_images']:,} test images, against "
+            f"{result['float_test_accuracy']:.2f}% in float32"
         )
     print_line(f"Wrote {result['path']} ({size_text(result['file_bytes'])}); {check}.")
     if "note" in result:

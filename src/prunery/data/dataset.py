@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from prunery.data.folders import PHOTO_SIZE, folder_source
 from prunery.data.split import CHUNK, Source, Split, unit_scale
 from prunery.data.torch_sets import torch_source
 from prunery.data.tree import TABLE_SUFFIXES, class_name
-from prunery.errors import PruneryError, name_some, suggestion
+from prunery.errors import PruneryError, PruneryWarning, name_some, suggestion
 from prunery.images.preprocess import ImageShape, Preprocess
 from prunery.paths import user_path
 
@@ -24,6 +25,10 @@ _NOT_DATASETS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save it as CSV UTF-8."),
     **dict.fromkeys((".tar", ".tgz", ".gz"), "Unpack it, and give the folder."),
 }
+_GUESSED_NORMALISATION = (
+    "The normalisation is these images' own, and without labels nothing shows whether the model "
+    "expects it. Give the --mean and --std that it was trained with."
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,14 @@ class Data:
     read_ahead: bool
     digest: str
     notes: tuple[str, ...] = ()
+    # Then a run takes the dense model's answers for labels.
+    unlabelled: bool = False
+
+    @property
+    def named_classes(self) -> tuple[str, ...] | None:
+        """None if they only count a model's outputs, which any names may later be matched to."""
+        counted = self.classes == tuple(map(str, range(len(self.classes))))
+        return None if self.unlabelled and counted else self.classes
 
 
 def open_source(
@@ -47,6 +60,8 @@ def open_source(
     size: tuple[int, int] | None,
     preprocess: Preprocess | None = None,
     classes: Iterable[str] = (),
+    *,
+    needs_labels: bool = True,
 ) -> Source:
     """`preprocess` says how pictures are fitted; the model's `classes` settle unclear folders."""
     path, preprocess = user_path(name), preprocess or Preprocess()
@@ -58,7 +73,9 @@ def open_source(
         return folder_source(path, channels, size, preprocess, known, check=False)
     check_dataset_name(name)
     if path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES:
-        return folder_source(path.resolve(), channels, size, preprocess, known)
+        return folder_source(
+            path.resolve(), channels, size, preprocess, known, needs_labels=needs_labels
+        )
     if path.suffix.lower() in _NOT_DATASETS:
         raise PruneryError(f"{path} cannot be read as it is. {_NOT_DATASETS[path.suffix.lower()]}")
     return array_source(read_npz(path), channels, size, preprocess)
@@ -88,11 +105,21 @@ def open_parts(
         return torch_source(parts, channels, size, preprocess)
     if not all(paths):
         raise PruneryError("data, val and test must be all paths, or all Datasets or DataLoaders.")
-    source = open_source(parts["train"], channels, size, preprocess, classes)
+    source = open_source(parts["train"], channels, size, preprocess, classes, needs_labels=False)
     for part in sorted(parts.keys() - {"train"}):
         other = open_source(
-            parts[part], source.shape[0], source.shape[1:], preprocess, source.classes
+            parts[part],
+            source.shape[0],
+            source.shape[1:],
+            preprocess,
+            source.classes,
+            needs_labels=not source.unlabelled,
         )
+        if source.unlabelled and not other.unlabelled:
+            raise PruneryError(
+                f"{parts['train']} has no labels, so those of {parts[part]} cannot be used. "
+                "Leave it out, and score the result on it with `prunery eval`."
+            )
         split = getattr(other, part) or other.test or other.train
         splits: dict[str, Any] = {part: relabel(split, other.classes, source.classes)}
         source = replace(source, **splits, notes=source.notes + other.notes)
@@ -124,14 +151,20 @@ def prepare(
     by_name = source.names and {*(classes or source.names)} == {*source.names}
     own = source.names if by_name else source.classes
     classes = classes or own
-    train, val, test = (relabel(s, own, classes) for s in three_splits(source))
+    train, val, test = three_splits(source)
+    if not source.unlabelled:
+        train, val, test = (relabel(split, own, classes) for split in (train, val, test))
     if len(train) < 2:
         raise PruneryError("The dataset needs a training split of at least 4 images.")
-    if len(classes) < 2:
+    if len(classes) < 2 and not source.unlabelled:
         raise PruneryError(f"A classifier needs two classes or more; found {name_some(classes)}.")
     sample = train.divide(4 * CHUNK)[0]
     train = train.divide(subset)[0] if subset else train
     digest = _digest(source, (train, val, test), sample if source.repeatable else None)
+    notes = source.notes
+    if source.unlabelled and preprocess is None:
+        warnings.warn(_GUESSED_NORMALISATION, PruneryWarning, 1)
+        notes += (_GUESSED_NORMALISATION,)
     preprocess = source.normalised_by or preprocess or _statistics(sample, source.shape)
     preprocess = replace(preprocess, **source.resizing)
     preprocess.check_channels(source.shape[0])
@@ -152,7 +185,8 @@ def prepare(
         drawn,
         read_ahead,
         digest,
-        source.notes,
+        notes,
+        source.unlabelled,
     )
 
 

@@ -11,7 +11,13 @@ import torch
 from rich.progress import track
 
 from prunery.data.label_tables import table_listings
-from prunery.data.layout import folder_listings, may_be_classes, part_named, unwrapped
+from prunery.data.layout import (
+    folder_listings,
+    may_be_classes,
+    part_named,
+    unlabelled_listings,
+    unwrapped,
+)
 from prunery.data.split import CHUNK, Source, Split
 from prunery.data.table_columns import NoLabelsError
 from prunery.data.tree import Listing, Tree
@@ -31,10 +37,11 @@ def folder_source(
     known: Collection[str],
     *,
     check: bool = True,
+    needs_labels: bool = True,
 ) -> Source:
     """With `check`, every image is decoded once, so that a bad one is named before training."""
     tree = Tree(path if path.is_dir() else path.parent)
-    listings = _listings(tree, path, known)
+    listings = _listings(tree, path, known, needs_labels)
     classes = tuple(listings.get("train") or next(iter(listings.values())))
     number = {name: n for n, name in enumerate(classes)}
     for part, listing in listings.items():
@@ -58,10 +65,14 @@ def folder_source(
     notes = (*tree.notes, *_near_twins(classes))
     for note in notes:
         warnings.warn(note, PruneryWarning, 1)
+    if classes == ("",):
+        return Source(train, splits.get("val"), test, (), shape, notes=notes, unlabelled=True)
     return Source(train, splits.get("val"), test, classes, shape, notes=notes)
 
 
-def _listings(tree: Tree, path: Path, known: Collection[str]) -> dict[str, Listing]:
+def _listings(
+    tree: Tree, path: Path, known: Collection[str], needs_labels: bool
+) -> dict[str, Listing]:
     if not path.is_dir():
         # train.csv brings the val.csv and test.csv beside it.
         beside = tree[path.parent].tables if part_named(path.stem) == "train" else []
@@ -84,7 +95,8 @@ def _listings(tree: Tree, path: Path, known: Collection[str]) -> dict[str, Listi
             f"The labels are the folders' names. To take those of {tree.name(tables[0])}, "
             "give it as the dataset."
         )
-    return folder_listings(tree, root, known)
+    loose = {} if needs_labels else unlabelled_listings(tree, root, known)
+    return loose or folder_listings(tree, root, known)
 
 
 def _labelling(tables: list[Path]) -> list[Path]:

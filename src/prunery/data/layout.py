@@ -52,6 +52,24 @@ def unwrapped(tree: Tree, folder: Path, known: Collection[str]) -> Path:
     return folder
 
 
+def unlabelled_listings(tree: Tree, root: Path, known: Collection[str]) -> dict[str, Listing]:
+    """Loose images: in `root`, in a lone folder such as images, or in a folder for each split.
+
+    Empty for any other layout. Their one class has no name.
+    """
+    folders = tree.image_folders(root)
+    parts = {part_named(folder.name) or "": folder for folder in folders}
+    if any(tree.image_folders(f) or class_name(f.name) in known for f in folders):
+        return {}
+    if bool(folders) == bool(tree[root].images):
+        return {}
+    if len(folders) < 2 and all(map(_names_no_class, folders)):
+        parts = {"train": folders[0] if folders else root}
+    elif len(parts) < len(folders) or "" in parts or "train" not in parts:
+        return {}
+    return {part: {"": tree.images([f], deep=False)[f]} for part, f in parts.items()}
+
+
 def folder_listings(tree: Tree, root: Path, known: Collection[str]) -> dict[str, Listing]:
     """`known` has the model's classes, where there is a model."""
     splits = _split_folders(tree, root, known)

@@ -120,6 +120,8 @@ class Source:
     names: tuple[str, ...] = ()
     # What was left out, or may have been misread.
     notes: tuple[str, ...] = ()
+    # Then there are no classes, and every label is 0 until a model gives them.
+    unlabelled: bool = False
 
 
 def unit_scale(images: Tensor) -> Tensor:

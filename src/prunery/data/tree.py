@@ -5,6 +5,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from prunery.errors import PruneryError, name_some
@@ -75,13 +76,13 @@ class Tree:
     def image_folders(self, folder: Path) -> list[Path]:
         return [inner for inner in self[folder].folders if self.has_images(inner)]
 
-    def images(self, tops: Sequence[Path]) -> dict[Path, list[Path]]:
-        """The images at any depth in each of `tops`, in the order of their paths."""
+    def images(self, tops: Sequence[Path], *, deep: bool = True) -> dict[Path, list[Path]]:
+        """The images in each of `tops`, in the order of their paths. If `deep`, at any depth."""
         repeats: list[Path] = []
         others: list[Path] = []
         found: dict[Path, dict[str, Path]] = {}
         links = []
-        for top, folder in self.walk(tops, repeats):
+        for top, folder in islice(self.walk(tops, repeats), None if deep else len(tops)):
             here, real, own = self[folder], folder.resolve(), found.setdefault(top, {})
             own |= {os.path.join(real, f.name): f for f in here.images if f not in here.links}
             links += [(own, file) for file in here.images if file in here.links]

@@ -26,7 +26,11 @@ class Result(SimpleNamespace):
     """The fields of result.json, with `model` (the module, zeros in place), `path` and `out`."""
 
     def __repr__(self) -> str:
-        return f"Result({self.test_accuracy:.2f}% at {self.sparsity:.2%} sparsity, {self.path})"
+        unlabelled = hasattr(self, "unlabelled")
+        score = (
+            f"{self.test_agreement:.2f}% agreement" if unlabelled else f"{self.test_accuracy:.2f}%"
+        )
+        return f"Result({score} at {self.sparsity:.2%} sparsity, {self.path})"
 
 
 def prune(

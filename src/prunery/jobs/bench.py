@@ -1,6 +1,7 @@
 """Timing a model file against the dense one, as float32 and as int8."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from prunery.errors import PruneryError, PruneryWarning
 from prunery.graph.model_file import read_model
 from prunery.quantization.int8 import QuantizerError, static_int8
 from prunery.runs.folder import RunFolder
+from prunery.runs.losses import had_dense_model
 from prunery.timing.compare import compare
 from prunery.timing.peers import has_openvino, onnx_runtime
 
@@ -23,7 +25,7 @@ def bench(
     engine, after = Engine(model, 1), read_model(model, keep_sparse=True)
     run = RunFolder(model.parent)
     recorded = run.read_result() if model == run.model and run.finished and not dense else None
-    if recorded and recorded.dense_start and not run.dense_model.exists():
+    if recorded and had_dense_model(recorded) and not run.dense_model.exists():
         warnings.warn(
             f"{run.dense_model} is lost. The run's command builds it again.", PruneryWarning, 1
         )
@@ -34,13 +36,18 @@ def bench(
         raise PruneryError(f"{dense} and {model} take images of different shapes.")
     dense_onnx = to_onnx(before)
     accuracy: dict[str, float | None] = {}
-    images = None
+    images, unlabelled = None, bool(recorded and recorded.unlabelled)
     if dataset:
+        from prunery.data.classes import relabel
         from prunery.jobs.labelled import open_images
 
-        own = images = open_images(after, model, dataset)
+        own = images = open_images(before, dense, dataset)
+        unlabelled = images.unlabelled
         if (before.classes, before.preprocess) != (after.classes, after.preprocess):
-            images = open_images(before, dense, dataset)
+            own = open_images(after, model, dataset)
+            if unlabelled:
+                taught = relabel(images.test, before.class_names, after.class_names)
+                own = replace(own, test=replace(own.test, labels=taught.labels))
         accuracy["engine"] = own.accuracy(Engine(model), own.test)
         accuracy["dense_onnxruntime"] = images.accuracy(onnx_runtime(dense_onnx), images.test)
     elif recorded:
@@ -65,6 +72,7 @@ def bench(
         "file_bytes": model.stat().st_size,
         "dense_bytes": dense_onnx.ByteSize(),
         "int8_file_bytes": None if rival is None else rival.ByteSize(),
+        "unlabelled": unlabelled,
         "accuracy": {name: each for name, each in accuracy.items() if each is not None},
         "layers": engine.profile(),
     }

@@ -79,6 +79,7 @@ def _as_int8(
     after, probes = onnx_runtime(int8), images.probes()
     return int8.SerializeToString(), {
         "logit_error": logit_error(after(probes), before(probes)),
+        "unlabelled": images.unlabelled,
         "test_images": len(images.test),
         "test_accuracy": images.accuracy(after, images.test),
         "float_test_accuracy": images.accuracy(before, images.test),

@@ -67,7 +67,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     shrunk = shrink(whole)
     unpruned = whole if outcome.dense is None else fold(capture(outcome.dense, _example(data)))
     delivered = ModelFile(
-        shrunk, data.classes, data.preprocess if data.normalisation_known else None
+        shrunk, data.named_classes, data.preprocess if data.normalisation_known else None
     )
     write_model(delivered, folder.model)
     dense_file = folder.model
@@ -91,7 +91,9 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     phases = [
         each["phase"] for each in trainer.history if each["stage"] in ("dense", outcome.stage)
     ]
-    int8, int8_error = dense_int8(ModelFile(unpruned, data.classes, delivered.preprocess), images)
+    int8, int8_error = dense_int8(
+        ModelFile(unpruned, delivered.classes, delivered.preprocess), images
+    )
     int8_accuracy = images.accuracy(onnx_runtime(int8, threads), data.test) if int8 else None
     result = Result(
         prunery_version=__version__,
@@ -103,6 +105,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         input_shape=list(data.shape),
         preprocess=delivered.preprocess.as_dict() if delivered.preprocess else None,
         train_images=len(data.train),
+        unlabelled=data.unlabelled or None,
         weights_digest=state_digest(model.state_dict()),
         **outcome.facts,
         stage=outcome.stage,
@@ -120,7 +123,9 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         nonzero_weights=kept,
         sparsity=1 - kept / total,
         layers=layers,
-        start_may_know_test=data.test_from_train and _came_trained(settings, outcome, phases),
+        start_may_know_test=data.test_from_train
+        and not data.unlabelled
+        and _came_trained(settings, outcome, phases),
         logit_error=error,
         quantization=quantization,
         test_images=len(labels),
@@ -187,6 +192,8 @@ def _check_engine(engine: Engine, model: nn.Module, images: np.ndarray, folder: 
 
 
 def _dense_predictions(dense: nn.Module, trainer: Trainer) -> np.ndarray:
+    if trainer.feed.data.unlabelled:
+        return trainer.feed.data.test.labels.numpy()
     feed, alone = trainer.feed, Hardware(trainer.hardware.device)
     feed = Feed(feed.data, alone, feed.rank_batch, False, feed.normalise.layout)
     return feed.predict(dense, feed.data.test).numpy()

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,11 @@ from prunery.data.dataset import Data
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.data_inputs import load_data
 from prunery.jobs.model_inputs import checked_model, training_layout
+from prunery.jobs.teacher import numbered_classes, require_teacher
 from prunery.models import build, inception
 from prunery.models.answers import answers, probe_images
 from prunery.models.surgery import input_channels
-from prunery.models.weights import load_state, read_state, state_digest
+from prunery.models.weights import State, load_state, read_state, state_digest
 from prunery.models.working_copy import copy_of, working_copy
 from prunery.settings.run import RunSettings
 from prunery.training.monitor import require_wandb
@@ -70,17 +71,14 @@ def gather_inputs(
     data = load_data(
         settings, given.data, _channels(settings, given), _normalisation(settings, given)
     )
+    trained = start is not None or given.model is not None
+    if data.unlabelled:
+        require_teacher(settings, trained)
+    if not data.classes:
+        blank = _model(settings, given, 2, data, imagenet)
+        data = replace(data, classes=numbered_classes(blank, data.shape, start))
     torch.manual_seed(settings.seed)
-    if given.model is None:
-        model = build.build_model(
-            settings.arch,
-            len(data.classes),
-            data.shape,
-            pretrained=imagenet,
-            small_stem=settings.small_stem,
-        )
-    else:
-        model = working_copy(given.model)
+    model = _model(settings, given, len(data.classes), data, imagenet)
     images, classes = _real_images(data), len(data.classes)
     probes = probe_images(images[::4])
     if any(map(nn.parameter.is_lazy, model.parameters())):
@@ -92,7 +90,6 @@ def gather_inputs(
         load_state(model, start, settings.weights)
         if given.model is None and settings.arch in inception.ARCHS:
             inception.infer_transform_input(model, images)
-    trained = start is not None or given.model is not None
     digests = {
         "dataset": data.digest,
         "weights": state_digest(model.state_dict()) if trained else None,
@@ -104,6 +101,16 @@ def gather_inputs(
     layout = training_layout(model, probes)
     model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]
     return Inputs(model, data, pretrained, trained, digests, layout)
+
+
+def _model(
+    settings: RunSettings, given: Given, classes: int, data: Data, imagenet: State | None
+) -> nn.Module:
+    if given.model is not None:
+        return working_copy(given.model)
+    return build.build_model(
+        settings.arch, classes, data.shape, pretrained=imagenet, small_stem=settings.small_stem
+    )
 
 
 def _real_images(data: Data) -> Tensor:

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from rich.progress import Progress
 
+from prunery.convert.to_engine import to_engine
 from prunery.data.classes import relabel
 from prunery.data.dataset import Data, open_source, three_splits
 from prunery.data.split import Source, Split, unit_scale
@@ -31,10 +32,14 @@ class LabelledImages:
     shape: ImageShape
     preprocess: Preprocess
     ending: str = "logits"
+    # Then the labels are a model's answers.
+    unlabelled: bool = False
 
     @classmethod
     def of_run(cls, data: Data) -> "LabelledImages":
-        return cls(data.train, data.val, data.test, data.shape, data.preprocess)
+        return cls(
+            data.train, data.val, data.test, data.shape, data.preprocess, unlabelled=data.unlabelled
+        )
 
     def calibration(self) -> Iterator[np.ndarray]:
         """Training images drawn at random, since a folder's come class by class."""
@@ -52,7 +57,15 @@ class LabelledImages:
 
     def warn_if_at_chance(self, run: Runner) -> None:
         sample = self.val.divide(_CALIBRATION_IMAGES)[0]
-        if at_chance(sample.labels.numpy(), self.predictions(run, sample)):
+        if self.unlabelled:
+            if len(sample) > 1 and len(torch.cat([sample.labels, self.test.labels]).unique()) == 1:
+                warnings.warn(
+                    "The model always gives one answer on this dataset, so a loss cannot show. "
+                    "Check that it has the model's own kind of images.",
+                    PruneryWarning,
+                    1,
+                )
+        elif at_chance(sample.labels.numpy(), self.predictions(run, sample)):
             warnings.warn(
                 "The model is no better than chance on this dataset, so a loss cannot show. "
                 "Check that it has the model's own kind of images, and its classes in order.",
@@ -87,21 +100,36 @@ def _likeliest(outputs: np.ndarray, ending: str) -> np.ndarray:
 
 
 def open_images(model: ModelFile, path: Path, dataset: str) -> LabelledImages:
-    """Splits are drawn as training draws them."""
-    source, preprocess = open_for(model, path, dataset)
-    (train, val, test), _ = with_models_classes(three_splits(source), source, model, path)
+    """Splits are drawn as training draws them. Without labels, the model's answers stand in."""
+    source, preprocess = open_for(model, path, dataset, needs_labels=False)
+    train, val, test = three_splits(source)
+    if not source.unlabelled:
+        (train, val, test), _ = with_models_classes((train, val, test), source, model, path)
     if not (train and val and test):
         raise PruneryError(f"{dataset} has too few images to calibrate on some and test on others.")
-    return LabelledImages(train, val, test, model.graph.input_shape, preprocess, model.ending)
+    images = LabelledImages(train, val, test, model.graph.input_shape, preprocess, model.ending)
+    if not source.unlabelled:
+        return images
+    teacher = to_engine(replace(model, ranges=None), None)
+    val, test = (
+        replace(split, labels=torch.from_numpy(images.predictions(teacher, split)))
+        for split in (val, test)
+    )
+    return replace(images, val=val, test=test, unlabelled=True)
 
 
-def open_for(model: ModelFile, path: Path, dataset: str) -> tuple[Source, Preprocess]:
+def open_for(
+    model: ModelFile, path: Path, dataset: str, *, needs_labels: bool = True
+) -> tuple[Source, Preprocess]:
     if model.preprocess is None:
         raise PruneryError(f"{path} records no normalisation. Save it with `preprocess`.")
     if model.graph.output_shape[1:] != (1, 1):
         raise PruneryError(f"{path} gives maps of {model.graph.output_shape}, not class scores.")
     shape, named = model.graph.input_shape, model.classes or ()
-    return open_source(dataset, shape[0], shape[1:], model.preprocess, named), model.preprocess
+    source = open_source(
+        dataset, shape[0], shape[1:], model.preprocess, named, needs_labels=needs_labels
+    )
+    return source, model.preprocess
 
 
 def with_models_classes(

@@ -56,12 +56,15 @@ def quantize_file(path: Path, dataset: str, out: Path) -> dict[str, Any]:
     images.warn_if_at_chance(to_engine(model, None))
     quantized, facts = quantize(model, images)
     if quantized is model:
-        raise PruneryError(f"{quantization_reasons(facts)[0]} Nothing was written.")
+        raise PruneryError(
+            f"{quantization_reasons(facts, images.unlabelled)[0]} Nothing was written."
+        )
     write_model(quantized, out)
     return {
         "path": str(out),
         "file_bytes": out.stat().st_size,
         "float_file_bytes": path.stat().st_size,
+        "unlabelled": images.unlabelled,
         "test_images": len(images.test),
         "test_accuracy": images.accuracy(to_engine(quantized, None), images.test),
         "quantization": facts,

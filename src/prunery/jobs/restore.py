@@ -78,7 +78,9 @@ def _restore_model(folder: RunFolder, result: Result, trained: nn.Module, inputs
     example = torch.zeros(1, *result.input_shape)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "float.prunery")
-        model = read_model(save(trained, example, path, result.classes, result.preprocess))
+        model = read_model(
+            save(trained, example, path, inputs.data.named_classes, result.preprocess)
+        )
     if result.quantization:
         model, _ = quantize(model, LabelledImages.of_run(inputs.data), result.search)
     _replace_model(folder, folder.model, model)

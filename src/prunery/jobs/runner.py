@@ -11,6 +11,7 @@ from prunery.errors import is_out_of_memory
 from prunery.jobs.finish import Outcome, finish_run
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
 from prunery.jobs.restore import note_digests, restore
+from prunery.jobs.teacher import labelled_by
 from prunery.runs.claim import choose_seed, claimed
 from prunery.runs.folder import RunFolder
 from prunery.runs.identity import find_run, run_name
@@ -49,6 +50,11 @@ def run_job(
         check(settings, inputs)
         feed = Feed(inputs.data, hardware, settings.batch_size, settings.balanced, inputs.layout)
         feed.check_batch_norm(inputs.model)
+        if inputs.data.unlabelled:
+            if hardware.leads:
+                say("The images have no labels, so the dense model's answers stand in for them.")
+            feed.data = labelled_by(inputs.model, feed)
+            inputs = dataclasses.replace(inputs, data=feed.data)
         monitor, check_folder = Monitor(), lambda: None
         if hardware.leads:
             check_folder = stack.enter_context(claimed(folder, settings, inputs.digests))
@@ -91,6 +97,6 @@ def _announce(settings: S, inputs: Inputs, folder: RunFolder) -> None:
         f"{len(data.test):,} test images of {'x'.join(map(str, data.shape))}, "
         f"{len(data.classes)} classes, seed {settings.seed}"
     )
-    if data.test_from_train and inputs.trained:
+    if data.test_from_train and inputs.trained and not data.unlabelled:
         say("There is no test split, so one is drawn. A model trained on it will score too high.")
     say(f"{'Resuming' if folder.checkpoint.exists() else 'Writing to'} {folder.path}")

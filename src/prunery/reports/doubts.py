@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from prunery.reports.agreement import score_words
 from prunery.runs.result import Result
 
 # Fewer copies than this move an accuracy by under a point, and public datasets have some.
@@ -30,7 +31,14 @@ def doubts(result: Result) -> Iterator[Doubt]:
     yield from picture_doubts(result)
     yield from _copies(result)
     tested = [row["name"] for row in result.by_class if row["images"]]
-    if len(tested) == 1:
+    if len(tested) == 1 and result.unlabelled:
+        yield Doubt(
+            f"The dense model calls every test image {tested[0]}. Check that they are its kind of "
+            "images, and --image-size, --mean and --std.",
+            "caution",
+            "The dense model always gives one answer here, so agreement shows nothing.",
+        )
+    elif len(tested) == 1:
         yield Doubt(
             f"Every test image is of the class {tested[0]}, so a model that always says so would "
             f"score 100%. Validation accuracy is {result.val_accuracy:.1f}%.",
@@ -60,10 +68,11 @@ def picture_doubts(result: Result) -> Iterator[Doubt]:
         )
     elif check["differing"]:
         count, counted, served = check["pictures"], check["counted_right"], check["served_right"]
+        right = "agreed" if result.unlabelled else "were right"
         heavy = counted - served > _HEAVY_SHARE * count
         yield Doubt(
             f"Of {count} test pictures sent through predict, {check['differing']} got another "
-            f"label than was counted ({check['example']}, for one): {served} were right, against "
+            f"label than was counted ({check['example']}, for one): {served} {right}, against "
             f"{counted}. {_CAUSES[check['cause']].format(fits=fits)}",
             "bad" if heavy else None if check["cause"] == "rounding" else "caution",
             "predict does not give the labels that this report counted.",
@@ -84,9 +93,13 @@ def _copies(result: Result) -> Iterator[Doubt]:
         yield Doubt(
             f"{count:,} of {tests:,} test images are copies of training images "
             f"({copies['example']}, for one)."
-            + ("" if rest is None else f" On the others the model scores {rest:.2f}%."),
+            + (
+                ""
+                if rest is None
+                else f" On the others the model {score_words(rest, result.unlabelled)}."
+            ),
             "caution" if count >= _MANY_COPIES * tests else None,
-            "Test images copy training images, so the accuracy may be too high.",
+            f"Test images copy training images, so the {result.measure} may be too high.",
         )
     if (count := copies["test_in_val"]) >= _MANY_COPIES * tests:
         yield Doubt(

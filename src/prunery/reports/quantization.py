@@ -1,21 +1,26 @@
 """What int16 did to a model, in words."""
 
 from prunery.errors import name_some
-from prunery.runs.result import Quantization
+from prunery.reports.agreement import score_words
+from prunery.runs.result import Quantization, measure
 
 
-def quantization_reasons(facts: Quantization) -> list[str]:
+def quantization_reasons(facts: Quantization, unlabelled: bool | None = None) -> list[str]:
     scores = (
-        f"{facts['int16_val_accuracy']:.2f}% on {facts['val_images']:,} validation images, "
-        f"against {facts['float_val_accuracy']:.2f}% in float32"
+        f"{score_words(facts['int16_val_accuracy'], unlabelled)} on {facts['val_images']:,} "
+        f"validation images, against {facts['float_val_accuracy']:.2f}% in float32"
     )
     if facts["number"] != "int16":
         return [
-            f"int16 does not suit this model, even with wider layers: it scores {scores}, and its "
+            f"int16 does not suit this model, even with wider layers: it {scores}, and its "
             f"logits are off by up to {facts['logit_error']:.1%}."
         ]
     kept = (("have 16-bit weights", facts["fine"]), ("compute in float32", facts["wide"]))
     return [
-        f"In int16 it scores {scores}.",
-        *(f"To hold its accuracy, these layers {how}: {name_some(n)}." for how, n in kept if n),
+        f"In int16 it {scores}.",
+        *(
+            f"To hold its {measure(unlabelled)}, these layers {how}: {name_some(n)}."
+            for how, n in kept
+            if n
+        ),
     ]

@@ -1,5 +1,6 @@
 """A model against the dense one as int8: who wins, and what to try."""
 
+from prunery.reports.agreement import score_words
 from prunery.runs.result import Result
 from prunery.timing.noise import claimed_speedup
 
@@ -40,8 +41,9 @@ def against_int8(result: Result) -> tuple[str | None, list[str]]:
     reasons = [f"In the engine it {speed_words(speedup, 'the dense model as int8')}."]
     if wins := int8_wins(speedup, result.file_bytes, result.int8_file_bytes):
         is_int16 = bool(result.quantization and result.quantization["number"] == "int16")
+        scores = score_words(result.int8_test_accuracy, result.unlabelled)
         reasons.append(
-            f"Dense int8 wins on {wins}, and scores {result.int8_test_accuracy:.2f}%. "
+            f"Dense int8 wins on {wins}, and {scores}. "
             + advice(is_int16, result.filters is not None)
         )
     as_good = result.int8_test_accuracy >= result.test_accuracy - _POINTS

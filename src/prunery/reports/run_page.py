@@ -30,7 +30,7 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
         wrong_twice=sum(
             row["images"] - row["correct"] - row["lost"] for row in result.by_class if "lost" in row
         ),
-        curves=_curves(epochs) if epochs else None,
+        curves=_curves(epochs, result.measure) if epochs else None,
         trials=_trials(result, result.search)
         if result.search and result.search["trials"]
         else None,
@@ -40,26 +40,27 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
 
 
 def _class_rows(result: Result) -> list[dict[str, Any]]:
-    compared = result.dense_test_accuracy is not None
+    compared = result.dense_test_accuracy is not None and not result.unlabelled
     paid = {r["name"] for r in accuracy.classes_that_paid(result.by_class)} if compared else ()
     rows = []
-    for row in result.by_class:
+    # A model may know a thousand classes, and see five in these images.
+    for row in (row for row in result.by_class if row["images"] or not result.unlabelled):
         shown: dict[str, Any] = {"name": row["name"], "images": row["images"], "change": 0.0}
         shown["paid"] = row["name"] in paid
         for side, right in (("before", row.get("dense_correct")), ("after", row["correct"])):
             if row["images"] and right is not None:
                 low, high = accuracy.wilson_interval(right, row["images"])
                 shown[side] = {"value": 100 * right / row["images"], "low": low, "high": high}
-        if compared and row["images"]:
+        if "lost" in row and row["images"]:
             shown["change"] = 0.0 - accuracy.class_drop(row)
         rows.append(shown)
     return sorted(rows, key=lambda row: row["change"])
 
 
-def _curves(epochs: list[dict[str, Any]]) -> str:
+def _curves(epochs: list[dict[str, Any]], measure: str) -> str:
     labels = {
         "loss": "Training loss",
-        "val_accuracy": "Validation accuracy, %",
+        "val_accuracy": f"Validation {measure}, %",
         "sparsity": "Sparsity",
     }
     figure, axes = new_plot(*(("Epoch", label) for label in labels.values()))
@@ -73,7 +74,7 @@ def _curves(epochs: list[dict[str, Any]]) -> str:
 
 
 def _trials(result: Result, search: Search) -> str:
-    label = "Validation accuracy, %"
+    label = f"Validation {result.measure}, %"
     figure, axes = new_plot(("File, KB", label), ("Time for an image, ms", label))
     dense: dict[str, Any] = {
         "file_bytes": result.dense_bytes,

@@ -19,10 +19,10 @@ def _ratio(ratio: float, more: str, less: str) -> str:
     return "about the same" if text.startswith("1.0x") else text
 
 
-def accuracy_row(before: float | None, after: float) -> Row:
+def accuracy_row(before: float | None, after: float, measure: str) -> Row:
     if before is None:
-        return "Test accuracy", "-", f"{after:.2f}%", ""
-    return "Test accuracy", f"{before:.2f}%", f"{after:.2f}%", f"{after - before:+.2f} points"
+        return f"Test {measure}", "-", f"{after:.2f}%", ""
+    return f"Test {measure}", f"{before:.2f}%", f"{after:.2f}%", f"{after - before:+.2f} points"
 
 
 def file_row(before: int, after: int) -> Row:
@@ -31,7 +31,7 @@ def file_row(before: int, after: int) -> Row:
 
 def _before_and_after(result: Result) -> list[Row]:
     rows = [
-        accuracy_row(result.dense_test_accuracy, result.test_accuracy),
+        accuracy_row(result.dense_test_accuracy, result.test_accuracy, result.measure),
         (
             "Weights",
             f"{result.prunable_weights:,}",
@@ -65,7 +65,7 @@ def tables(result: Result) -> list[tuple[Row, list[Row]]]:
     found = [(("", "Before", "After", "Change"), _before_and_after(result))]
     if result.int8_file_bytes is not None:
         rows = [
-            accuracy_row(result.int8_test_accuracy, result.test_accuracy),
+            accuracy_row(result.int8_test_accuracy, result.test_accuracy, result.measure),
             file_row(result.int8_file_bytes, result.file_bytes),
             _time_row(result, "Time", "dense_onnxruntime_int8", "engine"),
         ]

@@ -4,6 +4,7 @@ from functools import partial
 
 from prunery.errors import name_some
 from prunery.reports.accuracy import change_interval, class_drop, classes_that_paid, wilson_interval
+from prunery.reports.agreement import judge_agreement
 from prunery.reports.doubts import doubts
 from prunery.reports.quantization import quantization_reasons
 from prunery.reports.rival import against_int8, speed_words
@@ -17,7 +18,7 @@ _LEVELS = ("good", "caution", "bad")
 
 def verdict(result: Result) -> Verdict:
     """A `level` (good, caution or bad), a `headline`, and the `reasons` for it."""
-    level, headline, reasons = _accuracy(result)
+    level, headline, reasons = (judge_agreement if result.unlabelled else _accuracy)(result)
     for doubt in doubts(result):
         reasons.append(doubt.reason)
         if doubt.level and _LEVELS.index(doubt.level) > _LEVELS.index(level):
@@ -47,7 +48,7 @@ def verdict(result: Result) -> Verdict:
             f"{filters['achieved']:.1%} are kept."
         )
     if result.quantization:
-        reasons += quantization_reasons(result.quantization)
+        reasons += quantization_reasons(result.quantization, result.unlabelled)
         if result.quantization["number"] != "int16" and level == "good":
             level, headline = "caution", "The model stays float32, since int16 lost too much."
     beaten, rivalry = against_int8(result)

@@ -9,7 +9,7 @@ from typing import Any
 from prunery.atomic import write_atomically
 from prunery.errors import PruneryError, PruneryWarning
 from prunery.paths import user_path
-from prunery.runs.result import Result
+from prunery.runs.result import Result, unpublished
 
 FORMAT_VERSION = 1
 
@@ -61,7 +61,10 @@ class RunFolder:
                 "If its run was stopped, give the same command again to finish it."
             )
         cure = "Delete it and give the run's command again, which measures the model afresh."
-        return Result.from_dict(read_versioned(self.result, *Result.required(), cure=cure))
+        stored = unpublished(read_versioned(self.result, cure=cure))
+        if not stored.keys() >= set(Result.required()):
+            raise damaged(self.result, cure)
+        return Result.from_dict(stored)
 
     def read_changes(self) -> list[dict[str, Any]] | None:
         """None if the file is lost or damaged, or the run had no dense model to differ from."""

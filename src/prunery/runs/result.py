@@ -1,7 +1,32 @@
 """result.json: every figure of a finished run. docs/formats.md says what each one means."""
 
+import re
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, NotRequired, Self, TypedDict
+
+
+def measure(unlabelled: bool | None) -> str:
+    """Without labels, every accuracy here is agreement with the dense model, and is called so."""
+    return "agreement" if unlabelled else "accuracy"
+
+
+def published(figures: dict[str, Any]) -> dict[str, Any]:
+    """With the keys that users read."""
+    return _reworded(figures, "accuracy", measure(figures.get("unlabelled")))
+
+
+def unpublished(figures: dict[str, Any]) -> dict[str, Any]:
+    return _reworded(figures, measure(figures.get("unlabelled")), "accuracy")
+
+
+def _reworded(figures: Any, old: str, new: str) -> Any:
+    if isinstance(figures, list):
+        return [_reworded(each, old, new) for each in figures]
+    if not isinstance(figures, dict):
+        return figures
+    # Narrow, since some keys are the names of the user's layers.
+    word = re.compile(f"((^|(?<=val_)|(?<=test_)){old}$)|^{old}(?=_on_the_rest)")
+    return {word.sub(new, key): _reworded(each, old, new) for key, each in figures.items()}
 
 
 class ClassRow(TypedDict):
@@ -112,6 +137,7 @@ class Result:
     input_shape: list[int]
     preprocess: dict[str, Any] | None
     train_images: int
+    unlabelled: bool | None = None
     weights_digest: str
     recipe: str | None
     criterion: str | None = None
@@ -156,6 +182,10 @@ class Result:
     isa: str
     verdict: Verdict
 
+    @property
+    def measure(self) -> str:
+        return measure(self.unlabelled)
+
     @classmethod
     def required(cls) -> list[str]:
         return [each.name for each in fields(cls) if each.default is MISSING]
@@ -166,4 +196,4 @@ class Result:
 
     def as_dict(self) -> dict[str, Any]:
         required = self.required()
-        return {name: v for name, v in asdict(self).items() if v is not None or name in required}
+        return published({n: v for n, v in asdict(self).items() if v is not None or n in required})

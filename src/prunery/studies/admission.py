@@ -75,6 +75,8 @@ def _read_run(root: Path, key: str, manifest: Manifest) -> tuple[Admitted, Resul
 
 def mismatches(run: Admitted, dense: Result | None) -> Iterator[str]:
     settings, result = run.settings, run.result
+    if result.unlabelled:
+        yield "it had no labels, so it has no accuracy"
     epochs = sum(count for phase, count in result.epochs.items() if phase != "dense")
     facts = {"seed": (result.seed, settings.seed), "arch": (result.arch, settings.arch)}
     if isinstance(settings, Recipe) or not settings.patience:
