@@ -20,7 +20,7 @@ from prunery.images.preprocess import Preprocess
 from prunery.models.answers import answers, probe_images
 from prunery.models.outputs import are_probabilities
 from prunery.models.surgery import evaluating, weight_name, weighted_layers
-from prunery.paths import user_path
+from prunery.paths import is_onnx, user_path
 from prunery.quantization.calibrate import calibrate
 from prunery.quantization.int16 import to_int16
 from prunery.runs.folder import model_path
@@ -117,6 +117,16 @@ def _warn_of_lost_zeros(model: nn.Module, graph: Graph) -> None:
         )
 
 
-def load(path: str | Path) -> nn.Module:
-    """A model file, or a run folder's, as a module in eval mode."""
+def load(path: str | Path, *, image_size: int | tuple[int, int] | None = None) -> nn.Module:
+    """A model file, a run folder's, or an ONNX file, as a module in eval mode that takes NCHW.
+
+    `image_size` is for an ONNX file that leaves its height and width free (default: 224).
+    """
+    if is_onnx(path):
+        from prunery.onnx_import.importer import import_onnx
+        from prunery.onnx_import.reading import read_onnx
+
+        return import_onnx(read_onnx(path), image_size)
+    if image_size is not None:
+        raise PruneryError("image_size is for ONNX files. A model file has its own.")
     return to_torch(read_model(model_path(path)).graph)

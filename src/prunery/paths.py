@@ -10,3 +10,8 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     path = Path(expanded)
     # Path drops the dot of ./~, and a second call would then take it for the home folder.
     return path.absolute() if str(path)[0] == "~" != expanded[0] else path
+
+
+def is_onnx(model: object) -> bool:
+    """Whether this `--arch` or MODEL names an ONNX file."""
+    return str(model).lower().endswith(".onnx") and not os.path.isdir(user_path(str(model)))

@@ -85,5 +85,15 @@ class Preprocess:
         return (unit_scale - mean) / std
 
 
+# The usual scalings, by their names for --pixels. With `caffe` the model takes blue first.
+PIXELS = {
+    "0-255": Preprocess((0,), (1 / 255,)),
+    "0-1": Preprocess(),
+    "signed": Preprocess((0.5,), (0.5,)),
+    "imagenet": Preprocess((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "caffe": Preprocess((123.68 / 255, 116.779 / 255, 103.939 / 255), (1 / 255,)),
+}
+
+
 def fit(image: ImageLike, shape: ImageShape) -> np.ndarray:
     return Preprocess().fit(image, shape)

@@ -1,0 +1,61 @@
+"""What a MODEL argument means: a model file, a run folder's, or an ONNX file brought in."""
+
+import tempfile
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from prunery.errors import PruneryError, PruneryWarning
+from prunery.images.preprocess import PIXELS
+from prunery.paths import is_onnx
+from prunery.runs.folder import model_path
+from prunery.settings.run import ONNX_SETTINGS
+from prunery.settings.schema import flag
+from prunery.settings.train import TrainSettings
+
+
+@contextmanager
+def model_file(arguments: Namespace, model: Path | None) -> Iterator[Path | None]:
+    """An ONNX file becomes a model file for the while, and messages keep the user's name for it."""
+    given = {name: getattr(arguments, name) for name in ONNX_SETTINGS if name in arguments}
+    if given and not any(is_onnx(getattr(arguments, each, None)) for each in ("model", "dense")):
+        raise PruneryError(f"{flag(next(iter(given)))} is for ONNX files. A model file has its own.")
+    if not (model and is_onnx(model)):
+        yield model and model_path(model)
+        return
+    from prunery.jobs.onnx_inputs import write_as_model_file
+
+    out = getattr(arguments, "out", None)
+    if out and out.exists() and model.exists() and out.samefile(model):
+        raise PruneryError(f"{out} is the model itself. --out must name a new file.")
+    # One word may hold a whole list, with commas.
+    given = {n: v[0] if isinstance(v, list) and len(v) == 1 else v for n, v in given.items()}
+    settings = TrainSettings.resolve({"arch": str(model), **given})
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, model.name)
+        if not write_as_model_file(settings, getattr(arguments, "dataset", None), path):
+            _mind_the_pixels(arguments.command, model)
+        with _renaming(str(path), str(model)):
+            yield path
+
+
+def _mind_the_pixels(command: str, model: Path) -> None:
+    lack = f"{model} does not say how its pixels are scaled"
+    advice = f"Give --pixels ({', '.join(PIXELS)}), or --mean and --std."
+    if command == "predict":
+        raise PruneryError(f"{lack}. {advice} `prunery eval` with a dataset finds the likeliest.")
+    if command == "export":
+        warnings.warn(f"{lack}, so neither will the export. {advice}", PruneryWarning, 1)
+
+
+@contextmanager
+def _renaming(scratch: str, own: str) -> Iterator[None]:
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+        warnings.showwarning = lambda text, *rest: show(str(text).replace(scratch, own), *rest)  # type: ignore[assignment]
+        try:
+            yield
+        except PruneryError as error:
+            raise type(error)(str(error).replace(scratch, own)) from None

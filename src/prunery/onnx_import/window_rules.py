@@ -1,0 +1,146 @@
+"""Rules for ONNX's pooling and resizing, and the padding that all windows share."""
+
+import math
+import operator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from prunery.onnx_import.call import Call, Layer, Rule
+from prunery.onnx_import.module import Operation, Stored
+from prunery.onnx_import.movement_rules import picking
+
+_ROUNDINGS = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def window(call: Call, kernel: list[int]) -> tuple[list[int], list[int], list[int], list[int]]:
+    """Stride, dilation, and the padding before and after, for each axis."""
+    count = len(kernel)
+    stride, dilation = call.take("strides", [1] * count), call.take("dilations", [1] * count)
+    pads = call.take("pads", [0] * 2 * count)
+    mode = call.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    if mode.startswith("SAME"):
+        sides = zip(call.shape[2:], call.result[2:], kernel, stride, dilation, strict=True)
+        total = [max(0, (new - 1) * s + d * (k - 1) + 1 - old) for old, new, k, s, d in sides]
+        less, more = [each // 2 for each in total], [each - each // 2 for each in total]
+        pads = less + more if mode == "SAME_UPPER" else more + less
+    return stride, dilation, pads[:count], pads[count:]
+
+
+def padding(before: list[int], after: list[int], fill: float = 0.0) -> Layer:
+    widths = [width for ends in zip(before[::-1], after[::-1], strict=True) for width in ends]
+    return Layer(Operation(functional.pad, widths, "constant", fill), "images", "_padding")
+
+
+def _pool(largest: bool, call: Call) -> list[Layer]:
+    kernel = call.take("kernel_shape")
+    if len(kernel) != 2:
+        return _line_pool(largest, call, kernel)
+    stride, dilation, before, after = window(call, kernel)
+    if max(dilation) > 1:
+        call.refuse(f"has dilations={dilation}")
+    ceil, counts_padding = bool(call.take("ceil_mode", 0)), bool(call.take("count_include_pad", 0))
+    call.choice("storage_order", 0)
+    if tuple(kernel) == call.shape[2:] and not any(before + after):
+        return _global_pool(largest, call)
+
+    def pool(pad: list[int], ceil: bool) -> nn.Module:
+        if largest:
+            return nn.MaxPool2d(kernel, stride, pad, ceil_mode=ceil)
+        return nn.AvgPool2d(kernel, stride, pad, ceil, counts_padding)
+
+    ones = torch.ones(1, 1, *call.shape[2:])
+    if all(2 * pad <= side for pad, side in zip(before, kernel, strict=True)):
+        if before == after:
+            return [Layer(pool(before, ceil), "images")]
+        # TensorFlow's extra row of padding is the overhang of torch's ceil_mode.
+        if not counts_padding and pool(before, True)(ones).shape[2:] == call.result[2:]:
+            return [Layer(pool(before, True), "images")]
+    padded = padding(before, after, -math.inf if largest else 0.0)
+    layers = [padded, Layer(pool([0, 0], ceil), "images")]
+    if largest or counts_padding:
+        return layers
+    inside = Stored(pool([0, 0], ceil)(padded.module(ones)))
+    return [*layers, Layer(Operation(operator.truediv, inside), "images", "_share")]
+
+
+def _line_pool(largest: bool, call: Call, kernel: list[int]) -> list[Layer]:
+    *_, before, after = window(call, kernel)
+    if tuple(kernel) != call.shape[2:] or any(before + after):
+        call.refuse(f"has a {len(kernel)}-D window")
+    call.settled_by_shape("ceil_mode", "count_include_pad")
+    return _global_pool(largest, call)
+
+
+def _global_pool(largest: bool, call: Call) -> list[Layer]:
+    if len(call.shape) == 4:
+        return [Layer(nn.AdaptiveMaxPool2d(1) if largest else nn.AdaptiveAvgPool2d(1), "images")]
+    axes = [call.axis(axis) for axis in range(2, len(call.shape))]
+    return [Layer(Operation(torch.amax if largest else torch.mean, axes, True))]
+
+
+def _resize(call: Call) -> list[Layer]:
+    mode, rank = call.choice("mode", "nearest", "linear"), len(call.shape)
+    places = call.choice(
+        "coordinate_transformation_mode",
+        *("half_pixel", "pytorch_half_pixel", "align_corners"),
+        *(("asymmetric", "tf_half_pixel_for_nn") if mode == "nearest" else ()),
+    )
+    rounding = _ROUNDINGS[call.choice("nearest_mode", *_ROUNDINGS)]
+    call.choice("antialias", 0)
+    call.choice("exclude_outside", 0)
+    call.choice("keep_aspect_ratio_policy", "stretch")
+    # These belong to modes that have been refused.
+    call.take("cubic_coeff_a")
+    call.take("extrapolation_value")
+    call.stored(3)
+    old, new = np.array(call.network.shapes[call.computed[0]]), np.array(call.result)
+    scales, axes = new / old, list(call.take("axes", range(rank)))
+    if given := call.take("scales", place=2):
+        scales[axes] = given
+    if mode == "nearest":
+        sources = {a: _sources(places, old[a], new[a], scales[a]) for a in range(rank)}
+        lines = {a: rounding(sources[a]).clip(0, old[a] - 1) for a in sources if scales[a] != 1}
+        return [picking(call.axis(a), line) for a, line in lines.items()] or [Layer(nn.Identity())]
+    if rank != 4 or (scales[:2] != 1).any():
+        call.refuse("blends along other axes than the rows and columns of NCHW")
+    corners = places == "align_corners"
+    if not corners and not np.allclose(scales * old, new):
+        call.refuse("has a scale that gives no whole size")
+    return resized("bilinear_corners" if corners else "bilinear", call.result[2:])
+
+
+def _sources(places: str, old: int, new: int, scale: float) -> np.ndarray:
+    """Where in the input each element of the output lies, in ONNX Runtime's precision."""
+    x, by = np.arange(new, dtype=np.float32), np.float32(scale)
+    if places == "align_corners":
+        return x * np.float32(old - 1) / np.float32(max(new - 1, 1))
+    if places == "asymmetric" or (places == "pytorch_half_pixel" and new == 1):
+        return x / by
+    return (x + 0.5) / by - (0 if places == "tf_half_pixel_for_nn" else 0.5)
+
+
+def resized(kind: str, size: tuple[int, ...]) -> list[Layer]:
+    """`kind` is one of the graph's."""
+    if kind == "avg":
+        return [Layer(nn.AdaptiveAvgPool2d((size[0], size[1])), "images")]
+    corners = kind == "bilinear_corners"
+    return [Layer(nn.Upsample(size, mode="bilinear", align_corners=corners), "images")]
+
+
+WINDOW_RULES: dict[str, Rule] = {
+    "MaxPool": partial(_pool, True),
+    "AveragePool": partial(_pool, False),
+    "GlobalMaxPool": partial(_global_pool, True),
+    "GlobalAveragePool": partial(_global_pool, False),
+    "Resize": _resize,
+    "prunery.Resize": lambda call: resized(call.take("kind"), call.result[2:]),
+}
