@@ -7,11 +7,12 @@ from prunery.errors import PruneryError, suggestion
 from prunery.paths import user_path
 from prunery.recipes.recipe import Recipe
 from prunery.recipes.registry import RECIPES, declared, recipes_with, settings_for, warn_of_ignored
+from prunery.settings.run import ONNX_SETTINGS
 from prunery.settings.schema import Setting, flag
 from prunery.settings.train import TrainSettings
 from prunery.settings.yaml_file import read_yaml
 
-_COMMON = """arch dataset weights pretrained image_size regularize seed recipe sparsity keep
+_COMMON = """arch dataset weights pretrained pixels image_size regularize seed recipe sparsity keep
 max_drop quantize prune pruning_rate epochs batch_size lr""".split()
 
 
@@ -63,6 +64,12 @@ def add_settings(parser: Parser, command: str, everything: bool) -> None:
             f"{flag(n)[2:]}={v}" for n, v in recipe().defaults().items() if n != "recipe"
         )
         parser.add_argument_group(f"--recipe {name}", f"{recipe.about}. Defaults: {defaults}.")
+
+
+def add_onnx_settings(parser: Parser) -> None:
+    group, every = parser.add_argument_group("for an ONNX file"), TrainSettings.declared()
+    for name in ONNX_SETTINGS:
+        group.add_argument(flag(name), **_options(every[name]))
 
 
 def _options(setting: Setting) -> dict[str, Any]:

@@ -10,20 +10,22 @@ from pathlib import Path
 from prunery.errors import PruneryError, PruneryWarning
 from prunery.images.preprocess import PIXELS
 from prunery.paths import is_onnx
+from prunery.recipes.registry import settings_for
 from prunery.runs.folder import model_path
 from prunery.settings.run import ONNX_SETTINGS
 from prunery.settings.schema import flag
-from prunery.settings.train import TrainSettings
 
 
 @contextmanager
-def model_file(arguments: Namespace, model: Path | None) -> Iterator[Path | None]:
+def model_file(arguments: Namespace, model: Path) -> Iterator[Path]:
     """An ONNX file becomes a model file for the while, and messages keep the user's name for it."""
     given = {name: getattr(arguments, name) for name in ONNX_SETTINGS if name in arguments}
     if given and not any(is_onnx(getattr(arguments, each, None)) for each in ("model", "dense")):
-        raise PruneryError(f"{flag(next(iter(given)))} is for ONNX files. A model file has its own.")
-    if not (model and is_onnx(model)):
-        yield model and model_path(model)
+        raise PruneryError(
+            f"{flag(next(iter(given)))} is for ONNX files. A model file has its own."
+        )
+    if not is_onnx(model):
+        yield model_path(model)
         return
     from prunery.jobs.onnx_inputs import write_as_model_file
 
@@ -32,7 +34,7 @@ def model_file(arguments: Namespace, model: Path | None) -> Iterator[Path | None
         raise PruneryError(f"{out} is the model itself. --out must name a new file.")
     # One word may hold a whole list, with commas.
     given = {n: v[0] if isinstance(v, list) and len(v) == 1 else v for n, v in given.items()}
-    settings = TrainSettings.resolve({"arch": str(model), **given})
+    settings = settings_for("train", {"arch": str(model), **given})
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, model.name)
         if not write_as_model_file(settings, getattr(arguments, "dataset", None), path):

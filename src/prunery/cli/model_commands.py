@@ -1,15 +1,17 @@
 """eval, predict, bench, quantize and export."""
 
 from argparse import Namespace
+from contextlib import ExitStack
 from dataclasses import asdict
 
+from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.engine.engine import Engine
+from prunery.paths import is_onnx
 from prunery.reports.agreement import score_words
 from prunery.reports.bench import bench_lines, bench_rows
 from prunery.reports.quantization import quantization_reasons
 from prunery.reports.summary import accuracy_row, file_row, ms_text, size_text
-from prunery.runs.folder import model_path
 from prunery.runs.result import measure, published
 
 _ZEROS_WORTH_A_WORD = 0.1
@@ -18,9 +20,8 @@ _ZEROS_WORTH_A_WORD = 0.1
 def eval_command(arguments: Namespace) -> None:
     from prunery.jobs.evaluate import evaluate
 
-    scores = evaluate(
-        model_path(arguments.model), arguments.dataset, arguments.split, arguments.threads
-    )
+    with model_file(arguments, arguments.model) as model:
+        scores = evaluate(model, arguments.dataset, arguments.split, arguments.threads)
     if arguments.json:
         print_json(scores)
         return
@@ -42,7 +43,8 @@ def eval_command(arguments: Namespace) -> None:
 
 
 def predict_command(arguments: Namespace) -> None:
-    predictions = Engine(arguments.model, arguments.threads).predict(arguments.images)
+    with model_file(arguments, arguments.model) as model:
+        predictions = Engine(model, arguments.threads).predict(arguments.images)
     pairs = list(zip(arguments.images, predictions, strict=True))
     if arguments.json:
         print_json([{"image": image, **asdict(each)} for image, each in pairs])
@@ -54,9 +56,14 @@ def predict_command(arguments: Namespace) -> None:
 def bench_command(arguments: Namespace) -> None:
     from prunery.jobs.bench import bench
 
-    model, dense = model_path(arguments.model), arguments.dense and model_path(arguments.dense)
     options = {n: getattr(arguments, n) for n in ("threads", "batch_size", "seconds", "int8")}
-    result = bench(model, dense, arguments.dataset, **options)
+    with ExitStack() as files:
+        model = files.enter_context(model_file(arguments, arguments.model))
+        dense = arguments.dense and files.enter_context(model_file(arguments, arguments.dense))
+        result = bench(model, dense, arguments.dataset, **options)
+    alone = result["dense"] == str(model)
+    if is_onnx(named := arguments.dense or arguments.model):
+        result["dense"] = str(named)
     if arguments.json:
         print_json(published(result))
         return
@@ -88,7 +95,7 @@ def bench_command(arguments: Namespace) -> None:
     if not arguments.dataset:
         recorded = f"The {scored} is as the run recorded it. " if result["accuracy"] else ""
         print_line(f"{recorded}--dataset measures {scored}.")
-    if result["dense"] == str(model):
+    if alone:
         print_line(
             "Dense here is this file's own layers, zeros included. --dense names the original."
         )
@@ -97,7 +104,8 @@ def bench_command(arguments: Namespace) -> None:
 def quantize_command(arguments: Namespace) -> None:
     from prunery.jobs.quantize import quantize_file
 
-    result = quantize_file(model_path(arguments.model), arguments.dataset, arguments.out)
+    with model_file(arguments, arguments.model) as model:
+        result = quantize_file(model, arguments.dataset, arguments.out)
     if arguments.json:
         print_json(published(result))
         return
@@ -113,13 +121,14 @@ def quantize_command(arguments: Namespace) -> None:
 def export_command(arguments: Namespace) -> None:
     from prunery.jobs.export import export_model
 
-    result = export_model(
-        model_path(arguments.model),
-        arguments.format,
-        arguments.out,
-        arguments.quantize,
-        arguments.dataset,
-    )
+    with model_file(arguments, arguments.model) as model:
+        result = export_model(
+            model,
+            arguments.format,
+            arguments.out,
+            arguments.quantize,
+            arguments.dataset,
+        )
     if result["zeros"] > _ZEROS_WORTH_A_WORD:
         result["note"] = (
             f"{result['zeros']:.0%} of its weights are zeros, and ordinary runtimes do not skip "

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from prunery import __version__
-from prunery.cli.flags import Parser, add_settings
+from prunery.cli.flags import Parser, add_onnx_settings, add_settings
 from prunery.paths import user_path
 
 COMMANDS = {
@@ -59,8 +59,9 @@ def build_parser(everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
             add_settings(sub[name], name, everything)
     for name in ("eval", "predict", "bench", "quantize", "export"):
         sub[name].add_argument(
-            "model", type=user_path, metavar="MODEL", help="a model file or a run folder"
+            "model", type=user_path, metavar="MODEL", help="a model file, a run folder or FILE.onnx"
         )
+        add_onnx_settings(sub[name])
     for name in ("eval", "predict"):
         sub[name].add_argument(
             "--threads", type=_positive, help="default: the cores available, up to 8"

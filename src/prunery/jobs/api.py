@@ -16,7 +16,7 @@ from prunery.models.answers import probe_images
 from prunery.models.build import build_model
 from prunery.models.weights import read_state, restore_state
 from prunery.models.working_copy import copy_of, refresh_computed_weights
-from prunery.paths import user_path
+from prunery.paths import is_onnx, user_path
 from prunery.recipes.registry import settings_for, warn_of_ignored
 from prunery.runs.folder import versioned
 from prunery.settings.yaml_file import read_yaml
@@ -34,7 +34,7 @@ class Result(SimpleNamespace):
 
 
 def prune(
-    model: nn.Module | str,
+    model: nn.Module | str | Path,
     data: Any,
     *,
     val: Any = None,
@@ -48,6 +48,7 @@ def prune(
     `data` is what `--dataset` takes, or a Dataset or DataLoader. Other keywords are the
     settings of `prunery prune`. Under torchrun, only the first rank gets a result.
     """
+    model = str(model) if isinstance(model, Path) else model
     if not isinstance(model, nn.Module | str):
         raise PruneryError(
             f"The model must be an nn.Module or a name, not a {type(model).__name__}."
@@ -73,7 +74,9 @@ def prune(
         return None
     result = folder.read_result()
     channels, height, width = result.input_shape
-    if module is None:
+    if module is None and is_onnx(parsed.arch):
+        module = load(parsed.arch, image_size=(height, width))
+    elif module is None:
         module = build_model(
             parsed.arch,
             len(result.classes),

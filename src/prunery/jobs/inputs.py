@@ -11,15 +11,19 @@ from torch import Tensor, nn
 
 from prunery.data.augment import Normalise
 from prunery.data.dataset import Data
+from prunery.errors import PruneryError
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.data_inputs import load_data
 from prunery.jobs.model_inputs import checked_model, training_layout
+from prunery.jobs.onnx_inputs import make_trainable, onnx_start
 from prunery.jobs.teacher import numbered_classes, require_teacher
 from prunery.models import build, inception
 from prunery.models.answers import answers, probe_images
 from prunery.models.surgery import input_channels
 from prunery.models.weights import State, load_state, read_state, state_digest
 from prunery.models.working_copy import copy_of, working_copy
+from prunery.onnx_import.module import OnnxModel
+from prunery.paths import is_onnx
 from prunery.settings.run import RunSettings
 from prunery.training.monitor import require_wandb
 
@@ -68,9 +72,15 @@ def gather_inputs(
     imagenet = None
     if settings.pretrained:
         imagenet = build.pretrained_state(settings.arch, settings.pretrained_weights)
-    data = load_data(
-        settings, given.data, _channels(settings, given), _normalisation(settings, given)
-    )
+    if isinstance(given.model, OnnxModel) or (given.model is None and is_onnx(settings.arch)):
+        imported, data = onnx_start(settings, given.model, given.data)
+        given = Given(imported, given.data)
+    elif settings.pixels:
+        raise PruneryError("--pixels is for ONNX files. Give --mean and --std.")
+    else:
+        data = load_data(
+            settings, given.data, _channels(settings, given), _normalisation(settings, given)
+        )
     trained = start is not None or given.model is not None
     if data.unlabelled:
         require_teacher(settings, trained)
@@ -97,6 +107,7 @@ def gather_inputs(
     }
     rescale = settings.rescale and (trained or settings.pretrained)
     check_size(model, data)
+    make_trainable(model, data)
     model = checked_model(model, probes, classes, settings, rescale=rescale)
     layout = training_layout(model, probes)
     model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]

@@ -1,5 +1,6 @@
 """An ONNX file as a run's model or as a model file, with the preprocessing that it lacks."""
 
+import copy
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,6 @@ from prunery.jobs.data_inputs import load_data
 from prunery.jobs.labelled import batches
 from prunery.models.answers import answers
 from prunery.models.outputs import Classifier
-from prunery.models.working_copy import copy_of
 from prunery.onnx_import.batch_norm import restore_batch_norm
 from prunery.onnx_import.importer import import_onnx
 from prunery.onnx_import.module import OnnxModel
@@ -32,7 +32,7 @@ def onnx_start(
 ) -> tuple[OnnxModel, Data]:
     """The model, from `--arch` unless it is given, and the images as it takes them."""
     parts = parts or {"train": settings.dataset}
-    model, data, unknown = _with_data(settings, model and copy_of(model), parts)  # type: ignore[arg-type]
+    model, data, unknown = _with_data(settings, copy.deepcopy(model), parts)
     if unknown and (found := _likeliest_pixels(model, data)):
         data = replace(data, preprocess=found)
     elif unknown:

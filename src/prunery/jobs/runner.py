@@ -93,7 +93,7 @@ def _naming_the_batch_if_memory_runs_out(folder: RunFolder, feed: Feed) -> Itera
 def _announce(settings: S, inputs: Inputs, folder: RunFolder) -> None:
     data = inputs.data
     say(
-        f"{settings.arch} on {len(data.train):,} training, {len(data.val):,} validation and "
+        f"{settings.model_name} on {len(data.train):,} training, {len(data.val):,} validation and "
         f"{len(data.test):,} test images of {'x'.join(map(str, data.shape))}, "
         f"{len(data.classes)} classes, seed {settings.seed}"
     )

@@ -9,20 +9,25 @@ from typing import Any
 from torch import nn
 
 from prunery.errors import PruneryError, suggestion
-from prunery.images.preprocess import ImageShape, Preprocess
+from prunery.images.preprocess import PIXELS, ImageShape, Preprocess
 from prunery.models import inception, resnet
 from prunery.models.positions import with_fitted_positions
 from prunery.models.surgery import shrink_stem, weighted_layers
 from prunery.models.weights import State, load_state, read_state
 from prunery.models.working_copy import innermost, working_copy
+from prunery.paths import is_onnx, user_path
 
-_IMAGENET = Preprocess((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_IMAGENET = PIXELS["imagenet"]
 # torchvision's efficientnet_v2_l alone takes these. Its depth tells it from its siblings.
 _HALVES, _EFFICIENTNET_V2_L_BLOCKS = Preprocess((0.5,) * 3, (0.5,) * 3), 79
 
 
 def check_arch(arch: str) -> None:
     """Refuse an unknown name, before any data is read."""
+    if is_onnx(arch):
+        if not user_path(arch).is_file():
+            raise PruneryError(f"There is no ONNX file at {arch}.")
+        return
     library, colon, name = arch.partition(":")
     if not colon:
         known: list[str] = list(resnet.NAMES)

@@ -4,10 +4,10 @@ Without it SGD's usual rates diverge, and a weight's size says more about the sc
 input than about its worth.
 """
 
-import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,8 @@ from torch.nn import functional
 from prunery.models.surgery import evaluating
 from prunery.onnx_import.module import OnnxModel
 
-_FILTER_NORM = float(os.environ.get("FN", 1))
-_POWER = float(os.environ.get("FP", 0.5))
+_FILTER_NORM = 1.0
+_POWER = 0.5
 # A filter that does next to nothing must not become so short that any gradient swamps it.
 _LEAST_SHARE = 0.1
 
@@ -56,7 +56,7 @@ def restore_batch_norm(model: nn.Module, batches: Iterable[Tensor]) -> None:
     convolutions = {}
     for imported in (each for each in model.modules() if isinstance(each, OnnxModel)):
         layers = [imported.get_submodule(step.layer) for step in imported.steps]
-        for conv, norm in zip(layers, layers[1:], strict=False):
+        for conv, norm in pairwise(layers):
             if isinstance(norm, RestoredNorm) and not norm.calibrated:
                 convolutions[norm] = conv
     if not convolutions:

@@ -42,7 +42,7 @@ def fuse(network: Network) -> None:
 
 
 class _Fuser:
-    """Each pattern looks back from its last node, and gives the nodes to put in that one's place."""
+    """Each pattern looks back from its last node, and gives the nodes that replace it."""
 
     def __init__(self, network: Network) -> None:
         self.network, self.stored, self.shapes = network, network.stored, network.shapes

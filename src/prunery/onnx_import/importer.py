@@ -128,7 +128,9 @@ def _astray(
     name = next((name for name in gaps if not gaps[name] <= tolerance), network.outputs[0])
     advice = "Please report this."
     if network.batch > 1:
-        advice = f"Its batch is fixed at {network.batch}: export it with a batch of 1 or a free one."
+        advice = (
+            f"Its batch is fixed at {network.batch}: export it with a batch of 1 or a free one."
+        )
     return UnsupportedModelError(
         f"prunery's import of {network.file.path} does not give ONNX Runtime's answers. They part "
         f"at the {makers[name].op} at {makers[name].name}. {advice}"

@@ -51,7 +51,7 @@ def _conv(call: Call) -> list[Layer]:
 
 
 def _may_have_lost_its_norm(call: Call) -> bool:
-    """Not the classifier, a gate on pooled values, or a layer of a net normalised some other way."""
+    """Not the classifier, a gate on pooled values, or a layer of a net with other norms."""
     nodes, output = call.network.nodes, call.node.outputs[0]
     last = next(node for node in reversed(nodes) if node.op in MATRICES)
     return (

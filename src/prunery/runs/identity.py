@@ -14,7 +14,7 @@ from prunery.paths import user_path
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record, names_given
 from prunery.settings import first_release
-from prunery.settings.run import PATHS, RunSettings
+from prunery.settings.run import RunSettings
 
 S = TypeVar("S", bound=RunSettings)
 
@@ -30,10 +30,14 @@ def run_name(settings: RunSettings, *also: object) -> str:
             del values[name]
     for name in first - values.keys():
         values[name] = settings.given.get(name, first_release.UNUSED[name])
-    paths = [getattr(settings, name) for name in PATHS]
+    paths = [getattr(settings, name) for name in settings.paths]
     digest = hashlib.sha256(json.dumps([values, paths, also], sort_keys=True).encode()).hexdigest()
     method = [values.get(name) for name in ("recipe", "prune", "sparsity", "keep")]
-    words = [settings.arch, Path(settings.dataset).stem, *(m for m in method if m and m != "none")]
+    words = [
+        settings.model_name,
+        Path(settings.dataset).stem,
+        *(m for m in method if m and m != "none"),
+    ]
     return re.sub(r"[^\w.]+", "-", "-".join(map(str, words)))[:80].strip("-.") + "-" + digest[:8]
 
 
@@ -73,7 +77,7 @@ def as_recorded(folder: RunFolder, today: S, reading: S) -> S | None:
 def _with_absolute_paths(settings: S) -> S:
     """So that config.yaml repeats the run from any folder."""
     paths: dict[str, Any] = {}
-    for name in PATHS:
+    for name in settings.paths:
         value = getattr(settings, name)
         if value and user_path(value).exists():
             paths[name] = str(user_path(value).resolve())

@@ -2,12 +2,16 @@
 
 import unicodedata
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 from prunery.errors import PruneryError
+from prunery.paths import is_onnx
 from prunery.settings.schema import Settings, setting
 
 PATHS = ("dataset", "weights", "pretrained_weights")
+# What an ONNX file may leave unsaid. Every command that takes one takes these.
+ONNX_SETTINGS = ("pixels", "mean", "std", "classes", "image_size")
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,8 @@ class RunSettings(Settings):
     command: ClassVar[str]
 
     arch: str = setting(
-        "resnet20", "a built-in ResNet, torchvision:NAME, timm:NAME or package.module:factory"
+        "resnet20",
+        "FILE.onnx, a built-in ResNet, torchvision:NAME, timm:NAME or package.module:factory",
     )
     # Paths do not bind a run, so that files may move; a digest of their contents does.
     dataset: str = setting(
@@ -40,6 +45,9 @@ class RunSettings(Settings):
     )
     mean: tuple[float, ...] | None = setting(None, "normalisation, on a scale of 0 to 1")
     std: tuple[float, ...] | None = setting(None, "normalisation, with --mean", "(0, inf)")
+    pixels: Literal["0-255", "0-1", "signed", "imagenet", "caffe"] | None = setting(
+        None, "how an ONNX file takes its pixels, in place of --mean and --std"
+    )
     classes: tuple[str, ...] | None = setting(None, "class names in the classifier's order")
     subset: int | None = setting(None, "train on only this many images", "[2, inf)")
     balanced: bool = setting(False, "draw every class equally often")
@@ -70,11 +78,32 @@ class RunSettings(Settings):
     def __post_init__(self) -> None:
         if (self.mean is None) != (self.std is None):
             raise PruneryError("Give --mean and --std together.")
+        if self.pixels and self.mean:
+            raise PruneryError("Give --pixels, or --mean and --std, but not both.")
+        if is_onnx(self.weights):
+            raise PruneryError("An ONNX file holds the whole model. Give it as --arch.")
+        if is_onnx(self.arch) and (self.pretrained or self.pretrained_weights or self.small_stem):
+            raise PruneryError(
+                "An ONNX file brings its own layers and weights. Leave out --pretrained, "
+                "--pretrained-weights and --small-stem."
+            )
         names = [unicodedata.normalize("NFC", str(name)) for name in self.classes or ()]
         if len(set(names)) != len(names):
             raise PruneryError("--classes names a class twice.")
         if self.pretrained_weights:
             object.__setattr__(self, "pretrained", True)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The settings that name files."""
+        return (*PATHS, "arch") if is_onnx(self.arch) else PATHS
+
+    @property
+    def model_name(self) -> str:
+        return Path(self.arch).name if is_onnx(self.arch) else self.arch
+
+    def binding(self) -> dict[str, Any]:
+        return super().binding() | {"arch": self.model_name}
 
     @property
     def removes_filters(self) -> bool:

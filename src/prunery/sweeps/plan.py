@@ -7,6 +7,7 @@ from typing import Any
 
 from prunery.data.dataset import check_dataset_name
 from prunery.models.build import check_arch
+from prunery.paths import is_onnx
 from prunery.recipes.recipe import Recipe
 from prunery.runs.folder import RunFolder
 from prunery.runs.identity import as_recorded, readings, run_name
@@ -15,7 +16,7 @@ from prunery.settings.train import TrainSettings
 # Arms that agree on these, as the grid gives them, start from the same dense model.
 _DECIDES_THE_DENSE_MODEL = (
     "arch dataset pretrained pretrained_weights small_stem image_size mean std classes subset "
-    "balanced seed dense_epochs dense_lr dense_decay"
+    "pixels balanced seed dense_epochs dense_lr dense_decay"
 ).split()
 
 
@@ -63,7 +64,8 @@ def _plan(
     settings: TrainSettings | Recipe, start: tuple[object, ...], dense_runs: dict[Any, Run]
 ) -> list[Run]:
     """A cell's run, after its dense run if it needs one."""
-    if not isinstance(settings, Recipe) or not settings.dense_epochs or settings.weights:
+    trained = settings.weights or is_onnx(settings.arch)
+    if not isinstance(settings, Recipe) or not settings.dense_epochs or trained:
         return [Run(f"runs/{run_name(settings, None)}", settings)]
     stage = settings.dense_stage()
     dense = dense_runs.setdefault(start, Run(f"dense/{run_name(stage)}", stage))
