@@ -86,9 +86,19 @@ def _with_data(
         data, unknown = load_data(settings, parts, channels, None), False
     else:
         source = open_parts(parts, channels, size, preprocess, classes or ())
-        limits = {"subset": settings.subset, "memory_limit": settings.memory_limit}
-        data = prepare(source, classes=classes, preprocess=preprocess, **limits)  # type: ignore[arg-type]
         unknown = not (preprocess or source.normalised_by)
+        if unknown and source.unlabelled:
+            raise PruneryError(
+                f"{settings.model_name} does not say how its pixels are scaled, and images without "
+                f"labels cannot show it. Give {_FLAGS}."
+            )
+        data = prepare(
+            source,
+            classes=classes,
+            preprocess=preprocess,
+            subset=settings.subset,
+            memory_limit=settings.memory_limit,
+        )
     model = model or import_onnx(file, data.shape[1:])
     _set_colours(model, settings.pixels)
     return model, data, unknown

@@ -29,10 +29,10 @@ class OneCycle(Distilling):
         rate = 0.1 * min(1.0, batch_size / 128)
         return super().defaults() | {
             "epochs": epochs,
-            "dense_epochs": 0 if self.weights else epochs,
+            "dense_epochs": 0 if self.starts_trained else epochs,
             "batch_size": batch_size,
             "lr": rate,
-            "dense_lr": rate / 5 if self.pretrained or self.weights else rate,
+            "dense_lr": rate / 5 if self.pretrained or self.starts_trained else rate,
             "ramp": "geometric",
             "ramp_end": 0.7,
             "decay": 1e-4 if epochs <= _SHORT_RUN else 5e-4,

@@ -32,7 +32,7 @@ class PaperArm(Unstructured):
         epochs = self.epochs or 75
         return super().defaults() | {
             "epochs": epochs,
-            "dense_epochs": 0 if self.weights else round(epochs * 100 / 75),
+            "dense_epochs": 0 if self.starts_trained else round(epochs * 100 / 75),
             "batch_size": 512,
             "dense_lr": 0.01,
             "ramp": "cubic",

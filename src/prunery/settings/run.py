@@ -102,6 +102,10 @@ class RunSettings(Settings):
     def model_name(self) -> str:
         return Path(self.arch).name if is_onnx(self.arch) else self.arch
 
+    @property
+    def starts_trained(self) -> bool:
+        return bool(self.weights) or is_onnx(self.arch)
+
     def binding(self) -> dict[str, Any]:
         return super().binding() | {"arch": self.model_name}
 

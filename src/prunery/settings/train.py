@@ -52,5 +52,5 @@ class TrainSettings(RunSettings):
             | unless(self.removes_filters, "without --prune soft_filter", *soft)
             | unless(self.schedule == "step", "without --schedule step", "milestones", "gamma")
             | unless(self.keep_epoch != "last", "without --keep-epoch best-validation", "patience")
-            | unless(self.weights or self.pretrained, "on a new model", "rescale")
+            | unless(self.starts_trained or self.pretrained, "on a new model", "rescale")
         )

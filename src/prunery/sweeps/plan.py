@@ -7,7 +7,6 @@ from typing import Any
 
 from prunery.data.dataset import check_dataset_name
 from prunery.models.build import check_arch
-from prunery.paths import is_onnx
 from prunery.recipes.recipe import Recipe
 from prunery.runs.folder import RunFolder
 from prunery.runs.identity import as_recorded, readings, run_name
@@ -64,8 +63,7 @@ def _plan(
     settings: TrainSettings | Recipe, start: tuple[object, ...], dense_runs: dict[Any, Run]
 ) -> list[Run]:
     """A cell's run, after its dense run if it needs one."""
-    trained = settings.weights or is_onnx(settings.arch)
-    if not isinstance(settings, Recipe) or not settings.dense_epochs or trained:
+    if not isinstance(settings, Recipe) or not settings.dense_epochs or settings.starts_trained:
         return [Run(f"runs/{run_name(settings, None)}", settings)]
     stage = settings.dense_stage()
     dense = dense_runs.setdefault(start, Run(f"dense/{run_name(stage)}", stage))
