@@ -1,8 +1,9 @@
-"""The engine against its peers: the table of docs/results.md, and the plot beside it.
+"""The engine against dense int8: the tables of docs/results.md, and the plot beside them.
 
-python benchmarks/engine.py OUT [--deepsparse PYTHON] [--cifar-run RUN]
+python benchmarks/engine.py PHOTOS OUT [PART ...]
 
-OpenVINO is timed if it is installed. DeepSparse runs from an environment of its own.
+PHOTOS is any folder with JPEG files under it, to calibrate on. The models are made once, and kept
+in OUT. OpenVINO is timed if it is installed.
 """
 
 import argparse
@@ -16,142 +17,151 @@ from typing import Any
 
 import numpy as np
 import onnx
-import timm
-import torch
 
 import prunery
-from prunery.convert.capture import capture
-from prunery.convert.logit_error import logit_error
 from prunery.convert.to_onnx import to_onnx
-from prunery.graph.fold import fold
-from prunery.graph.model_file import ModelFile, read_model
+from prunery.graph.model_file import read_model
 from prunery.quantization.int8 import static_int8
 from prunery.reports.pages import new_plot
-from prunery.runs.folder import RunFolder
 from prunery.timing import peers
-from prunery.timing.compare import compare
 from prunery.timing.interleave import interleaved_ms, processor_name
 
-SPARSITIES = (0.0, 0.5, 0.8, 0.9, 0.95, 0.99)
-IMAGES = np.random.default_rng(0).standard_normal((64, 3, 224, 224), np.float32)
-IMAGE = IMAGES[:1]
-DEEPSPARSE = """
-import sys, deepsparse, numpy
-engine = deepsparse.Engine(sys.argv[1], batch_size=1, num_cores=1)
-image = numpy.random.randn(1, 3, 224, 224).astype("float32")
-for _ in sys.stdin:
-    engine([image])
-    print(flush=True)
-"""
-COLD_START = """
-import re, sys, numpy, prunery
-prunery.Engine(sys.argv[1], 1)(numpy.zeros((1, 3, 224, 224), "float32"))
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-"""
+# timm's name, the side of the image, and the sparsities. Only some have weights to download.
+MODELS = {
+    "resnet50": ("resnet50.a1_in1k", 224, (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)),
+    "resnet18": ("resnet18.a1_in1k", 96, (0.9,)),
+    "mobilenet": ("mobilenetv2_100", 224, (0.9,)),
+    "vit": ("vit_small_patch16_224", 224, (0.9,)),
+}
+CALIBRATION_IMAGES = 8
+PEAK = 'print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])'
+STARTS = {
+    "resnet50-0.95-int16": "import prunery; prunery.Engine(sys.argv[1], 1)(image)",
+    "resnet50-int8.onnx": "import onnxruntime as ort; one = ort.SessionOptions(); "
+    "one.intra_op_num_threads = 1; "
+    "ort.InferenceSession(sys.argv[1], one).run(None, {'images': image})",
+}
 
 
-def deepsparse(python: str, model: torch.nn.Module, path: Path) -> Callable[[], object]:
-    """It gets the original architecture with its zeros. A call is one line down a pipe."""
-    proto = to_onnx(ModelFile(fold(capture(model, torch.from_numpy(IMAGE)))))
-    proto.opset_import[0].version, proto.ir_version = 13, 7
-    for end in (proto.graph.input[0], proto.graph.output[0]):
-        end.type.tensor_type.shape.dim[0].dim_value = 1
-    onnx.save(proto, path)
-    worker = subprocess.Popen(
-        [python, "-c", DEEPSPARSE, path],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        bufsize=0,
-        env={"NM_DISABLE_ANALYTICS": "True", "NM_VERSION_CHECK": "false"},
-    )
+def make(name: str, photos: list[Path], out: Path) -> None:
+    """Pruned in one shot by global magnitude, so they say nothing about accuracy."""
+    import timm
+    import torch
 
-    def call() -> None:
-        worker.stdin.write(b"\n")
-        if not worker.stdout.readline():
-            raise SystemExit("DeepSparse has stopped.")
-
-    return call
-
-
-def resnet50(out: Path, python: str | None) -> dict[str, Any]:
-    model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
-    calls, errors = {}, []
-    for sparsity in SPARSITIES:
+    arch, side, sparsities = MODELS[name]
+    torch.manual_seed(0)
+    fitting = prunery.Preprocess(0.45, 0.225)
+    images = fitting.normalise(np.stack([fitting.fit(each, (3, side, side)) for each in photos]))
+    model = timm.create_model(arch, pretrained="." in arch)
+    if "." not in arch:
+        # Without BatchNorm statistics of its own, an untrained network's signal dies out.
+        torch.optim.swa_utils.update_bn([torch.from_numpy(images)], model)
+    dense = to_onnx(read_model(prunery.save(model.eval(), images[:1], out / f"{name}-dense")))
+    for sparsity in sparsities:
         prunery.prune_weights(model, sparsity)
-        engine = prunery.Engine(prunery.save(model, IMAGE, out / f"{sparsity}.prunery"), 1)
-        errors.append(logit_error(engine(IMAGE), model(torch.from_numpy(IMAGE)).detach().numpy()))
-        calls[f"prunery {sparsity}"] = partial(engine, IMAGE)
-        if python and sparsity >= 0.8:
-            calls[f"DeepSparse {sparsity}"] = deepsparse(python, model, out / f"{sparsity}.onnx")
-    dense = to_onnx(read_model(out / "0.0.prunery"))
-    calls["ONNX Runtime"] = partial(peers.onnx_runtime(dense), IMAGE)
-    calls["ONNX Runtime int8"] = partial(peers.onnx_runtime(static_int8(dense, [IMAGE])), IMAGE)
+        prunery.save(model, images[:1], out / f"{name}-{sparsity}-float32")
+        prunery.save(model, images, out / f"{name}-{sparsity}-int16", quantize="int16")
+    onnx.save(static_int8(dense, [images]), out / f"{name}-int8.onnx")
+
+
+def noise(name: str, batch: int) -> np.ndarray:
+    side = MODELS[name][1]
+    return np.random.default_rng(0).standard_normal((batch, 3, side, side), np.float32)
+
+
+def against_int8(name: str, batch: int, out: Path) -> dict[str, Any]:
+    images, int8 = noise(name, batch), onnx.load(out / f"{name}-int8.onnx")
+    runners = {"ONNX Runtime int8": peers.onnx_runtime(int8)}
     if peers.has_openvino():
-        calls["OpenVINO"] = partial(peers.openvino(dense, IMAGE.shape), IMAGE)
-    ms = interleaved_ms(calls, 20)
-    best = min(ms["ONNX Runtime"], ms.get("OpenVINO", np.inf))
-    return {"ms": ms, "speedup": {n: best / t for n, t in ms.items()}, "logit_error": max(errors)}
+        runners["OpenVINO int8"] = peers.openvino(int8, images.shape)
+    rivals = list(runners)
+    runners["ONNX Runtime float32"] = peers.onnx_runtime(to_onnx(read_model(out / f"{name}-dense")))
+    for sparsity in MODELS[name][2]:
+        for number in ("int16", "float32"):
+            runners[f"{number} {sparsity}"] = prunery.Engine(out / f"{name}-{sparsity}-{number}", 1)
+    ms = interleaved_ms({key: partial(run, images) for key, run in runners.items()}, 10)
+    best = min(ms[each] for each in rivals)
+    return {key: {"ms an image": t / batch, "against int8": best / t} for key, t in ms.items()}
 
 
-def threads_and_batches(path: Path) -> dict[str, Any]:
-    one, two = prunery.Engine(path, 1), prunery.Engine(path, 2)
-    # Two images on two threads share nothing, so they show what the second core can give at most.
-    calls = {"1": partial(one, IMAGE), "2": partial(two, IMAGE)}
-    threads = interleaved_ms(calls | {"2, two images": partial(two, IMAGES[:2])}, 4)
-    batches = interleaved_ms({n: partial(one, IMAGES[:n]) for n in (1, 15, 16, 17, 64)}, 0)
-    return {
-        "ms_by_threads": threads,
-        "ms_an_image_by_batch": {n: t / n for n, t in batches.items()},
-    }
-
-
-def cold_start(path: Path) -> dict[str, float]:
-    peaks: list[int] = []
-    command = [sys.executable, "-c", COLD_START, path]
-    ms = interleaved_ms({0: lambda: peaks.append(int(subprocess.check_output(command)))}, 0)[0]
-    return {"seconds": ms / 1e3, "peak_mb": max(peaks) * 1024 / 1e6}
-
-
-def plot(speedups: dict[str, float], path: Path) -> None:
-    figure, (axes,) = new_plot(("Sparsity", "Speed-up over the fastest dense float32"))
-    for name in ("prunery", "DeepSparse"):
-        known = [s for s in SPARSITIES if f"{name} {s}" in speedups]
-        if known:
-            axes.plot(
-                [1 - s for s in known], [speedups[f"{name} {s}"] for s in known], "o-", label=name
-            )
-    for name, style in (("ONNX Runtime", "-"), ("OpenVINO", "--"), ("ONNX Runtime int8", ":")):
-        if name in speedups:
-            axes.axhline(speedups[name], color="grey", ls=style, label=f"{name}, dense")
-    axes.set(xscale="log", title=f"ResNet-50, one thread, {processor_name()}")
-    axes.set_xticks([1 - s for s in SPARSITIES], [f"{s:g}" for s in SPARSITIES])
+def resnet50(out: Path) -> dict[str, Any]:
+    found, sparsities = against_int8("resnet50", 1, out), MODELS["resnet50"][2]
+    figure, (axes,) = new_plot(("Sparsity", "Speed against the faster dense int8"))
+    kept = [1 - each for each in sparsities]
+    for number in ("int16", "float32"):
+        speeds = [found[f"{number} {each}"]["against int8"] for each in sparsities]
+        axes.plot(kept, speeds, "o-", label=f"prunery, {number}")
+    axes.axhline(1, color="grey", label="dense int8")
+    axes.set(xscale="log", title=f"ResNet-50, one thread, {processor_name()}", ylim=0)
+    axes.set_xticks(kept, [f"{each:g}" for each in sparsities])
     axes.minorticks_off()
     axes.invert_xaxis()
     axes.legend(frameon=False)
     figure.set_size_inches(6.5, 3.8)
-    figure.savefig(path, dpi=110)
+    figure.savefig(out / "speedup.png", dpi=110)
+    return found
+
+
+def threads(out: Path) -> dict[Any, Any]:
+    """Two images on two threads share nothing, so they show the most that a second core gives."""
+    images, found = noise("resnet50", 2), {}
+    for sparsity in (0.8, 0.9, 0.95):
+        one, two = (prunery.Engine(out / f"resnet50-{sparsity}-int16", count) for count in (1, 2))
+        calls = {"one": partial(one, images[:1]), "two": partial(two, images[:1])}
+        found[sparsity] = interleaved_ms(calls | {"two, two images": partial(two, images)}, 4)
+    return found
+
+
+def start(out: Path) -> dict[str, Any]:
+    """A new process, up to its first answer."""
+    peaks: dict[str, int] = {}
+
+    def answer(file: str) -> None:
+        image = "import re, sys, numpy; image = numpy.zeros((1, 3, 224, 224), 'float32')"
+        script = "\n".join([image, STARTS[file], PEAK])
+        peaks[file] = int(subprocess.check_output([sys.executable, "-c", script, out / file]))
+
+    ms = interleaved_ms({file: partial(answer, file) for file in STARTS}, 0)
+    return {f: {"seconds": t / 1e3, "peak MB": peaks[f] * 1024 / 1e6} for f, t in ms.items()}
+
+
+def sizes(out: Path) -> dict[Any, Any]:
+    found = {}
+    for sparsity in MODELS["resnet50"][2]:
+        path = out / f"resnet50-{sparsity}-int16"
+        convs = [node for node in read_model(path).graph.nodes if node.op == "conv"]
+        weights = sum(np.count_nonzero(np.asarray(node.tensors["weight"])) for node in convs)
+        size = path.stat().st_size
+        found[sparsity] = {"bytes": size, "bytes a surviving weight": size / weights}
+    return found | {"dense int8": (out / "resnet50-int8.onnx").stat().st_size}
+
+
+PARTS: dict[str, Callable[[Path], object]] = {
+    "resnet50": resnet50,
+    "resnet18": partial(against_int8, "resnet18", 1),
+    "resnet18-batch": partial(against_int8, "resnet18", 16),
+    "mobilenet": partial(against_int8, "mobilenet", 1),
+    "vit": partial(against_int8, "vit", 1),
+    "threads": threads,
+    "start": start,
+    "sizes": sizes,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--deepsparse", metavar="PYTHON")
-    parser.add_argument("--cifar-run", type=RunFolder)
+    parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(PARTS)}")
     arguments = parser.parse_args()
-    out, versus = arguments.out, partial(compare, openvino=peers.has_openvino(), seconds=4)
-    found = {"processor": processor_name(), "resnet50": resnet50(out, arguments.deepsparse)}
-    plot(found["resnet50"]["speedup"], out / "speedup.png")
-    mobilenet = prunery.save(timm.create_model("mobilenetv2_100"), IMAGE, out / "mobilenet.prunery")
-    found["unpruned mobilenet_v2"] = versus(mobilenet, mobilenet)
-    found["resnet50 0.95"] = threads_and_batches(out / "0.95.prunery")
-    found["cold start"] = {s: cold_start(out / f"{s}.prunery") for s in SPARSITIES}
-    if run := arguments.cifar_run:
-        facts = {
-            key: getattr(run.read_result(), key)
-            for key in ("sparsity", "test_accuracy", "file_bytes")
-        }
-        found["cifar"] = facts | versus(run.model, run.dense_model)
-    print(json.dumps(found, indent=1))
+    out, photos = arguments.out, sorted(arguments.photos.rglob("*.jpg"))
+    out.mkdir(parents=True, exist_ok=True)
+    for name in MODELS:
+        if not (out / f"{name}-int8.onnx").exists():
+            make(name, photos[:: max(1, len(photos) // CALIBRATION_IMAGES)], out)
+    print(processor_name())
+    for part in arguments.parts or PARTS:
+        print(part, json.dumps(PARTS[part](out), indent=1))
 
 
 if __name__ == "__main__":
