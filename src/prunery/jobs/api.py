@@ -11,7 +11,7 @@ from prunery.deliver import load
 from prunery.errors import PruneryError
 from prunery.jobs.inputs import Given
 from prunery.jobs.prune import run_prune
-from prunery.models import inception
+from prunery.models import hugging_face, inception
 from prunery.models.answers import probe_images
 from prunery.models.build import build_model
 from prunery.models.weights import read_state, restore_state
@@ -84,6 +84,8 @@ def prune(
             imagenet_stem=parsed.pretrained,
             small_stem=parsed.small_stem,
         )
+        if hugging_face.names_one(parsed.arch):
+            hugging_face.name_classes(module, result.classes)
     pruned = copy_of(module).eval()
     restore_state(pruned, read_state(folder.weights))
     if isinstance(model, str) and model in inception.ARCHS:

@@ -6,12 +6,18 @@ from typing import Any
 
 from prunery.data.dataset import Data, open_parts, prepare
 from prunery.images.preprocess import Preprocess
+from prunery.jobs.published import are_among_labels
+from prunery.models.hugging_face import Card
 from prunery.runs.folder import RunFolder
 from prunery.settings.run import RunSettings
 
 
 def load_data(
-    settings: RunSettings, given: dict[str, Any], channels: int | None, library: Preprocess | None
+    settings: RunSettings,
+    given: dict[str, Any],
+    channels: int | None,
+    library: Preprocess | None,
+    card: Card | None = None,
 ) -> Data:
     """`channels` is what the model takes, and `library` its library's normalisation of colour."""
     preprocess = Preprocess(settings.mean, settings.std) if settings.mean and settings.std else None
@@ -25,15 +31,18 @@ def load_data(
         size = size or (height, width)
         if earlier.preprocess:
             own = _at_size(Preprocess(**earlier.preprocess), (height, width), size)
-            preprocess = (
-                replace(own, mean=preprocess.mean, std=preprocess.std) if preprocess else own
-            )
+            preprocess = _normalised_as(preprocess, own)
         classes = classes or tuple(earlier.classes)
+    elif card and card.shape and card.preprocess:
+        size = size or card.shape[1:]
+        preprocess = _normalised_as(preprocess, _at_size(card.preprocess, card.shape[1:], size))
     source = open_parts(
         given or {"train": settings.dataset}, channels, size, preprocess, classes or ()
     )
     if preprocess is None and source.shape[0] == 3:
         preprocess = library
+    if card and not classes and are_among_labels(source, card):
+        classes = card.labels
     return prepare(
         source,
         classes=classes,
@@ -41,6 +50,10 @@ def load_data(
         subset=settings.subset,
         memory_limit=settings.memory_limit,
     )
+
+
+def _normalised_as(asked: Preprocess | None, own: Preprocess) -> Preprocess:
+    return replace(own, mean=asked.mean, std=asked.std) if asked else own
 
 
 def _at_size(preprocess: Preprocess, was: tuple[int, int], now: tuple[int, int]) -> Preprocess:

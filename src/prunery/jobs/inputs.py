@@ -16,6 +16,7 @@ from prunery.images.preprocess import Preprocess
 from prunery.jobs.data_inputs import load_data
 from prunery.jobs.model_inputs import checked_model, training_layout
 from prunery.jobs.onnx_inputs import make_trainable, onnx_start
+from prunery.jobs.published import published_start, read_card
 from prunery.jobs.teacher import numbered_classes, require_teacher
 from prunery.models import build, inception
 from prunery.models.answers import answers, probe_images
@@ -56,6 +57,7 @@ class Inputs:
     trained: bool
     digests: dict[str, str | None]
     layout: torch.memory_format
+    has_attention: bool
 
 
 def gather_inputs(
@@ -78,9 +80,11 @@ def gather_inputs(
     elif settings.pixels:
         raise PruneryError("--pixels is for ONNX files. Give --mean and --std.")
     else:
-        data = load_data(
-            settings, given.data, _channels(settings, given), _normalisation(settings, given)
-        )
+        card = read_card(settings) if given.model is None else None
+        channels = card.channels if card else _channels(settings, given)
+        data = load_data(settings, given.data, channels, _normalisation(settings, given), card)
+        if card and start is None and imagenet is None:
+            start, imagenet = published_start(settings, card, data.classes)
     trained = start is not None or given.model is not None
     if data.unlabelled:
         require_teacher(settings, trained)
@@ -97,7 +101,7 @@ def gather_inputs(
     if pretrained is not None and imagenet is not None and given.model is not None:
         build.load_backbone(pretrained, imagenet)
     if start is not None:
-        load_state(model, start, settings.weights)
+        load_state(model, start, settings.weights or settings.arch)
         if given.model is None and settings.arch in inception.ARCHS:
             inception.infer_transform_input(model, images)
     digests = {
@@ -105,13 +109,14 @@ def gather_inputs(
         "weights": state_digest(model.state_dict()) if trained else None,
         "pretrained_weights": None if imagenet is None else state_digest(imagenet),
     }
-    rescale = settings.rescale and (trained or settings.pretrained)
+    rescale = settings.rescale and (trained or imagenet is not None)
     check_size(model, data)
     make_trainable(model, data)
-    model = checked_model(model, probes, classes, settings, rescale=rescale)
+    model, graph = checked_model(model, probes, classes, settings, rescale=rescale)
     layout = training_layout(model, probes)
     model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]
-    return Inputs(model, data, pretrained, trained, digests, layout)
+    has_attention = any(node.op == "attention" for node in graph.nodes)
+    return Inputs(model, data, pretrained, trained, digests, layout, has_attention)
 
 
 def _model(

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from prunery.convert.capture import capture
 from prunery.convert.reference import checked_shrink
 from prunery.errors import PruneryError, UnsupportedModelError
+from prunery.graph.graph import Graph
 from prunery.models.answers import TOLERANCE, answers, gap, running
 from prunery.models.outputs import as_classifier
 from prunery.models.surgery import weighted_layers
@@ -19,7 +20,7 @@ from prunery.settings.run import RunSettings
 
 def checked_model(
     model: nn.Module, images: Tensor, classes: int, settings: RunSettings, *, rescale: bool
-) -> nn.Module:
+) -> tuple[nn.Module, Graph]:
     """The model, changed in place and perhaps wrapped, with a score for each class."""
     original = answers(model, images, classes)
     _check_outputs(original.shape[1], classes)
@@ -44,7 +45,7 @@ def checked_model(
     mark_idle_layers(model, graph, images)
     if isinstance(settings, Unstructured):
         require_lasting_zeros(model, graph, settings.exclude)
-    return model
+    return model, graph
 
 
 def classifier(model: nn.Module, images: Tensor, classes: int) -> nn.Module:

@@ -11,6 +11,7 @@ from prunery.errors import is_out_of_memory
 from prunery.jobs.finish import Outcome, finish_run
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
 from prunery.jobs.restore import note_digests, restore
+from prunery.jobs.suited import suited_to
 from prunery.jobs.teacher import labelled_by
 from prunery.runs.claim import choose_seed, claimed
 from prunery.runs.folder import RunFolder
@@ -47,6 +48,7 @@ def run_job(
         settings = dataclasses.replace(settings, seed=seed)
         batch_size = 0 if folder.finished else settings.batch_size
         inputs = gather_inputs(settings, given, partial(check_batch_fits, hardware, batch_size))
+        settings = suited_to(settings, inputs, given)
         check(settings, inputs)
         feed = Feed(inputs.data, hardware, settings.batch_size, settings.balanced, inputs.layout)
         feed.check_batch_norm(inputs.model)

@@ -24,7 +24,7 @@ def require_teacher(settings: RunSettings, trained: bool) -> None:
         fault = f"`{settings.command}` needs them"
     elif not trained:
         fault = "there is no model trained on the task to teach instead. Give one with --weights"
-    elif settings.dense_epochs:
+    elif settings.given.get("dense_epochs"):
         fault = "dense training needs them. Give --dense-epochs 0"
     elif not isinstance(settings, Distilling):
         others = ", ".join(recipes_with("distill"))

@@ -10,7 +10,7 @@ from torch import nn
 
 from prunery.errors import PruneryError, suggestion
 from prunery.images.preprocess import PIXELS, ImageShape, Preprocess
-from prunery.models import inception, resnet
+from prunery.models import hugging_face, inception, resnet
 from prunery.models.positions import with_fitted_positions
 from prunery.models.surgery import shrink_stem, weighted_layers
 from prunery.models.weights import State, load_state, read_state
@@ -29,6 +29,9 @@ def check_arch(arch: str) -> None:
             raise PruneryError(f"There is no ONNX file at {arch}.")
         return
     library, colon, name = arch.partition(":")
+    if hugging_face.names_one(arch):
+        hugging_face.read_config(arch)
+        return
     if not colon:
         known: list[str] = list(resnet.NAMES)
     elif library == "torchvision":
@@ -44,7 +47,7 @@ def check_arch(arch: str) -> None:
         _factory(library, name)
         return
     if arch not in known:
-        forms = " Other models are named torchvision:NAME, timm:NAME or package.module:factory."
+        forms = " Others are named torchvision:NAME, timm:NAME, hf:NAME or package.module:factory."
         raise PruneryError(f"There is no model {arch!r}.{suggestion(arch, known) or forms}")
 
 
@@ -102,7 +105,8 @@ def build_model(
 def load_backbone(model: nn.Module, pretrained: State) -> None:
     *others, last = weighted_layers(model)
     # A distilled DeiT has two classifiers.
-    classifiers = [last, *(name for name in others if last == f"{name}_dist")]
+    twins = ("cls_classifier", last.removesuffix("_dist"))
+    classifiers = [last, *(name for name in others if name in twins)]
     new = tuple(f"{name}.{part}" for name in classifiers for part in ("weight", "bias"))
     backbone = {n: v for n, v in pretrained.items() if not n.lower().startswith("aux")}
     load_state(model, backbone, "the pretrained checkpoint", skip=new)
@@ -111,6 +115,8 @@ def load_backbone(model: nn.Module, pretrained: State) -> None:
 def pretrained_state(arch: str, local_copy: str | None) -> State:
     if local_copy:
         return read_state(local_copy)
+    if hugging_face.names_one(arch):
+        return hugging_face.published_state(arch)
     library, _, name = arch.partition(":")
     if arch in (f"resnet{depth}" for depth in resnet.FOUR_STAGE_BLOCKS):
         library, name = "torchvision", arch
@@ -135,6 +141,8 @@ def pretrained_state(arch: str, local_copy: str | None) -> State:
 
 def _construct(arch: str, classes: int, shape: ImageShape, large_images: bool) -> nn.Module:
     library, colon, name = arch.partition(":")
+    if hugging_face.names_one(arch):
+        return hugging_face.construct(arch, classes)
     if not colon:
         preact, depth = arch.startswith("pre"), int(arch.rpartition("resnet")[2])
         return resnet.ResNet(depth, classes, shape[0], preact=preact, large_images=large_images)
@@ -176,7 +184,7 @@ def _factory(module_name: str, name: str) -> Any:
     try:
         module = importlib.import_module(module_name)
     except Exception as error:  # The user's own code may raise anything.
-        hint = suggestion(module_name, ("torchvision", "timm"))
+        hint = suggestion(module_name, ("torchvision", "timm", "hf"))
         raise PruneryError(f"{module_name} cannot be imported: {error}.{hint}") from error
     if not callable(getattr(module, name, None)):
         raise PruneryError(

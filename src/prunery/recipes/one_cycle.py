@@ -1,13 +1,15 @@
-"""What prunery's own recipes share: one phase of SGD, with a cosine rate and distillation."""
+"""What prunery's own recipes share: one phase, with a cosine rate and distillation."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from prunery.recipes.recipe import Distilling
+from prunery.settings.run import ABOUT_OPTIMIZER, unless
+from prunery.settings.schema import setting
 from prunery.training.phase import Optimisation, Phase
 
 if TYPE_CHECKING:
@@ -17,22 +19,29 @@ if TYPE_CHECKING:
 
 # Less weight decay measured better on short runs; long ones keep the published value.
 _SHORT_RUN = 20
+_ADAMW_RATE, _ADAMW_CLIP = 3e-4, 1.0
 
 
 @dataclass(frozen=True)
 class OneCycle(Distilling):
+    optimizer: Literal["sgd", "adamw"] = setting(None, ABOUT_OPTIMIZER)
+
     @abstractmethod
     def pruner(self, context: Context, steps: int) -> Pruner: ...
 
     def defaults(self) -> dict[str, Any]:
         epochs, batch_size = self.epochs or 20, self.batch_size or 128
         rate = 0.1 * min(1.0, batch_size / 128)
+        dense_rate = rate / 5 if self.pretrained or self.starts_trained else rate
+        if self.optimizer == "adamw":
+            rate, dense_rate = _ADAMW_RATE, self.adamw_rate
         return super().defaults() | {
+            "optimizer": "sgd",
             "epochs": epochs,
             "dense_epochs": 0 if self.starts_trained else epochs,
             "batch_size": batch_size,
             "lr": rate,
-            "dense_lr": rate / 5 if self.pretrained or self.starts_trained else rate,
+            "dense_lr": dense_rate,
             "ramp": "geometric",
             "ramp_end": 0.7,
             "decay": 1e-4 if epochs <= _SHORT_RUN else 5e-4,
@@ -41,8 +50,21 @@ class OneCycle(Distilling):
             "rescale": True,
         }
 
+    @property
+    def clip(self) -> float | None:
+        return _ADAMW_CLIP if self.optimizer == "adamw" else None
+
+    def unused(self) -> dict[str, str]:
+        by_sgd = unless(self.optimizer == "sgd", "with --optimizer adamw", "momentum")
+        return super().unused() | by_sgd
+
+    def dense_protocol(self) -> dict[str, Any]:
+        return super().dense_protocol() | {"optimizer": self.optimizer, "clip": self.clip}
+
     def phases(self, context: Context) -> list[Phase]:
-        sgd = Optimisation(self.lr, self.decay, "sgd", self.momentum, "cosine", warmup=0.03)
+        how = Optimisation(
+            self.lr, self.decay, self.optimizer, self.momentum, "cosine", 0.03, clip=self.clip
+        )
         objective, pruner = partial(self.supervised, context), partial(self.pruner, context)
         images = self.augmentation(self.augment)
-        return [Phase("prune", self.epochs, sgd, images, objective, pruner)]
+        return [Phase("prune", self.epochs, how, images, objective, pruner)]

@@ -32,6 +32,7 @@ def training_phase(name: str, settings: TrainSettings, model: nn.Module, example
     optimisation = Optimisation(
         settings.lr,
         settings.decay,
+        kind=settings.optimizer,
         momentum=settings.momentum,
         schedule=settings.schedule,
         warmup=settings.warmup,

@@ -12,6 +12,7 @@ from prunery.settings.schema import Settings, setting
 PATHS = ("dataset", "weights", "pretrained_weights")
 # What an ONNX file may leave unsaid. Every command that takes one takes these.
 ONNX_SETTINGS = ("pixels", "mean", "std", "classes", "image_size")
+ABOUT_OPTIMIZER = "by default adamw for a model with attention, and sgd for others"
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class RunSettings(Settings):
 
     arch: str = setting(
         "resnet20",
-        "FILE.onnx, a built-in ResNet, torchvision:NAME, timm:NAME or package.module:factory",
+        "FILE.onnx, hf:NAME, timm:NAME, torchvision:NAME, a built-in ResNet or module:factory",
     )
     # Paths do not bind a run, so that files may move; a digest of their contents does.
     dataset: str = setting(
@@ -120,6 +121,11 @@ class RunSettings(Settings):
     @property
     def cutout_holes(self) -> int:
         return self.n_holes_cutout if "cutout" in self.regularize else 0
+
+    @property
+    def adamw_rate(self) -> float:
+        """For dense training. A trained transformer loses what it knows at the usual rate."""
+        return 5e-5 if self.pretrained or self.starts_trained else 1e-3
 
     def unused(self) -> dict[str, str]:
         mixes, cuts = "mixup" in self.regularize, "cutout" in self.regularize

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from prunery.settings.run import RunSettings, unless
+from prunery.settings.run import ABOUT_OPTIMIZER, RunSettings, unless
 from prunery.settings.schema import setting
 
 
@@ -13,7 +13,8 @@ class TrainSettings(RunSettings):
 
     epochs: int = setting(200, "passes over the training images", "[1, inf)")
     batch_size: int = setting(128, "images in a step, over all ranks", "[1, inf)")
-    lr: float = setting(0.1, "peak learning rate", "(0, inf)")
+    optimizer: Literal["sgd", "adamw"] = setting(None, ABOUT_OPTIMIZER)
+    lr: float = setting(None, "peak learning rate (default: 0.1 with sgd)", "(0, inf)")
     decay: float = setting(1e-4, "weight decay", "[0, inf)")
     augment: bool = setting(False, "pad, crop and flip")
     schedule: Literal["step", "cosine", "linear", "constant"] = setting(
@@ -43,12 +44,14 @@ class TrainSettings(RunSettings):
         return self.prune != "none"
 
     def defaults(self) -> dict[str, Any]:
-        return {"rescale": False}
+        rate = self.adamw_rate if self.optimizer == "adamw" else 0.1
+        return {"rescale": False, "optimizer": "sgd", "lr": rate}
 
     def unused(self) -> dict[str, str]:
         soft = "pruning_rate epoch_prune prune_start_epoch skip_downsample fixed_fraction".split()
         return (
             super().unused()
+            | unless(self.optimizer == "sgd", "with --optimizer adamw", "momentum")
             | unless(self.removes_filters, "without --prune soft_filter", *soft)
             | unless(self.schedule == "step", "without --schedule step", "milestones", "gamma")
             | unless(self.keep_epoch != "last", "without --keep-epoch best-validation", "patience")

@@ -1,0 +1,52 @@
+"""A run's start from a Hugging Face model, which keeps its classifier if that suits the dataset."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from prunery.data.split import Source
+from prunery.data.tree import class_name
+from prunery.errors import PruneryError, name_some
+from prunery.models import hugging_face
+from prunery.models.hugging_face import Card
+from prunery.models.key_names import State
+from prunery.settings.run import RunSettings
+from prunery.terminal import say
+
+
+def read_card(settings: RunSettings) -> Card | None:
+    if not hugging_face.names_one(settings.arch):
+        return None
+    card = hugging_face.read_card(settings.arch)
+    if not (card.preprocess or settings.mean or Path(settings.weights or "-").is_dir()):
+        raise PruneryError(
+            f"{settings.arch} has no preprocessor_config.json to say how its pictures are "
+            "prepared. Save its image processor beside it, or give --image-size, --mean and --std."
+        )
+    return replace(card, labels=()) if settings.pretrained else card
+
+
+def are_among_labels(source: Source, card: Card) -> bool:
+    """Classes that have only their numbers must be as many as the labels."""
+    own, labels = source.names or source.classes, set(map(class_name, card.labels))
+    if not own:
+        return bool(labels)
+    if not card.named or (len(own) != len(labels) and source.names):
+        return False
+    return set(map(class_name, own)) <= labels or own == tuple(map(str, range(len(labels))))
+
+
+def published_start(
+    settings: RunSettings, card: Card, classes: tuple[str, ...]
+) -> tuple[State | None, State | None]:
+    """Its weights as a trained start, or else as a backbone."""
+    state = hugging_face.published_state(settings.arch)
+    as_many = len(classes) == len(card.labels) > 0
+    if as_many and (classes == card.labels or settings.classes or not card.named):
+        return state, None
+    why = f"its classes ({name_some(card.labels, 3)}) are not the dataset's"
+    cure = " To keep its own, name the dataset's classes in its order with --classes."
+    say(
+        f"{settings.arch} gets a new classifier, since {why if card.labels else 'it has none'}."
+        f"{cure if as_many else ''}"
+    )
+    return None, state

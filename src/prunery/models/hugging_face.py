@@ -1,0 +1,149 @@
+"""Image classifiers from the Hugging Face Hub or a folder in its form. None of their code runs."""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from prunery.errors import PruneryError
+from prunery.images.preprocess import ImageShape, Preprocess
+from prunery.models import resnet
+from prunery.models.image_processor import repeated
+from prunery.models.key_names import State
+from prunery.paths import user_path
+
+# Left to itself, a config may name a kernel on the Hub for attention, which is code.
+_OWN_CODE_ONLY: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a model says of its pictures, if it has an image processor, and of its classes."""
+
+    shape: ImageShape | None
+    preprocess: Preprocess | None
+    channels: int
+    # Empty for a backbone. `named` is false for LABEL_0 and so on.
+    labels: tuple[str, ...]
+    named: bool
+
+
+def names_one(arch: str) -> bool:
+    is_folder = arch not in resnet.NAMES and (user_path(arch) / "config.json").is_file()
+    return arch.startswith("hf:") or is_folder
+
+
+def read_config(arch: str) -> Any:
+    """Refuses all but an image model that the library itself can run."""
+    with _library(arch) as (library, source):
+        stored = library.PreTrainedConfig.get_config_dict(source)[0]
+        if "auto_map" in stored and not hasattr(library, (stored.get("architectures") or [""])[0]):
+            raise PruneryError(
+                f"{arch} brings code of its own, which prunery does not run. If you trust it, "
+                "load it yourself and give the module to prunery.prune."
+            )
+        if stored.get("quantization_config"):
+            raise PruneryError(
+                f"{arch} is quantised already. Give the model that it was made from."
+            )
+        config = library.AutoConfig.from_pretrained(source, **_OWN_CODE_ONLY)
+        if type(config) not in library.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+            raise PruneryError(
+                f"{arch} is a {config.model_type} model, which does not classify images. "
+                "Give an image classifier, or a backbone such as ViT, DINOv2 or ResNet."
+            )
+        return config
+
+
+def read_card(arch: str) -> Card:
+    config = read_config(arch)
+    with _library(arch) as (library, source):
+        files = ("preprocessor_config.json", "processor_config.json")
+        shape = preprocess = None
+        channels = getattr(config, "num_channels", 3)
+        if config.model_type == "timm_wrapper" or _has_any(library, source, files):
+            processor = library.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+            shape, preprocess = repeated(processor, channels)
+    classifies = any("Classification" in name for name in config.architectures or ())
+    classifies = classifies or config.model_type == "timm_wrapper"
+    names = [str(config.id2label[n]) for n in range(config.num_labels if classifies else 0)]
+    # ImageNet has two classes called crane.
+    counts = Counter(names)
+    labels = tuple(f"{name} ({n})" if counts[name] > 1 else name for n, name in enumerate(names))
+    named = any(name != f"LABEL_{n}" for n, name in enumerate(names))
+    return Card(shape, preprocess, channels, labels, named)
+
+
+def construct(arch: str, classes: int) -> nn.Module:
+    """With new weights."""
+    config = read_config(arch)
+    config.num_labels = classes
+    with _library(arch) as (library, _):
+        model = library.AutoModelForImageClassification.from_config(
+            config, dtype=torch.float32, **_OWN_CODE_ONLY
+        )
+    if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+        model.register_forward_pre_hook(_at_any_size, with_kwargs=True)
+    return model
+
+
+def published_state(arch: str) -> State:
+    """Without what the library makes up, such as a classifier for a backbone."""
+    config = read_config(arch)
+    with _library(arch) as (library, source):
+        model, report = library.AutoModelForImageClassification.from_pretrained(
+            source, config=config, dtype=torch.float32, output_loading_info=True, **_OWN_CODE_ONLY
+        )
+    return {n: v for n, v in model.state_dict().items() if n not in report["missing_keys"]}
+
+
+def name_classes(model: Any, classes: Sequence[str]) -> None:
+    model.config.id2label = dict(enumerate(classes))
+    model.config.label2id = {name: number for number, name in enumerate(classes)}
+
+
+def _at_any_size(_: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    return args, {"interpolate_pos_encoding": True} | kwargs
+
+
+def _has_any(library: Any, source: str, files: Sequence[str]) -> bool:
+    find = library.utils.cached_file
+    return any(find(source, file, _raise_exceptions_for_missing_entries=False) for file in files)
+
+
+@contextmanager
+def _library(arch: str) -> Iterator[tuple[Any, str]]:
+    """`transformers`, quiet and with its failures put plainly, and what to ask it for."""
+    try:
+        import transformers
+    except ImportError:
+        raise PruneryError(f"{arch} needs transformers: pip install 'prunery[hf]'.") from None
+    name = arch.removeprefix("hf:")
+    folder = user_path(name)
+    if folder.exists() or Path(name).is_absolute() or name.startswith((".", "~")) or not name:
+        if not (name and (folder / "config.json").is_file()):
+            raise PruneryError(
+                f"{arch} names no folder with a config.json. Give the one that save_pretrained "
+                "wrote, or a name on the Hub such as hf:microsoft/resnet-50."
+            )
+        name = str(folder)
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    try:
+        yield transformers, name
+    except PruneryError:
+        raise
+    except Exception as error:  # The Hub, its HTTP client and the readers share no exception type.
+        cause = " ".join(str(error).partition("\n")[0].split())[:300].rstrip(".")
+        raise PruneryError(
+            f"{arch} cannot be loaded: {cause}. Check the name, or give a whole local copy as "
+            "hf:FOLDER."
+        ) from None
+    finally:
+        transformers.logging.set_verbosity(verbosity)

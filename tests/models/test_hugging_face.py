@@ -1,0 +1,134 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+import yaml
+from PIL import Image
+
+import prunery
+from prunery.models.hugging_face import read_card
+from prunery.models.image_processor import repeated
+from tests.helpers import relative_error, result_of, write_folder
+
+LABELS = ["red", "blue", "green"]
+SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 4}
+QUICK = "--epochs 1 --batch-size 16 --sparsity 0.5 --seed 1 --no-tensorboard --out o"
+
+
+def saved(folder, model):
+    model.save_pretrained(folder)
+    hf.ViTImageProcessor(size=12, image_mean=[0.3, 0.4, 0.5], image_std=0.2).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def vit(tmp_path_factory):
+    torch.manual_seed(0)
+    config = hf.ViTConfig(
+        **SIZES,
+        image_size=12,
+        intermediate_size=16,
+        initializer_range=0.3,
+        id2label=dict(enumerate(LABELS)),
+    )
+    return saved(tmp_path_factory.mktemp("vit"), hf.ViTForImageClassification(config))
+
+
+def settings_of(folder):
+    return yaml.safe_load(Path(folder, "config.yaml").read_text())
+
+
+@pytest.mark.filterwarnings("ignore:The dense model scores")
+def test_a_classifier_keeps_its_weights_labels_and_preprocessing(cli, vit):
+    command = f"prune --arch hf:{vit} --dataset {write_folder('photos')} {QUICK}"
+    cli(command)
+    assert result_of("o")["classes"] == LABELS
+    assert result_of("o")["epochs"] == {"prune": 1}
+    assert settings_of("o")["optimizer"] == "adamw"
+    picture = Image.open("photos/test/red/0.png").resize((30, 20))
+    theirs = hf.pipeline("image-classification", str(vit))(picture)[0]
+    ours = prunery.Engine("o/dense.prunery").predict(picture)[0]
+    assert ours.label == theirs["label"]
+    assert ours.probability == pytest.approx(theirs["score"], abs=0.01)
+    assert "finished already" in cli(command).err
+
+
+@pytest.mark.filterwarnings("ignore:The dense model scores")
+def test_other_classes_get_a_new_classifier_at_any_size(vit, capsys):
+    photos = write_folder("photos", classes=["a", "b", "c"])
+    result = prunery.prune(str(vit), photos, image_size=8, epochs=1, tensorboard=False, out="o")
+    assert "new classifier" in capsys.readouterr().err
+    assert result.model.config.id2label == {0: "a", 1: "b", 2: "c"}
+    assert (result.epochs, settings_of("o")["dense_lr"]) == ({"dense": 1, "prune": 1}, 5e-5)
+    before = hf.ViTForImageClassification.from_pretrained(vit)
+    assert (
+        relative_error(result.model.vit.embeddings.cls_token, before.vit.embeddings.cls_token)
+        < 0.01
+    )
+    assert relative_error(result.model.classifier.weight, before.classifier.weight) > 0.5
+
+
+def test_a_classifier_teaches_on_pictures_without_labels(cli, vit):
+    cli(f"prune --arch hf:{vit} --dataset {write_folder('photos')}/train/red {QUICK}")
+    assert result_of("o")["classes"] == LABELS
+
+
+@pytest.mark.parametrize(
+    "processor",
+    [
+        lambda: hf.ViTImageProcessor(size={"height": 48, "width": 32}, do_normalize=False),
+        lambda: hf.DeiTImageProcessor(size=40, crop_size=32),
+        lambda: hf.BitImageProcessor(size={"shortest_edge": 40}, crop_size=32, do_rescale=False),
+        lambda: hf.ConvNextImageProcessor(size=28, crop_pct=0.875),
+        lambda: hf.ConvNextImageProcessor(size=384),
+    ],
+)
+def test_pictures_are_prepared_as_the_image_processor_does_it(processor):
+    noise = np.random.default_rng(0).integers(0, 256, (6, 6, 3), np.uint8)
+    picture, theirs = Image.fromarray(noise).resize((160, 80)), processor()
+    shape, ours = repeated(theirs, 3)
+    expected = theirs(picture, return_tensors="pt")["pixel_values"][0]
+    assert relative_error(ours.normalise(ours.fit(picture, shape)), expected) < 0.02
+
+
+def test_an_image_processor_that_does_more_is_flagged():
+    with pytest.warns(prunery.PruneryWarning, match="does more than"):
+        repeated(hf.MobileViTImageProcessor(), 3)
+
+
+def with_config(vit, **changes):
+    config = Path(shutil.copytree(vit, "m"), "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+
+
+def test_labels_are_made_unique_and_a_backbone_has_none(vit):
+    with_config(vit, id2label={0: "crane", 1: "crane", 2: "hen"})
+    assert read_card("hf:m").labels == ("crane (0)", "crane (1)", "hen")
+    assert not read_card(f"hf:{saved('b', hf.ViTModel.from_pretrained(vit))}").labels
+
+
+@pytest.mark.parametrize(
+    ("changes", "lost", "words"),
+    [
+        ({"auto_map": {"AutoConfig": "own.C"}, "architectures": ["Own"]}, "", "code of its own"),
+        ({"quantization_config": {"quant_method": "fp8"}}, "", "quantised already"),
+        ({"model_type": "bert"}, "", "does not classify images"),
+        ({"num_hidden_layers": 2}, "", "do not fit the model. Keys missing"),
+        ({}, "config.json", "no folder with a config.json"),
+        ({}, "preprocessor_config.json", "--mean and --std"),
+        ({}, "model.safetensors", "cannot be loaded"),
+    ],
+)
+def test_a_folder_that_cannot_be_used_is_refused_with_the_cause(
+    cli, npz, vit, changes, lost, words
+):
+    with_config(vit, **changes)
+    Path("m/own.py").write_text("open('ran', 'w')")
+    if lost:
+        Path("m", lost).unlink()
+    assert words in " ".join(cli(f"prune --arch hf:m --dataset {npz} {QUICK}", 2).err.split())
+    assert not Path("ran").exists() and not Path("o").exists()
