@@ -1,22 +1,29 @@
 """Compiling an export, and running it on a batch."""
 
+import json
+import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+import prunery
 from prunery.graph.model_file import read_model
 from prunery.portable.c_export import c_export
+from prunery.portable.folder import write_files
+from prunery.portable.wasm_export import wasm_export
+from tests.helpers import relative_error
 
-STRICT = ["-Wall", "-Wextra", "-Werror"]
-SANITISED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SANITISED = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+PLAIN = "-DPRUNERY_PLAIN"
 # The arena starts dirty and is exactly as large as the header says.
 RUNNER = """
 #define _POSIX_C_SOURCE 200112L
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include "model.h"
+#include "c/model.h"
 static float image[MODEL_CHANNELS * MODEL_HEIGHT * MODEL_WIDTH], logits[MODEL_OUTPUTS];
 int main(void) {
     void *arena;
@@ -32,23 +39,59 @@ int main(void) {
 """
 
 
-def write_export(path, folder="c", name="model"):
-    export = c_export(read_model(path, keep_sparse=True), name)
-    Path(folder).mkdir(exist_ok=True)
-    for file, content in export.files.items():
-        Path(folder, file).write_bytes(content)
-    return export
+def write_c(path, folder="c", name="model"):
+    write_files(Path(folder), c_export(read_model(path, keep_sparse=True), name).files)
 
 
-def build(compiler, main, *sources):
+def write_wasm(path, folder="web"):
+    write_files(Path(folder), wasm_export(read_model(path, keep_sparse=True)))
+
+
+def output_of(command, given=b""):
+    """The words of a command that must succeed in silence."""
+    if not shutil.which(command[0]):
+        pytest.skip(f"{command[0]} is not installed")
+    done = subprocess.run(command, input=given, capture_output=True)
+    assert not done.returncode and not done.stderr, done.stderr[:1500].decode()
+    return done.stdout
+
+
+def run_c(compiler, main, given=b"", sources="c/model.c"):
     Path("main.c").write_text(main)
-    command = [*compiler, *STRICT, "-Ic", "main.c", *(sources or ["c/model.c"]), "-lm", "-o", "a"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert not done.returncode and not done.stderr, done.stderr[:1200]
-    return "./a"
+    output_of(f"{compiler} -Wall -Wextra -Werror -pedantic main.c {sources} -lm -o a".split())
+    return output_of(["./a"], given)
 
 
-def logits_of(command, images):
-    printed = subprocess.run(command, input=images.tobytes(), capture_output=True)
-    assert not printed.returncode and not printed.stderr, printed.stderr[:1200]
-    return np.frombuffer(printed.stdout, np.float32).reshape(len(images), -1)
+def run_js(script, given=None):
+    """`script` has `load` and `given`, and returns JSON."""
+    Path("given.json").write_text(json.dumps(given))
+    Path("main.mjs").write_text(
+        'import { load } from "./web/model.mjs"; import fs from "node:fs";'
+        'const given = JSON.parse(fs.readFileSync("given.json"));'
+        f"console.log(JSON.stringify(await (async () => {{ {script} }})()));"
+    )
+    return json.loads(output_of(["node", "main.mjs"]))
+
+
+def assert_is_engines(logits, path, images):
+    """An int16 model's have the same bits, unless a library's logarithm had a part in them."""
+    expected = prunery.Engine(path, 1)(images).ravel()
+    model, logits = read_model(path), np.float32(logits).ravel()
+    kinds = {node.attrs.get("kind") for node in model.graph.nodes}
+    if model.ranges is None or "log" in kinds:
+        assert relative_error(logits, expected) < (1e-4 if model.ranges is None else 1e-3)
+    else:
+        assert np.array_equal(logits, expected)
+
+
+def check_c(path, images, *compilers):
+    write_c(path)
+    for compiler in compilers:
+        logits = np.frombuffer(run_c(compiler, RUNNER, images.tobytes()), np.float32)
+        assert_is_engines(logits, path, images)
+
+
+def check_wasm(path, images):
+    write_wasm(path)
+    script = "const { run } = await load(); return given.map((each) => Array.from(run(each)));"
+    assert_is_engines(run_js(script, images.reshape(len(images), -1).tolist()), path, images)

@@ -11,7 +11,7 @@ from prunery.engine.planning.attention_calls import scratch_bytes
 from prunery.engine.planning.calls import Part, Planner
 from prunery.engine.planning.memory import Memory, plan_memory
 from prunery.engine.planning.program import Program, calls_of, ends_of, plan, planner_for
-from prunery.engine.planning.tight_memory import plan_tight_memory
+from prunery.engine.planning.tight_memory import plan_tight_memory, shrinking_first
 from prunery.engine.target import TARGETS
 from prunery.errors import ModelFileError
 from prunery.graph.model_file import ModelFile
@@ -37,26 +37,26 @@ class Portable:
         self.is_integer = model.ranges is not None
         try:
             with np.errstate(over="ignore", invalid="ignore"):
-                self._lowered = lower(model.graph, model.ranges)
+                self.lowered = shrinking_first(lower(model.graph, model.ranges))
             # The engine's own plan meets its limits, and serves to size the tables.
-            loose = plan_memory(self._lowered)
+            loose = plan_memory(self.lowered)
         except ModelFileError as error:
             raise ModelFileError(f"The model is past a limit of the engine: {error}.") from None
-        self._steps = self._lowered.steps[1:]
+        self._steps = self.lowered.steps[1:]
         rooms = [scratch_bytes(step, 1) for step in self._steps]
         for number, step in enumerate(self._steps if self.is_integer else ()):
             rooms[number] += unpacked_bytes(self._alone(step, loose)[0], step)
-        self.memory, clears = plan_tight_memory(self._lowered, [0, *rooms])
+        self.memory, clears = plan_tight_memory(self.lowered, [0, *rooms])
         self.clears = [clears[0] + clears[1], *clears[2:]]
-        self.input, self.output = ends_of(self._lowered, self.memory)
+        self.input, self.output = ends_of(self.lowered, self.memory)
 
     def _alone(self, step: Step, memory: Memory) -> tuple[Planner, Part]:
-        planner = planner_for(self._lowered, memory, _SHAPE, cached=False)
+        planner = planner_for(self.lowered, memory, _SHAPE, cached=False)
         return planner, calls_of(planner, step, 1)[0]
 
     @cached_property
     def plain(self) -> Program:
-        return plan(replace(self._lowered, steps=[*self._lowered.steps]), _SHAPE, 1, self.memory)
+        return plan(replace(self.lowered, steps=[*self.lowered.steps]), _SHAPE, 1, self.memory)
 
     @cached_property
     def packed(self) -> list[PackedStep]:

@@ -52,7 +52,8 @@ def wasm_export(model: ModelFile) -> dict[str, bytes]:
         "ending": model.ending,
         "preprocess": model.preprocess and model.preprocess.as_dict(),
     }
-    sections = _section("facts", json.dumps(facts).encode()) + _section("tables", _deflated(pieces))
+    sections = custom_section("facts", json.dumps(facts).encode())
+    sections += custom_section("tables", _deflated(pieces))
     web = importlib.resources.files("prunery.portable") / "web"
     files = {name: (web / name).read_bytes() for name in _PAGE_FILES}
     return {"model.wasm": _compiled(source) + sections} | files
@@ -79,8 +80,8 @@ def _deflated(pieces: list[bytes]) -> bytes:
     return b"".join(blocks) + packer.flush()
 
 
-def _section(name: str, content: bytes) -> bytes:
-    """A custom section. Its size may take all five of its bytes."""
+def custom_section(name: str, content: bytes) -> bytes:
+    """Its size may take all five of its bytes."""
     body = bytes([len(name)]) + name.encode() + content
     size = [len(body) >> shift & 127 | 128 * (shift < 28) for shift in range(0, 35, 7)]
     return bytes([0, *size]) + body

@@ -4,12 +4,12 @@ Borders then no longer stay zero by themselves, so a block is cleared when its t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from prunery.engine.lowering.matrices import DenseMatrix
-from prunery.engine.lowering.steps import Lowered, Step, Sums
+from prunery.engine.lowering.steps import ZERO, FromPlanes, Lowered, Step, Sums
 from prunery.engine.planning.memory import LONGEST_OVERREAD, Memory, assign_slots, whole_lines
 
 
@@ -21,6 +21,20 @@ class _Block:
     dies: int
     size: int
     start: int = 0
+
+
+def shrinking_first(lowered: Lowered) -> Lowered:
+    """A step that makes small planes from large ones moves up behind the last step that needs
+    those, so that they go sooner."""
+    places, touched = [], np.zeros(lowered.plane_count)
+    for number, step in enumerate(lowered.steps):
+        moves = isinstance(step, FromPlanes) and step.geometry.stride < step.source_geometry.stride
+        reads = step.reads()
+        stays = not moves or step is lowered.steps[-1]
+        places.append(number if stays else touched[reads[reads != ZERO]].max(initial=0))
+        touched[step.out] = places[-1]
+        touched[reads] = np.maximum(touched[reads], places[-1])
+    return replace(lowered, steps=[lowered.steps[n] for n in np.argsort(places, kind="stable")])
 
 
 def plan_tight_memory(

@@ -96,4 +96,8 @@ typedef const unsigned char *bytes;
 #define LOAD(type, name, at) type name; COPY(&name, at, sizeof name)
 #define STORE(type, value, at) \
     do { type stored = (type)(value); COPY((unsigned char *)(at), &stored, sizeof stored); } while (0)
+#if defined(__ARM_FEATURE_SAT) && !defined(__aarch64__) && (defined(__clang__) || __GNUC__ >= 10)
+#define SATURATED(x) (int32_t)__builtin_arm_ssat(x, 16)
+#else
 #define SATURATED(x) ((x) > 32767 ? 32767 : (x) < -32768 ? -32768 : (x))
+#endif

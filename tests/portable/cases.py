@@ -1,0 +1,60 @@
+"""Model files for the exports, each with a batch."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import prunery
+from prunery.convert.capture import capture
+from prunery.graph.graph import Graph, Node
+from prunery.graph.model_file import ModelFile, write_model
+from prunery.graph.shrink import shrink
+from prunery.quantization.calibrate import calibrate
+from prunery.quantization.int16 import to_int16
+from tests.engine.cases import live_model, saved_as_int16
+from tests.helpers import lived_in
+from tests.nets import Apply, conv_bn, head
+
+HOSTILE = ['"); exit(1); //', "a\\", "*/ ??/ %s\n#error\t7", "</script><b>é猫🌷", "{{ name }}"]
+
+
+def random_file(seed):
+    """One in three is float32, and one in four has wide layers."""
+    model, images = live_model(seed)
+    if seed % 3:
+        return saved_as_int16(model, images, every_other_wide=seed % 4 == 0), images.numpy()
+    return prunery.save(model, images, "m"), images.numpy()
+
+
+def attention_file():
+    graph = Graph([18, 3, 7], flat_output=False)
+    parts = tuple(graph.gather([0], part) for part in np.split(np.arange(18), 3))
+    graph.nodes.append(Node("attention", parts, {"heads": 2, "scale": 0.7}, shape=(6, 3, 7)))
+    write_model(ModelFile(graph), "m")
+    return "m", torch.randn(2, 18, 3, 7).numpy()
+
+
+@torch.no_grad()
+def every_packing_file():
+    """A merged shortcut, a 16-bit layer, a wide one, weights in parts, and gaps over 254."""
+    main = nn.Sequential(conv_bn(8, 70, stride=2), conv_bn(70, 12)[:2])
+    block = Apply(lambda x, a, b: F.relu(a(x) + b(x)), main, conv_bn(8, 12, 1, stride=2)[:2])
+    model = nn.Sequential(conv_bn(3, 8), block, conv_bn(12, 9), conv_bn(9, 9), head(9))
+    images = torch.randn(3, 3, 10, 10)
+    main[1][0].weight[0, 1:-1] = 0
+    graph = shrink(capture(lived_in(model, images), images))
+    convs = [number for number, node in enumerate(graph.nodes) if node.op == "conv"]
+    file = to_int16(ModelFile(graph), calibrate(graph, [images]), convs[-3:-2], convs[-2:-1])
+    # An input with far too wide a range needs weights above 1.
+    exponents = file.ranges.exponents | {0: file.ranges.exponents[0] + 5}
+    write_model(replace(file, ranges=replace(file.ranges, exponents=exponents)), "m")
+    return "m", images.numpy()
+
+
+def classifier_file(outputs, *ending, path="m"):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 4 * 6, outputs), *ending)
+    preprocess = {"mean": (0.4, 0.5, 0.6), "std": 0.1}
+    return prunery.save(model, torch.randn(2, 3, 4, 6), path, HOSTILE[:outputs], preprocess)

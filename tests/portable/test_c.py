@@ -1,0 +1,100 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import prunery
+from prunery.engine.lowering.steps import Sums
+from prunery.graph.model_file import read_model
+from prunery.models.build import build_model
+from prunery.portable.c_export import c_export
+from prunery.portable.program import Portable
+from tests.engine.cases import saved_as_int16
+from tests.helpers import lived_in
+from tests.portable.building import PLAIN, SANITISED, check_c, run_c, write_c
+from tests.portable.cases import (
+    HOSTILE,
+    attention_file,
+    classifier_file,
+    every_packing_file,
+    random_file,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding")
+COMPILERS = [
+    f"gcc -std=c99 {PLAIN} {SANITISED}",
+    "gcc -std=c99 -O2 -march=native",
+    f"clang -std=c99 {SANITISED}",
+    f"g++ -O2 {PLAIN}",
+    "clang++ -x c++ -O1 -march=native",
+    "g++",
+    f"clang -std=c99 -O1 {PLAIN}",
+]
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_random_graphs_give_the_engines_logits(seed):
+    check_c(*random_file(seed), COMPILERS[seed % len(COMPILERS)])
+
+
+def test_attention_gives_the_engines_logits():
+    check_c(*attention_file(), COMPILERS[0], COMPILERS[2])
+
+
+def test_packed_tables_unpack_to_the_same_bits():
+    path, images = every_packing_file()
+    portable = Portable(read_model(path, keep_sparse=True))
+    coded = [step.pieces[-2:] for step in portable.packed if len(step.pieces) == 4]
+    assert any(isinstance(step, Sums) and step.seam for step in portable.lowered.steps)
+    assert {0, 255} <= set(b"".join(gaps for gaps, _ in coded))
+    assert any(len(codes) == 2 * len(gaps) for gaps, codes in coded)
+    check_c(path, images, COMPILERS[0])
+
+
+PREDICTOR = """
+#include <stdio.h>
+#include "c/model.h"
+#include "other/model.h"
+static char arena[MODEL_ARENA_BYTES + KERNEL_ARENA_BYTES] __attribute__((aligned(64)));
+int main(void) {
+    uint8_t pixels[MODEL_HEIGHT * MODEL_WIDTH * MODEL_CHANNELS];
+    float chances[MODEL_CLASSES];
+    while (fread(pixels, sizeof pixels, 1, stdin)) {
+        int best = model_predict(pixels, chances, arena), other = kernel_predict(pixels, 0, arena);
+        printf("%s|%s|%f|", model_classes[best], kernel_classes[other], chances[best]);
+    }
+    return 0;
+}
+"""
+
+
+@pytest.mark.parametrize("ending", [(5,), (5, nn.Softmax(1)), (1,), (1, nn.Sigmoid())], ids=str)
+def test_two_models_in_one_program_predict_as_the_engine_does(ending):
+    write_c(classifier_file(*ending))
+    write_c(classifier_file(5, path="second"), "other", "kernel")
+    pictures = np.random.default_rng(0).integers(0, 256, (60, 4, 6, 3), np.uint8)
+    printed = run_c(
+        f"gcc -std=c99 {PLAIN}", PREDICTOR, pictures.tobytes(), "c/model.c other/model.c"
+    )
+    words = printed.decode().split("|")[:-1]
+    first, second = (prunery.Engine(path, 1).predict(pictures) for path in ("m", "second"))
+    assert words[::3] == [each.label for each in first]
+    assert words[1::3] == [each.label for each in second]
+    assert set(words) >= set(HOSTILE)
+    np.testing.assert_allclose(np.float32(words[2::3]), [e.probability for e in first], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["", "9a", "a-b", "a\n", "_a", "é", 'a"; int b', "a */"])
+def test_a_name_must_be_a_c_name(name):
+    with pytest.raises(prunery.PruneryError, match="not a C name"):
+        c_export(read_model(classifier_file(2)), name)
+
+
+def test_a_small_resnet_20_fits_a_microcontroller():
+    images = torch.randn(2, 3, 32, 32)
+    model = prunery.prune_weights(build_model("resnet20", 10, (3, 32, 32)), 0.94, floor=400)
+    export = c_export(read_model(saved_as_int16(lived_in(model, images), images), keep_sparse=True))
+    assert export.table_bytes + export.code_bytes < 64_000 and export.arena_bytes < 96_000
+    assert not re.search(rb"alloc|thread", export.files["model.c"])
