@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
+from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 from torch.nn import functional as F
 
 import prunery
 from prunery.convert.capture import capture
-from prunery.graph.graph import Graph, Node
 from prunery.graph.model_file import ModelFile, write_model
 from prunery.graph.shrink import shrink
 from prunery.quantization.calibrate import calibrate
@@ -29,12 +28,12 @@ def random_file(seed):
     return prunery.save(model, images, "m"), images.numpy()
 
 
-def attention_file():
-    graph = Graph([18, 3, 7], flat_output=False)
-    parts = tuple(graph.gather([0], part) for part in np.split(np.arange(18), 3))
-    graph.nodes.append(Node("attention", parts, {"heads": 2, "scale": 0.7}, shape=(6, 3, 7)))
-    write_model(ModelFile(graph), "m")
-    return "m", torch.randn(2, 18, 3, 7).numpy()
+def transformer_file(quantize="int16"):
+    model = VisionTransformer(12, 4, embed_dim=12, depth=1, num_heads=2, num_classes=3).eval()
+    images = torch.randn(2, 3, 12, 12)
+    # As it starts, attention is even, and would hide any fault.
+    nn.init.normal_(model.blocks[0].attn.qkv.weight, std=0.5)
+    return prunery.save(model, images, "m", quantize=quantize), images.numpy()
 
 
 @torch.no_grad()

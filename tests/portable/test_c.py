@@ -16,10 +16,10 @@ from tests.helpers import lived_in
 from tests.portable.building import PLAIN, SANITISED, check_c, run_c, write_c
 from tests.portable.cases import (
     HOSTILE,
-    attention_file,
     classifier_file,
     every_packing_file,
     random_file,
+    transformer_file,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding")
@@ -39,8 +39,9 @@ def test_random_graphs_give_the_engines_logits(seed):
     check_c(*random_file(seed), COMPILERS[seed % len(COMPILERS)])
 
 
-def test_attention_gives_the_engines_logits():
-    check_c(*attention_file(), COMPILERS[0], COMPILERS[2])
+@pytest.mark.parametrize(("quantize", "compiler"), [("int16", COMPILERS[0]), ("none", "gcc -O1")])
+def test_a_transformer_gives_the_engines_logits(quantize, compiler):
+    check_c(*transformer_file(quantize), compiler)
 
 
 def test_packed_tables_unpack_to_the_same_bits():

@@ -15,6 +15,11 @@ from prunery.runs.folder import model_path
 
 
 def export_folder(arguments: Namespace) -> None:
+    if arguments.quantize != "none" or arguments.dataset:
+        raise PruneryError(
+            f"--quantize and --dataset are for --format onnx. --format {arguments.format} keeps "
+            "the model file's numbers, which `prunery quantize` makes int16."
+        )
     out = arguments.out
     if out.is_file() or (not out.exists() and out.suffix.lower() in (".c", ".h", ".wasm")):
         raise PruneryError(f"--format {arguments.format} writes a folder, and {out} names a file.")

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.engine.engine import Engine
+from prunery.errors import PruneryError
 from prunery.paths import is_onnx
 from prunery.reports.agreement import score_words
 from prunery.reports.bench import bench_lines, bench_rows
@@ -119,6 +120,13 @@ def quantize_command(arguments: Namespace) -> None:
 
 
 def export_command(arguments: Namespace) -> None:
+    if arguments.name is not None and arguments.format != "c":
+        raise PruneryError("--name is for --format c.")
+    if arguments.format in ("c", "wasm"):
+        from prunery.cli.export_folder import export_folder
+
+        export_folder(arguments)
+        return
     from prunery.jobs.export import export_model
 
     with model_file(arguments, arguments.model) as model:
@@ -132,7 +140,8 @@ def export_command(arguments: Namespace) -> None:
     if result["zeros"] > _ZEROS_WORTH_A_WORD:
         result["note"] = (
             f"{result['zeros']:.0%} of its weights are zeros, and ordinary runtimes do not skip "
-            "zeros. For speed, serve the model file with prunery.Engine, or use --recipe filters."
+            "zeros. For speed, serve the model file with prunery.Engine, export it with "
+            "--format c or wasm, or use --recipe filters."
         )
     if arguments.json:
         print_json(published(result))

@@ -15,7 +15,7 @@ COMMANDS = {
     "predict": "classify pictures",
     "bench": "time a model against the dense one in other runtimes",
     "quantize": "make a model file int16, with no training",
-    "export": "write a model as ONNX or as a torch.export program",
+    "export": "write a model as C, WebAssembly, ONNX or a torch.export program",
     "flops": "count the ResNets' work, as the soft filter paper does and as delivered",
     "sweep": "run a grid of settings",
     "report": "write the report of a run, or the analysis of many",
@@ -28,7 +28,7 @@ _EXAMPLES = {
     "predict": "runs/demo shoe.png",
     "bench": "runs/demo --batch-size 16",
     "quantize": "runs/demo --dataset fashion-sample --out small.prunery",
-    "export": "runs/demo --out model.onnx",
+    "export": "runs/demo --format c --out firmware",
     "flops": "--arch resnet20 resnet56",
     "sweep": "configs/smoke.yaml --set epochs=1",
     "report": "runs/smoke",
@@ -94,12 +94,13 @@ def build_parser(everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
     add = sub["export"].add_argument
     add(
         "--format",
-        choices=("onnx", "torch", "torch.export", "pt2"),
-        help="all but onnx mean torch.export (default: pt2 for a .pt2 file, else onnx)",
+        choices=("c", "wasm", "onnx", "torch", "torch.export", "pt2"),
+        help="the last three mean the same (default: pt2 for a .pt2 file, else onnx)",
     )
+    add("--name", help="with --format c: the prefix of its names (default: model)")
     add("--quantize", choices=("int8", "none"), default="none", help="static int8, for ONNX")
     add("--dataset", help="with --quantize: images to calibrate and score on")
-    add("--out", type=user_path, required=True, metavar="FILE")
+    add("--out", type=user_path, required=True, help="a file or, for c and wasm, a folder")
     sub["flops"].add_argument(
         "--arch", nargs="+", help="built-in ResNets (default: all eleven depths)"
     )

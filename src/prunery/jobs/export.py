@@ -91,7 +91,8 @@ def _check_destination(kind: str, out: Path) -> None:
     if out.suffix.lower() in misleading:
         raise PruneryError(
             f"--out {out} names another format than {kind}. `export` writes ONNX (model.onnx) "
-            "or, with --format torch, a torch.export program (model.pt2)."
+            "or, with --format torch, a torch.export program (model.pt2). --format c and "
+            "--format wasm each write a folder."
         )
     if out.exists() and not (out.is_file() and _is_replaceable(out)):
         raise PruneryError(

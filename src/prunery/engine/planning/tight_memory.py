@@ -26,7 +26,8 @@ class _Block:
 def shrinking_first(lowered: Lowered) -> Lowered:
     """A step that makes small planes from large ones moves up behind the last step that needs
     those, so that they go sooner."""
-    places, touched = [], np.zeros(lowered.plane_count)
+    places: list[int] = []
+    touched = np.zeros(lowered.plane_count, int)
     for number, step in enumerate(lowered.steps):
         moves = isinstance(step, FromPlanes) and step.geometry.stride < step.source_geometry.stride
         reads = step.reads()
