@@ -76,7 +76,7 @@ def run_js(script, given=None):
 def assert_is_engines(logits, path, images):
     """An int16 model's have the same bits, unless a library's logarithm had a part in them."""
     expected = prunery.Engine(path, 1)(images).ravel()
-    model, logits = read_model(path), np.float32(logits).ravel()
+    model, logits = read_model(path), np.array(logits, np.float32).ravel()
     kinds = {node.attrs.get("kind") for node in model.graph.nodes}
     if model.ranges is None or "log" in kinds:
         assert relative_error(logits, expected) < (1e-4 if model.ranges is None else 1e-3)

@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from prunery.cli.parser import COMMANDS, build_parser
 from prunery.errors import PruneryError, PruneryWarning, is_out_of_memory, suggestion
 
 _MODULES = dict.fromkeys(("demo", "prune", "train", "flops"), "training_commands")
 _MODULES |= dict.fromkeys(("eval", "predict", "bench", "quantize", "export"), "model_commands")
 _MODULES |= dict.fromkeys(("sweep", "report"), "study_commands")
+_PACKAGES = {"PIL": "pillow", "yaml": "pyyaml"}
 _RESUME = "Finished epochs are kept: give the same command again to go on."
 
 
@@ -29,6 +29,18 @@ def main(words: Sequence[str] | None = None) -> int:
         return _run(words)
     except PruneryError as error:
         return _fail(f"Error: {error}", 2)
+    except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        # A part missing from a package that is there is another kind of fault.
+        if not module or sys.modules.get(module):
+            raise
+        # Not through `say`, whose library may be the missing one.
+        print(
+            f"Error: this command needs the package {_PACKAGES.get(module, module)!r}, which is "
+            "not installed. Add it, or install prunery with its dependencies.",
+            file=sys.stderr,
+        )
+        return 2
     except KeyboardInterrupt:
         return _fail(f"Stopped.{resumable}", 130)
     except UnicodeEncodeError as error:
@@ -49,6 +61,9 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
+    # Here, so that a library which it lacks is named like any other.
+    from prunery.cli.parser import COMMANDS, build_parser
+
     parser, commands = build_parser()
     if words and not words[0].startswith("-") and words[0] not in COMMANDS:
         raise PruneryError(f"There is no command {words[0]!r}.{suggestion(words[0], COMMANDS)}")
