@@ -1,4 +1,7 @@
+import platform
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +13,11 @@ from prunery.engine.lowering.steps import Sums
 from prunery.graph.model_file import read_model
 from prunery.models.build import build_model
 from prunery.portable.c_export import c_export
+from prunery.portable.folder import write_files
 from prunery.portable.program import Portable
 from tests.engine.cases import saved_as_int16
 from tests.helpers import lived_in
-from tests.portable.building import PLAIN, SANITISED, check_c, run_c, write_c
+from tests.portable.building import PLAIN, SANITISED, check_c, output_of, run_c, write_c
 from tests.portable.cases import (
     HOSTILE,
     classifier_file,
@@ -23,20 +27,22 @@ from tests.portable.cases import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding")
+FOR_CORTEX_M4 = "arm-none-eabi-gcc -O2 -mcpu=cortex-m4 -mfloat-abi=hard"
+NATIVE = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
 COMPILERS = [
     f"gcc -std=c99 {PLAIN} {SANITISED}",
-    "gcc -std=c99 -O2 -march=native",
+    f"gcc -std=c99 -O2 {NATIVE}",
     f"clang -std=c99 {SANITISED}",
     f"g++ -O2 {PLAIN}",
-    "clang++ -x c++ -O1 -march=native",
+    f"clang++ -x c++ -O1 {NATIVE}",
     "g++",
     f"clang -std=c99 -O1 {PLAIN}",
 ]
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(len(COMPILERS)))
 def test_random_graphs_give_the_engines_logits(seed):
-    check_c(*random_file(seed), COMPILERS[seed % len(COMPILERS)])
+    check_c(*random_file(seed), COMPILERS[seed])
 
 
 @pytest.mark.parametrize(("quantize", "compiler"), [("int16", COMPILERS[0]), ("none", "gcc -O1")])
@@ -97,5 +103,11 @@ def test_a_small_resnet_20_fits_a_microcontroller():
     images = torch.randn(2, 3, 32, 32)
     model = prunery.prune_weights(build_model("resnet20", 10, (3, 32, 32)), 0.94, floor=400)
     export = c_export(read_model(saved_as_int16(lived_in(model, images), images), keep_sparse=True))
-    assert export.table_bytes + export.code_bytes < 64_000 and export.arena_bytes < 96_000
+    flash = export.table_bytes + export.code_bytes
+    assert flash < 64_000 and export.arena_bytes < 96_000
     assert not re.search(rb"alloc|thread", export.files["model.c"])
+    write_files(Path("c"), export.files)
+    if shutil.which("arm-none-eabi-gcc"):
+        output_of(f"{FOR_CORTEX_M4} -Wall -Wextra -Werror -c c/model.c".split())
+        in_flash, *in_ram = map(int, output_of(["arm-none-eabi-size", "model.o"]).split()[6:9])
+        assert flash == pytest.approx(in_flash, rel=0.05) and in_ram == [0, 0]

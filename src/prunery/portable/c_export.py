@@ -14,8 +14,8 @@ from prunery.portable.c_builder import CBuilder, literal
 from prunery.portable.c_code import C_TARGETS, render, steps_as_c
 from prunery.portable.program import Portable
 
-# Thumb-2 from gcc -O2, fitted to the Cortex-M4 builds of benchmarks/microcontroller.py.
-_CODE_BYTES_A_LINE, _CODE_BYTES_A_CALL, _CODE_BYTES_BESIDE = 4, 60, 3000
+# Fitted to gcc 12's -O2 for a Cortex-M4, on seven models from one layer to a ViT: within 20%.
+_CODE_BYTES_A_KERNEL_LINE, _CODE_BYTES_A_CALL, _CODE_BYTES_BESIDE = 4, 19, 950
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,14 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
     }
     files = {each: render(each, portable, **values).encode() for each in ("model.h", "model.c")}
     names_bytes = sum(len(each.encode(errors="replace")) + 5 for each in classes)
-    code_bytes = _CODE_BYTES_BESIDE + _CODE_BYTES_A_LINE * variants[0].count("\n")
-    code_bytes += _CODE_BYTES_A_CALL * len(steps)
-    return CExport(files, portable.memory.size, len(packed or stored) + names_bytes, code_bytes)
+    table_bytes = len(packed or stored) + names_bytes
+    return CExport(files, portable.memory.size, table_bytes, _code_bytes(variants[0]))
+
+
+def _code_bytes(code: str) -> int:
+    kernel_lines, calls = (part.count("\n") for part in code.split("run_steps"))
+    estimate = _CODE_BYTES_A_KERNEL_LINE * kernel_lines + _CODE_BYTES_A_CALL * calls
+    return _CODE_BYTES_BESIDE + estimate
 
 
 def _in_quotes(text: str) -> str:

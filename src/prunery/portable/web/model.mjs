@@ -73,7 +73,7 @@ async function read(source) {
   return response.arrayBuffer();
 }
 
-/** A picture's size, and `row(y)`: its bytes in grey, RGB or RGBA, asked for from the top down. */
+/** A picture's size, and `row(y)`: RGB on white, every `depth` bytes, asked for from the top down. */
 function rowsOf(picture) {
   const width = picture?.naturalWidth ?? picture?.videoWidth ?? picture?.width;
   const height = picture?.naturalHeight ?? picture?.videoHeight ?? picture?.height;
@@ -83,7 +83,19 @@ function rowsOf(picture) {
     const { data } = picture, depth = data.length / width / height;
     if (data.BYTES_PER_ELEMENT !== 1 || ![1, 3, 4].includes(depth))
       throw new TypeError("A picture's `data` is a typed array of 1, 3 or 4 bytes for each pixel.");
-    return { width, height, depth, row: (y) => data.subarray(y * width * depth) };
+    if (depth === 3) return { width, height, depth, row: (y) => data.subarray(3 * width * y) };
+    const line = new Uint8Array(3 * width);
+    function row(y) {
+      for (let x = 0, at = y * width * depth; x < width; x++, at += depth) {
+        const alpha = depth === 4 ? data[at + 3] : 255;
+        for (let c = 0; c < 3; c++) {
+          const value = data[depth === 4 ? at + c : at];
+          line[3 * x + c] = alpha === 255 ? value : 255.5 - ((255 - value) * alpha) / 255;
+        }
+      }
+      return line;
+    }
+    return { width, height, depth: 3, row };
   }
   // In bands, since phones allow no canvas as large as their own photos.
   const rows = Math.min(height, Math.ceil(4e6 / width));
@@ -129,11 +141,11 @@ function windows(size, from, to, resized, kept, resample) {
   for (let n = 0; n < skipped; n++) nearest += scale;
   return Array.from({ length: kept }, (_, n) => {
     const at = skipped + n, centre = start + (at + 0.5) * scale, widening = Math.max(scale, 1);
-    if (at < 0 || at >= resized) return { first: 0, weights: [] };
+    if (at < 0 || at >= resized) return { first: 0, weights: Int32Array.of() };
     if (resample === "nearest") {
       const first = Math.floor(nearest);
       nearest += scale;
-      return { first, weights: [ONE] };
+      return { first, weights: Int32Array.of(ONE) };
     }
     const [reach, filter] = FILTERS[resample];
     const first = Math.max(Math.floor(centre - reach * widening + 0.5), 0);
@@ -143,7 +155,7 @@ function windows(size, from, to, resized, kept, resample) {
       return x > -reach && x <= reach ? filter(Math.abs(x)) : 0;
     });
     const total = sum(raw);
-    return { first, weights: raw.map((each) => Math.round((each / total) * ONE)) };
+    return { first, weights: Int32Array.from(raw, (each) => Math.round((each / total) * ONE)) };
   });
 }
 
@@ -157,32 +169,25 @@ function fitted(picture, width, height, { resize, resample = "bilinear" }) {
     const resized = resize.length === 2 ? resize[1 - a] : Math.floor((resize[0] * size) / Math.min(...sizes));
     return windows(size, 0, size, resized, wanted[a], resample);
   });
-  const line = new Uint8Array(3 * picture.width), { depth } = picture;
   const narrow = new Uint8ClampedArray(3 * width * picture.height);
-  for (let y = 0; y < picture.height; y++) {
-    const row = picture.row(y);
-    for (let x = 0; x < picture.width; x++) {
-      const alpha = depth === 4 ? row[4 * x + 3] : 255;
-      for (let c = 0; c < 3; c++) {
-        const value = row[depth * x + (depth === 1 ? 0 : c)];
-        line[3 * x + c] = alpha === 255 ? value : 255.5 - ((255 - value) * alpha) / 255;
-      }
-    }
-    mix(across, line, 0, 3, narrow, 3 * width * y);
-  }
+  const reached = down.filter(({ weights }) => weights.length), last = reached.at(-1);
+  for (let y = reached[0].first; y < last.first + last.weights.length; y++)
+    mix(across, picture.row(y), 0, picture.depth, narrow, 3 * width * y, 3);
   const rgb = new Uint8ClampedArray(3 * width * height);
-  for (let x = 0; x < width; x++) mix(down, narrow, 3 * x, 3 * width, rgb, 3 * x);
+  for (let x = 0; x < width; x++) mix(down, narrow, 3 * x, 3 * width, rgb, 3 * x, 3 * width);
   return rgb;
 }
 
-/** One row or column, whose pixels are `step` bytes apart on both sides. */
-function mix(axis, source, from, step, target, to) {
+/** One row or column, whose pixels are `step` bytes apart in `source`, and `stride` in `target`. */
+function mix(axis, source, from, step, target, to, stride) {
   for (const { first, weights } of axis) {
-    for (let c = 0; c < 3; c++) {
-      let total = ONE / 2;
-      for (let k = 0; k < weights.length; k++) total += weights[k] * source[from + (first + k) * step + c];
-      target[to + c] = total >> 22;
+    let red = ONE / 2, green = red, blue = red;
+    for (let k = 0, at = from + first * step; k < weights.length; k++, at += step) {
+      red = (red + Math.imul(weights[k], source[at])) | 0;
+      green = (green + Math.imul(weights[k], source[at + 1])) | 0;
+      blue = (blue + Math.imul(weights[k], source[at + 2])) | 0;
     }
-    to += step;
+    (target[to] = red >> 22), (target[to + 1] = green >> 22), (target[to + 2] = blue >> 22);
+    to += stride;
   }
 }
