@@ -4,18 +4,20 @@ import shlex
 from argparse import Namespace
 from typing import Any
 
+from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line
 from prunery.errors import PruneryError
 from prunery.graph.model_file import read_model
+from prunery.paths import is_onnx
 from prunery.portable.c_export import c_export
 from prunery.portable.folder import write_files
 from prunery.portable.wasm_export import wasm_export
 from prunery.reports.summary import size_text
-from prunery.runs.folder import model_path
 
 
 def export_folder(arguments: Namespace) -> None:
-    if arguments.quantize != "none" or arguments.dataset:
+    # An ONNX file's images may show how its pixels are scaled.
+    if arguments.quantize != "none" or (arguments.dataset and not is_onnx(arguments.model)):
         raise PruneryError(
             f"--quantize and --dataset are for --format onnx. --format {arguments.format} keeps "
             "the model file's numbers, which `prunery quantize` makes int16."
@@ -23,7 +25,8 @@ def export_folder(arguments: Namespace) -> None:
     out = arguments.out
     if out.is_file() or (not out.exists() and out.suffix.lower() in (".c", ".h", ".wasm")):
         raise PruneryError(f"--format {arguments.format} writes a folder, and {out} names a file.")
-    model = read_model(model_path(arguments.model), keep_sparse=True)
+    with model_file(arguments, arguments.model) as path:
+        model = read_model(path, keep_sparse=True)
     result: dict[str, Any] = {"path": str(out)}
     if arguments.format == "c":
         export = c_export(model, "model" if arguments.name is None else arguments.name)
