@@ -83,10 +83,12 @@ def test_the_web_examples(host, answer, cli):
 
 def test_a_command_names_the_library_that_it_lacks():
     c_export = f"export {classifier_file(2)} --format c --out c"
+    Image.new("RGB", (4, 4)).save("a.png")
     steps = [
         ("", c_export, "'pyyaml'"),
         ("yaml", c_export, "'rich'"),
-        ("rich", c_export, "'jinja2'"),
+        ("rich", "predict m a.png", "a.png "),
+        ("", c_export, "'jinja2'"),
         ("jinja2", "export m --format wasm --out w", "ziglang"),
         ("", "export m --out m.onnx", "'onnx'"),
         ("", "demo", "'torch'"),
@@ -97,7 +99,7 @@ def test_a_command_names_the_library_that_it_lacks():
     found = re.findall(r"(.*?)status (\d)\n", printed, re.S)
     for (text, status), (*_, expected) in zip(found, steps, strict=True):
         assert expected in text and "Traceback" not in text
-        assert status == ("0" if "Wrote" in expected else "2")
+        assert status == ("0" if expected in ("a.png ", "Wrote model.h") else "2")
 
 
 def test_an_export_replaces_only_an_earlier_one(cli):

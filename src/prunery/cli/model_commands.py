@@ -9,11 +9,10 @@ from prunery.cli.output import print_json, print_line, print_table
 from prunery.engine.engine import Engine
 from prunery.errors import PruneryError
 from prunery.paths import is_onnx
-from prunery.reports.agreement import score_words
 from prunery.reports.bench import bench_lines, bench_rows
 from prunery.reports.quantization import quantization_reasons
 from prunery.reports.summary import accuracy_row, file_row, ms_text, size_text
-from prunery.runs.result import measure, published
+from prunery.runs.result import measure, published, score_words
 
 _ZEROS_WORTH_A_WORD = 0.1
 

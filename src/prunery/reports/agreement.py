@@ -7,10 +7,6 @@ from prunery.runs.result import Result
 _FEW_CHANGES, _HEAVY_CHANGES = 3.0, 20.0
 
 
-def score_words(percent: float, unlabelled: bool | None) -> str:
-    return f"has {percent:.2f}% agreement" if unlabelled else f"scores {percent:.2f}%"
-
-
 def judge_agreement(result: Result) -> tuple[str, str, list[str]]:
     """A level, a headline and the reasons."""
     rows = [row for row in result.by_class if row["images"]]

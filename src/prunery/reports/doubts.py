@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from prunery.reports.agreement import score_words
-from prunery.runs.result import Result
+from prunery.runs.result import Result, score_words
 
 # Fewer copies than this move an accuracy by under a point, and public datasets have some.
 _MANY_COPIES = 0.01

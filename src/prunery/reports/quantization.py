@@ -1,8 +1,7 @@
 """What int16 did to a model, in words."""
 
 from prunery.errors import name_some
-from prunery.reports.agreement import score_words
-from prunery.runs.result import Quantization, measure
+from prunery.runs.result import Quantization, measure, score_words
 
 
 def quantization_reasons(facts: Quantization, unlabelled: bool | None = None) -> list[str]:

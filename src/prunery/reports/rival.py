@@ -1,7 +1,6 @@
 """A model against the dense one as int8: who wins, and what to try."""
 
-from prunery.reports.agreement import score_words
-from prunery.runs.result import Result
+from prunery.runs.result import Result, score_words
 from prunery.timing.noise import claimed_speedup
 
 # Past this, a user would not take int8 in this model's place.

@@ -10,6 +10,10 @@ def measure(unlabelled: bool | None) -> str:
     return "agreement" if unlabelled else "accuracy"
 
 
+def score_words(percent: float, unlabelled: bool | None) -> str:
+    return f"has {percent:.2f}% agreement" if unlabelled else f"scores {percent:.2f}%"
+
+
 def published(figures: dict[str, Any]) -> dict[str, Any]:
     """With the keys that users read."""
     return _reworded(figures, "accuracy", measure(figures.get("unlabelled")))
