@@ -46,6 +46,8 @@ def fill_a_buffer(x):
         lambda x: 1 - x.flip(3).roll(2, 2) + torch.arange(8.0),
         lambda x: torch.stack([x, x.relu()], 1).sum(1) + x.max(1, keepdim=True)[0],
         lambda x: x.mean(3).mean(2) @ torch.ones(4, 2),
+        lambda x: torch.cdist(x.mean((2, 3)), torch.arange(12.0).view(3, 4) / 9),
+        lambda x: x.mT.relu(),
     ],
 )
 def test_ways_of_writing_a_forward_method(function):
@@ -57,8 +59,9 @@ def test_ways_of_writing_a_forward_method(function):
     ("layer", "message"),
     [
         (attention(), "layer 0.1 calls matmul"),
-        (Apply(lambda x: x.cumsum(1)), "cumsum"),
-        (Apply(lambda x: x if x[0, 0, 0, 0].item() > 0 else -x), "depends on the image"),
+        (Apply(lambda x: x.cumsum(1)), "cumsum.*Rewrite that step"),
+        (Apply(lambda x: x.flatten(2).bmm(x.flatten(2).mT)), "calls bmm.*Take a model without it"),
+        (Apply(lambda x: x if x[0, 0, 0, 0].item() > 0 else -x), "on the image.*torch.where"),
         (Apply(lambda x: x - x.mean(0)), "mixes the images"),
         (Apply(lambda x: x.flip(0).relu()), "mixes the images"),
         (Apply(lambda x: "cat"), "must return its class scores"),

@@ -1,3 +1,4 @@
+import io
 import json
 from collections import Counter
 from functools import partial
@@ -14,6 +15,7 @@ from torch import nn
 
 import prunery
 from prunery.convert.capture import capture
+from prunery.convert.to_exported import exported_program
 from prunery.convert.to_onnx import to_onnx
 from prunery.convert.to_torch import to_torch
 from prunery.graph.model_file import ModelFile, read_model, write_model
@@ -27,6 +29,7 @@ from prunery.timing.peers import onnx_runtime
 from tests.engine.cases import saved_as_int16
 from tests.helpers import relative_error
 from tests.nets import Apply, conv_bn
+from tests.portable.building import RUNNER, build, logits_of, write_export
 
 IMAGES = torch.randn(4, 3, 12, 12, generator=torch.Generator().manual_seed(0))
 TIMM = {"img_size": 12, "patch_size": 4, "embed_dim": 16, "depth": 2, "num_heads": 4}
@@ -65,6 +68,9 @@ MODELS = {
     "hf interpolating": lambda: hf.Dinov2WithRegistersForImageClassification(
         hf.Dinov2WithRegistersConfig(**HF, image_size=20, attn_implementation="sdpa")
     ),
+    "hf distilled": lambda: hf.DeiTForImageClassificationWithTeacher(
+        hf.DeiTConfig(**HF, image_size=12, intermediate_size=32)
+    ),
     "encoder layer": lambda: over_tokens(
         lambda x, layer: layer(x), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     ),
@@ -98,10 +104,20 @@ def test_a_pruned_transformer_answers_alike_in_every_back_end(name, tmp_path):
     assert relative_error(prunery.Engine(tmp_path / "m", 1)(IMAGES.numpy()), expected) < 1e-4
 
 
-def test_a_transformer_runs_in_int16(tmp_path):
+def test_a_transformer_runs_in_int16_in_the_engine_and_as_c(tmp_path):
     model = made("class token")
-    engine = prunery.Engine(saved_as_int16(model, IMAGES, tmp_path / "m"), 1)
-    assert 0 < relative_error(engine(IMAGES.numpy()), model(IMAGES)) < 0.02
+    logits = prunery.Engine(saved_as_int16(model, IMAGES, tmp_path / "m"), 1)(IMAGES.numpy())
+    assert 0 < relative_error(logits, model(IMAGES)) < 0.02
+    write_export(tmp_path / "m")
+    assert relative_error(logits_of(build(["cc"], RUNNER), IMAGES.numpy()).copy(), logits) < 1e-3
+
+
+def test_a_transformer_goes_out_as_a_torch_program_for_any_batch():
+    model = made("class token")
+    content = exported_program(shrink(capture(model, IMAGES)))
+    module = torch.export.load(io.BytesIO(content)).module()
+    for images in (IMAGES, IMAGES[:1]):
+        assert relative_error(module(images), model(images)) < 1e-5
 
 
 def test_int8_takes_a_transformers_linear_layers_as_matrix_products_and_little_else():
@@ -150,7 +166,7 @@ def test_a_packed_projection_is_pruned_counted_and_scored():
 
 
 @pytest.mark.parametrize(
-    ("build", "words"),
+    ("make", "words"),
     [
         (lambda: timm.models.SwinTransformer(12, 2, 3, 3, "avg", 8, (1,), (2,), None, 3), "Swin"),
         (lambda: over_tokens(lambda x: (x @ x.mT + torch.eye(16)).softmax(-1) @ x), "no mask"),
@@ -159,9 +175,9 @@ def test_a_packed_projection_is_pruned_counted_and_scored():
         (lambda: over_tokens(lambda x: (x @ x.mT) @ x), r"test_transformers.py, line \d+"),
     ],
 )
-def test_other_attention_is_refused_by_name(build, words):
+def test_other_attention_is_refused_by_name(make, words):
     with pytest.raises(prunery.PruneryError, match=words):
-        capture(build(), IMAGES)
+        capture(make(), IMAGES)
 
 
 def test_pretrained_positions_are_interpolated_as_timm_does_it():

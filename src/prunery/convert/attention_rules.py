@@ -14,27 +14,33 @@ from prunery.convert.recorder import Arguments, Recorder, Rule, Scores
 from prunery.convert.shadow import FOREIGN, IMAGES, Layout, Untraceable
 from prunery.graph.graph import Node
 
-ONLY_ATTENTION = (
-    "two computed tensors can be multiplied only as plain self-attention, softmax(q k' x a number) "
-    "v over all of an image's tokens, with no mask and no position bias"
-)
+
+class OtherProduct(Untraceable):
+    cure = (
+        "Take a model without it: a CNN with ordinary pooling, or ViT, DeiT or DINOv2. Plain "
+        "self-attention is softmax(q @ k.mT * scale) @ v over all tokens, with no mask, no "
+        "position bias and no rotation."
+    )
+
+    def __init__(self) -> None:
+        super().__init__("it multiplies features by features other than as plain self-attention")
 
 
 def _heads(recorder: Recorder, tensor: Tensor, size: tuple[int, ...] | None = None) -> int:
     """The node for a tensor whose axes are images and heads, then tokens, then features."""
     shadows = recorder.shadows
     if not shadows.follows(tensor) or tensor.ndim < 3 or len(tensor) % IMAGES:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     codes = shadows.read(tensor).reshape(IMAGES, -1, *tensor.shape[-2:])
     layout = shadows.layout(codes)
     if layout.space != (2,):
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     return shadows.node(codes.mT.reshape(IMAGES, -1, *(size or layout.size)))
 
 
 def _scores(recorder: Recorder, query: Tensor, key: Tensor, scale: float) -> Scores:
     if query.shape != key.shape:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     first = _heads(recorder, query)
     channels, *size = recorder.graph.nodes[first].shape
     return Scores(first, _heads(recorder, key, tuple(size)), channels // query.shape[-1], scale)
@@ -42,7 +48,7 @@ def _scores(recorder: Recorder, query: Tensor, key: Tensor, scale: float) -> Sco
 
 def _attended(recorder: Recorder, scores: Scores, value: Tensor) -> Tensor:
     if value.shape[:-2].numel() != IMAGES * scores.heads:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     size = recorder.graph.nodes[scores.query].shape[1:]
     inputs = scores.query, scores.key, _heads(recorder, value, size)
     attrs = {"heads": scores.heads, "scale": scores.scale}
@@ -53,7 +59,7 @@ def _attended(recorder: Recorder, scores: Scores, value: Tensor) -> Tensor:
 def _fused(recorder: Recorder, call: Arguments) -> Tensor:
     masked = call.attn_mask is not None and not _changes_nothing(recorder, call.attn_mask)
     if masked or call.is_causal:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     scale = call.x.shape[-1] ** -0.5 if call.scale is None else call.scale
     return _attended(recorder, _scores(recorder, call.x, call.key, scale), call.value)
 
@@ -65,32 +71,32 @@ def _changes_nothing(recorder: Recorder, mask: Tensor) -> bool:
 
 def first_product(recorder: Recorder, call: Arguments) -> Tensor:
     if min(call.x.ndim, call.other.ndim) < 3:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     return recorder.pending(_scores(recorder, call.x, call.other.mT, 1.0), call.result)
 
 
 def _second_product(scores: Scores, recorder: Recorder, call: Arguments) -> Tensor:
     if not scores.are_shares:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     return _attended(recorder, scores, call.other)
 
 
 def _scaled(scores: Scores, recorder: Recorder, call: Arguments, power: int = 1) -> Tensor:
     factor = torch.as_tensor(call.other)
     if scores.are_shares or recorder.shadows.follows(factor) or factor.numel() != 1:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     return recorder.pending(replace(scores, scale=scores.scale * float(factor) ** power), call.x)
 
 
 def _masked(scores: Scores, recorder: Recorder, call: Arguments) -> Tensor:
     if not _changes_nothing(recorder, torch.as_tensor(call.other)):
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     return recorder.pending(scores, call.x)
 
 
 def _shares(scores: Scores, recorder: Recorder, call: Arguments) -> Tensor:
     if scores.are_shares or call.dim % call.x.ndim != call.x.ndim - 1:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     return recorder.pending(replace(scores, are_shares=True), call.x)
 
 
@@ -104,7 +110,7 @@ def continued(name: str, recorder: Recorder, call: Arguments) -> Tensor:
         return torch.full(call.result.shape, FOREIGN)
     rules = {"mul": _scaled, "add": _masked, "softmax": _shares, "matmul": _second_product}
     if not scores or name not in rules:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     return rules[name](scores, recorder, call)
 
 

@@ -21,6 +21,7 @@ from prunery.models.answers import TOLERANCE, answers, gap, running
 from prunery.models.outputs import Watch, find_scores
 
 Observer = Callable[[str, object], None]
+_PAST_A_LIMIT = "Try smaller images, or another model."
 
 
 def capture(model: nn.Module, example: Tensor, classes: int | None = None) -> Graph:
@@ -36,7 +37,8 @@ def capture(model: nn.Module, example: Tensor, classes: int | None = None) -> Gr
     scores = find_scores(output, classes, warn=True)
     if not tracer.shadows.follows(scores):
         raise UnsupportedModelError(
-            "The model's output does not follow from the image by torch's operations."
+            "The model's output does not follow from the image by torch's operations. Keep NumPy, "
+            "tolist() and torch.tensor() out of its forward method."
         )
     graph.flat_output = scores.ndim != 4
     try:
@@ -113,7 +115,7 @@ def _trace(model: nn.Module, tracer: Tracer, images: Tensor, observe: Observer) 
                 output = model(images)
         except (Untraceable, GraphError) as error:
             cause = re.sub(r"^node \d+ \(.*?\): ", "", str(error))
-            cure = "Write that step another way, or take another architecture."
+            cure = error.cure if isinstance(error, Untraceable) else _PAST_A_LIMIT
             if tracer.drew_random:
                 cure = "It draws random numbers in eval mode: draw them only if self.training."
             raise UnsupportedModelError(
@@ -133,7 +135,9 @@ def _following_layers(model: nn.Module, stack: list[str], observe: Observer) -> 
         for name, module in model.named_modules():
             if isinstance(module, torch.jit.ScriptModule):
                 raise UnsupportedModelError(
-                    "prunery cannot take TorchScript. Give the nn.Module, or export it to ONNX."
+                    f"prunery cannot take this model: {f'its layer {name}' if name else 'it'} is "
+                    "TorchScript, whose steps are hidden. Give the nn.Module as it was before "
+                    "torch.jit, or export it with torch.onnx.export and give that file."
                 )
             hooks.enter_context(
                 module.register_forward_pre_hook(lambda *_, n=name: stack.append(n))

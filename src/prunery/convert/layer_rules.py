@@ -10,7 +10,7 @@ from torch import Tensor
 
 from prunery.convert.attention_rules import first_product
 from prunery.convert.recorder import Arguments, Recorder, Rule
-from prunery.convert.shadow import IMAGES, WINDOWS, Layout, Untraceable
+from prunery.convert.shadow import IMAGES, Layout, Untraceable, Windowed
 from prunery.graph.checks import LOWEST
 from prunery.graph.graph import Node
 from prunery.models.surgery import layer_name
@@ -89,7 +89,7 @@ def _channels_last(recorder: Recorder, tensor: Tensor) -> tuple[int, Layout]:
         in_turn = recorder.shadows.role(codes[:2, 0])[0] == "batch"
         codes = codes.unflatten(0, (-1, IMAGES) if in_turn else (IMAGES, -1))
     if codes.ndim == 4 and len(codes) != IMAGES:
-        raise Untraceable(WINDOWS)
+        raise Windowed
     if codes.ndim == 4:
         layout = Layout(tuple(codes.shape), 0, (3,), (1, 2), (codes.shape[1], codes.shape[2]))
     else:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from prunery.convert.attention_rules import ONLY_ATTENTION
+from prunery.convert.attention_rules import OtherProduct
 from prunery.convert.recorder import Arguments
 from prunery.convert.shadow import Untraceable
 
@@ -156,7 +156,7 @@ def _matmul(c: Arguments) -> Tensor:
     if min(c.x.ndim, c.other.ndim) > 2 and c.x.shape[-2] == 1:
         return (c.x.mT * c.other).sum(-2)
     if c.follows(c.x) and c.follows(c.other):
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     if c.follows(c.x) or c.x.ndim != 2:
         raise Untraceable("it is not a product of the channels with a stored matrix")
     return (c.other.mT @ c.x.T).mT
@@ -165,9 +165,14 @@ def _matmul(c: Arguments) -> Tensor:
 def _one_query(c: Arguments) -> Tensor:
     """Attention pooling."""
     if c.x.shape[-2] != 1 or c.attn_mask is not None or c.is_causal:
-        raise Untraceable(ONLY_ATTENTION)
+        raise OtherProduct
     scale = c.x.shape[-1] ** -0.5 if c.scale is None else c.scale
     return ((c.x * c.key).sum(-1, keepdim=True) * scale).softmax(-2).mul(c.value).sum(-2)
+
+
+def _distances(c: Arguments) -> Tensor:
+    """As to the prototypes of a nearest-mean classifier."""
+    return torch.linalg.vector_norm(c.x.unsqueeze(-2) - c.x2.unsqueeze(-3), c.p, -1)
 
 
 def _pooled_line(reduce: Callable[..., Tensor], c: Arguments) -> Tensor:
@@ -214,6 +219,7 @@ REWRITES: dict[str, Callable[[Arguments], Tensor | tuple[Tensor, Tensor]]] = {
     "addcmul": lambda c: c.x + c.tensor1 * c.tensor2 * c.value,
     "addcdiv": lambda c: c.x + c.tensor1 / c.tensor2 * c.value,
     "lerp": lambda c: c.x + (c.end - c.x) * c.weight,
+    "cdist": _distances,
     "einsum": _einsum,
     "matmul": _matmul,
     "scaled_dot_product_attention": _one_query,

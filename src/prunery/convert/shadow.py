@@ -26,14 +26,23 @@ ZERO, FOREIGN = 0.0, -1.0
 # A map that is put together from more parts than this would be far too slow to serve.
 _MOST_PARTS = 64
 _NCHW = dict(enumerate(("batch", "channels", "rows", "columns")))
-WINDOWS = (
-    "it cuts an image into windows that stand in the batch, as Swin and MobileViT do. Of the "
-    "transformers, prunery takes those that attend over the whole image: ViT, DeiT and DINOv2"
-)
 
 
 class Untraceable(Exception):
     """The operation, or this use of it, has no equivalent in the graph."""
+
+    cure = "Rewrite that step with the operations that docs/models.md lists, or take another model."
+
+
+class Windowed(Untraceable):
+    cure = "Take a CNN, or a transformer that attends over the whole image: ViT, DeiT or DINOv2."
+
+    def __init__(self) -> None:
+        super().__init__("it cuts the image into windows, as Swin and MobileViT do")
+
+
+class Branching(Untraceable):
+    cure = "Compute both ways and choose between them with torch.where."
 
 
 @dataclass(frozen=True)
@@ -109,7 +118,7 @@ class Shadows:
             if len(parts) == _MOST_PARTS:
                 raise Untraceable("it rearranges pixels other than by whole rows and columns")
             if left.min() < 0 or not left[0].any():
-                raise Untraceable("it joins stored values to computed ones")
+                raise Untraceable("its input is a patchwork of features and constants")
             taken = self._one_source_each(left[0])
             parts.append(self._arrange(left * taken))
             left = left * ~taken
@@ -224,7 +233,9 @@ class Shadows:
                 if role == "joined":
                     joined.add(axis)
                 elif role and roles.setdefault(axis, role) != role:
-                    raise Untraceable("its operands' axes do not line up")
+                    raise Untraceable(
+                        "its inputs have their pixels or channels in different orders"
+                    )
                 if role in ("rows", "columns"):
                     size[role == "columns"] = shape[axis]
                 elif role == "pixels":
@@ -232,14 +243,16 @@ class Shadows:
         if len(shape) == 4 and roles.items() <= _NCHW.items() and shape[0] == IMAGES:
             return Layout(shape, 0, (1,), (2, 3), (shape[2], shape[3]))
         if any(roles.get(axis, "channels") != "channels" for axis in joined):
-            raise Untraceable("its operands' axes do not line up")
+            raise Untraceable("its inputs have their pixels or channels in different orders")
         space = tuple(a for r in ("pixels", "rows", "columns") for a in roles if roles[a] == r)
         batch = [axis for axis, role in roles.items() if role == "batch"]
         pixels = math.prod(shape[axis] for axis in space)
         if len(batch) == 1 and shape[batch[0]] > IMAGES and space:
-            raise Untraceable(WINDOWS)
+            raise Windowed
         if len(batch) != 1 or shape[batch[0]] != IMAGES or pixels != math.prod(size):
-            raise Untraceable("its tensor is not arranged by image, channel, row and column")
+            raise Untraceable(
+                "its input is neither a feature map, nor tokens, nor a row for each image"
+            )
         channels = tuple(axis for axis in range(len(shape)) if axis not in (*batch, *space))
         return Layout(shape, batch[0], channels, space, (size[0], size[1]))
 

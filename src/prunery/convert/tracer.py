@@ -14,7 +14,7 @@ from prunery.convert.attention_rules import ATTENTION_RULES, continued, joined_t
 from prunery.convert.layer_rules import LAYER_RULES
 from prunery.convert.recorder import Arguments, Recorder
 from prunery.convert.rewrites import REWRITES
-from prunery.convert.shadow import FOREIGN, Untraceable
+from prunery.convert.shadow import FOREIGN, Branching, Untraceable
 
 _RULES = LAYER_RULES | ARITHMETIC_RULES | ATTENTION_RULES
 _MOVES_DATA = frozenset(
@@ -89,7 +89,7 @@ class Tracer(TorchDispatchMode):
         elif name in ("copy_", "_to_copy") and first.is_floating_point():
             shadows.write(first, shadows.read(args[name == "copy_"]), fresh=name != "copy_")
         elif not isinstance(first, Tensor):
-            raise Untraceable("so what it does next depends on the image")
+            raise Branching("so what it does next depends on the image")
         elif not (func.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in func.tags):
             raise Untraceable("prunery has no such operation")
         return result
