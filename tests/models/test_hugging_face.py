@@ -57,19 +57,19 @@ def test_a_classifier_keeps_its_weights_labels_and_preprocessing(cli, vit):
     assert "finished already" in cli(command).err
 
 
-@pytest.mark.filterwarnings("ignore:The dense model scores")
 def test_other_classes_get_a_new_classifier_at_any_size(vit, capsys):
     photos = write_folder("photos", classes=["a", "b", "c"])
-    result = prunery.prune(str(vit), photos, image_size=8, epochs=1, tensorboard=False, out="o")
+    result = prunery.prune(str(vit), photos, image_size=8, epochs=1, seed=1, out="o")
     assert "new classifier" in capsys.readouterr().err
     assert result.model.config.id2label == {0: "a", 1: "b", 2: "c"}
-    assert (result.epochs, settings_of("o")["dense_lr"]) == ({"dense": 1, "prune": 1}, 5e-5)
+    assert (result.epochs, settings_of("o")["dense_lr"]) == ({"dense": 1, "prune": 1}, 1e-5)
     before = hf.ViTForImageClassification.from_pretrained(vit)
     assert (
         relative_error(result.model.vit.embeddings.cls_token, before.vit.embeddings.cls_token)
         < 0.01
     )
-    assert relative_error(result.model.classifier.weight, before.classifier.weight) > 0.5
+    # One step at that rate teaches nothing, so this is the classifier's fit to the features.
+    assert result.dense_test_accuracy > 70
 
 
 def test_a_classifier_teaches_on_pictures_without_labels(cli, vit):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # Less weight decay measured better on short runs; long ones keep the published value.
 _SHORT_RUN = 20
-_ADAMW_RATE, _ADAMW_CLIP = 3e-4, 1.0
+_ADAMW_RATE, _ADAMW_CLIP = 2e-4, 1.0
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class OneCycle(Distilling):
         rate = 0.1 * min(1.0, batch_size / 128)
         dense_rate = rate / 5 if self.pretrained or self.starts_trained else rate
         if self.optimizer == "adamw":
-            rate, dense_rate = _ADAMW_RATE, self.adamw_rate
+            rate, dense_rate = _ADAMW_RATE * min(1.0, batch_size / 128) ** 0.5, self.adamw_rate
         return super().defaults() | {
             "optimizer": "sgd",
             "epochs": epochs,

@@ -125,7 +125,7 @@ class RunSettings(Settings):
     @property
     def adamw_rate(self) -> float:
         """For dense training. A trained transformer loses what it knows at the usual rate."""
-        return 5e-5 if self.pretrained or self.starts_trained else 1e-3
+        return 1e-5 if self.pretrained or self.starts_trained else 1e-3
 
     def unused(self) -> dict[str, str]:
         mixes, cuts = "mixup" in self.regularize, "cutout" in self.regularize
