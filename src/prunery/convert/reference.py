@@ -1,19 +1,17 @@
 """Holding all that prunery makes of a model against the model itself."""
 
 import bisect
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from prunery.convert.capture import first_layer_astray
+from prunery.convert.to_engine import to_engine
 from prunery.convert.to_torch import to_torch
-from prunery.engine.engine import Engine
-from prunery.errors import ModelFileError, UnsupportedModelError
+from prunery.errors import UnsupportedModelError
 from prunery.graph.graph import Graph
-from prunery.graph.model_file import ModelFile, write_model
+from prunery.graph.model_file import ModelFile
 from prunery.graph.shrink import shrink
 from prunery.models.answers import TOLERANCE, answers, gap
 from prunery.models.working_copy import copy_of
@@ -71,15 +69,7 @@ def _in_torch(graph: Graph, images: Tensor) -> Tensor:
 
 
 def _in_engine(graph: Graph, images: Tensor) -> Tensor:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "model.prunery")
-        write_model(ModelFile(graph), path)
-        try:
-            return torch.from_numpy(Engine(path, 1)(images.numpy()))
-        except ModelFileError as error:
-            shape = "x".join(map(str, graph.input_shape))
-            message = str(error).replace(str(path), f"The model, on images of {shape},")
-            raise ModelFileError(f"{message} Smaller images may fit.") from None
+    return torch.from_numpy(to_engine(ModelFile(graph))(images.numpy()))
 
 
 def _first_node_astray(graph: Graph, images: Tensor, run: Runner) -> str:

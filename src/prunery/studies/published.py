@@ -27,7 +27,10 @@ _ACCURACY |= {
     ("mobilenet_v2", 0.99, "bacp"): 80.81,
 }
 # Median margin, win rate, and the margin's parts from augmentation and from the objective.
-BACP_REGIMES = {"damaged": (4.76, 91.0, 6.62, 0.77), "intact": (0.01, 50.0, -2.08, 1.15)}
+REGIMES = {
+    ("bacp", "damaged"): (4.76, 91.0, 6.62, 0.77),
+    ("bacp", "intact"): (0.01, 50.0, -2.08, 1.15),
+}
 
 
 def published_accuracy(cell: Cell) -> float | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from prunery.studies.cells import Cell
 from prunery.studies.margins import DAMAGED_BELOW, INTACT_ABOVE, Margin, find_regimes
-from prunery.studies.published import BACP_REGIMES, published_accuracy
+from prunery.studies.published import REGIMES, published_accuracy
 from prunery.studies.tables import Entry, Table
 
 _CONDITION = ("Model", "Dataset", "Criterion", "Sparsity", "Protocol", "Arm")
@@ -100,8 +100,8 @@ def _regime_rows(margins: Sequence[Margin]) -> list[tuple[Entry, ...]]:
                 r.from_objective,
             )
         )
-        if r.method == "bacp" and not r.held_out and r.name in BACP_REGIMES:
-            rows.append(("bacp, published", r.name, seeds, None, *BACP_REGIMES[r.name]))
+        if not r.held_out and (published := REGIMES.get((r.method, r.name))):
+            rows.append((f"{r.method}, published", r.name, seeds, None, *published))
     return rows
 
 
