@@ -1,3 +1,4 @@
+import functools
 import json
 import subprocess
 import sys
@@ -35,6 +36,7 @@ def write_grid(npz, **sections):
     Path("grid.yaml").write_text(yaml.safe_dump(grid))
 
 
+@functools.cache
 def planned(name):
     return plan_runs(expand(ROOT / "configs" / f"{name}.yaml", {}), Path("o"))
 
@@ -123,7 +125,8 @@ def test_on_two_ray_nodes_one_of_which_dies(npz):
     isolated = ["unshare", "--map-root-user", "--net"]
     if sys.platform != "linux" or subprocess.run([*isolated, "true"], check=False).returncode:
         pytest.skip("needs a network namespace, to keep Ray on loopback")
-    write_grid(npz, axes={"recipe": ["iterative"], "epochs": [60], "dense_epochs": [60]})
+    axes = {"arch": ["tests.sweeps.two_nodes:gated"], "recipe": ["iterative"], "dense_epochs": [4]}
+    write_grid(npz, axes=axes)
     command = [
         *isolated,
         sys.executable,
@@ -141,7 +144,7 @@ def test_on_two_ray_nodes_one_of_which_dies(npz):
     assert [row["Seeds"] for row in tally["cells"]] == [2]
     for key in tally["finished"]:
         epochs = [(epoch["phase"], epoch["epoch"]) for epoch in metrics_of(Path("o", key))]
-        assert len(set(epochs)) == len(epochs)
+        assert len(set(epochs)) == len(epochs) == (4 if key.startswith("dense/") else 3)
 
 
 def test_the_same_dense_weights_give_the_same_bits_in_a_cell_and_alone(cli, npz):
