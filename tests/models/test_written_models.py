@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -181,6 +182,14 @@ def test_what_capture_cannot_see_is_refused_by_layer(hidden):
     model = nn.Sequential(nn.Identity(), Apply(hidden), net())
     with pytest.raises(UnsupportedModelError, match="its layer 1 does something that prunery"):
         prunery.save(model, IMAGES, "m")
+
+
+def test_a_run_whose_engine_is_astray_is_refused_before_it_writes(cli, npz, monkeypatch):
+    run = prunery.Engine.__call__
+    monkeypatch.setattr(prunery.Engine, "__call__", lambda *given: 1.1 * run(*given))
+    printed = cli(f"prune --arch tests.nets:tiny --dataset {npz} --epochs 1 --out o", 2)
+    assert "does not give the model's own answers" in printed.err
+    assert not Path("o").exists()
 
 
 def test_a_fault_in_folding_is_caught_at_its_layer(monkeypatch):

@@ -67,6 +67,28 @@ def test_filters_go_a_few_at_a_time_and_never_come_back():
     assert len(set(map(tuple, counts))) > 2
 
 
+def test_a_removed_weight_cannot_tie_its_way_back():
+    model = tiny()
+    # Of equal scores the earliest go, so these last ones would be the first to return.
+    model[3][2].weight.data[1:] = 0
+    pruner = GradualPruner(model, CubicSchedule(0.5, 10), lambda _, weight: 0 * weight.abs())
+    for _ in range(3):
+        step(model, pruner)
+    assert not model[3][2].weight[1:].any()
+
+
+def test_a_removed_filter_stays_out_whatever_its_score():
+    model = tiny()
+    pruner = filter_pruner(model, CubicSchedule(0.5, 10))
+    for _ in range(3):
+        step(model, pruner)
+    removed = ~pruner.kept
+    pruner.scores[removed] = 1e9
+    step(model, pruner)
+    assert removed.any()
+    assert not pruner.kept[removed].any()
+
+
 @pytest.mark.parametrize("kind", [GradualPruner, StraightThroughPruner, filter_pruner])
 def test_a_state_dict_carries_the_ramp_on(kind):
     schedule, whole, resumed = GeometricSchedule(0.5, 10), tiny(), tiny()

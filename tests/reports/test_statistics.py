@@ -49,7 +49,7 @@ def test_the_verdict_names_a_class_that_paid_and_a_missing_speed_up(pruned_run):
     assert "no faster" in said["reasons"][-1]
 
 
-@pytest.mark.parametrize(("lost", "level"), [(50, "caution"), (300, "bad")])
+@pytest.mark.parametrize(("lost", "level"), [(50, "caution"), (110, "caution"), (130, "bad")])
 def test_a_heavy_loss_is_not_offered_for_shipping(pruned_run, lost, level):
     rows = [{"name": "cat", "images": 1000, "lost": lost, "gained": 0}]
     scores = {"test_images": 1000, "dense_test_accuracy": 90, "test_accuracy": 90 - lost / 10}

@@ -101,6 +101,23 @@ def test_the_step_schedule_agrees_with_torchs():
         reference.step()
 
 
+@pytest.mark.parametrize("schedule", ["cosine", "linear"])
+def test_a_warm_up_and_its_fall_agree_with_torchs(schedule):
+    optimizer, of_torch = torch.optim.SGD(tiny().parameters(), 0.1), torch.optim.lr_scheduler
+    if schedule == "cosine":
+        fall = of_torch.CosineAnnealingLR(optimizer, 30)
+    else:
+        fall = of_torch.LinearLR(optimizer, 1.0, 0.0, 30)
+    reference = of_torch.SequentialLR(
+        optimizer, [of_torch.LinearLR(optimizer, 0.1, 1, 9), fall], [10]
+    )
+    ours = Optimisation(0.1, 0, schedule=schedule, warmup=0.25)
+    for step in range(40):
+        assert ours.rate_at(step, 40) == pytest.approx(reference.get_last_lr()[0])
+        optimizer.step()
+        reference.step()
+
+
 def test_a_step_reads_nothing_back_from_the_device(cli, npz, dense_weights, monkeypatch):
     original, operations = TrainingStep._run, set()
 

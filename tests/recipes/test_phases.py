@@ -1,0 +1,41 @@
+"""What each recipe hands to the loop, with nothing trained."""
+
+import pytest
+import torch
+
+from prunery.data.dataset import open_source, prepare
+from prunery.models.surgery import Backbone
+from prunery.recipes.context import Context
+from prunery.recipes.registry import RECIPES, settings_for
+from prunery.training.feed import Feed
+from prunery.training.hardware import Hardware
+from tests.nets import tiny
+
+
+@pytest.fixture
+def context(npz):
+    data = prepare(open_source(npz, None, None))
+    feed = Feed(data, Hardware(torch.device("cpu")), 16, False, torch.contiguous_format)
+    return Context(tiny(), feed, tiny().eval(), tiny().eval())
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_cutout_reaches_every_phase(recipe, context):
+    cutout = {"regularize": "cutout", "n_holes_cutout": 3, "length_cutout": 5}
+    phases = settings_for("prune", {"recipe": recipe, "pretrained": True} | cutout).phases(context)
+    assert {(p.augmentation.cutout_holes, p.augmentation.cutout_length) for p in phases} == {(3, 5)}
+
+
+@pytest.mark.parametrize("recipe", ["straight-through", "filters", "iterative"])
+def test_mixup_and_distillation_reach_every_phase(recipe, context):
+    given = {"recipe": recipe, "regularize": "mixup", "alpha_mixup": 0.25, "distill": 0.75}
+    objectives = [phase.objective() for phase in settings_for("prune", given).phases(context)]
+    found = {(o.mixes, float(o.concentration), o.loss_weights["distillation"]) for o in objectives}
+    assert found == {(True, 0.25, 0.75)}
+
+
+def test_each_of_bacps_anchors_is_the_network_that_it_is_named_for(context):
+    settings = settings_for("prune", {"recipe": "bacp", "pretrained": True})
+    anchors, images = settings.phases(context)[0].objective().anchors, torch.randn(2, 3, 8, 8)
+    for name, network in (("pretrained", context.pretrained), ("finetuned", context.dense)):
+        torch.testing.assert_close(anchors[name](images), Backbone(network)(images))
