@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from prunery.cli.main import main
 from prunery.jobs import finish
+from prunery.reports import pages, run_page
 from prunery.timing import interleave
 from tests.helpers import ROOT, TINY, blobs
 
@@ -24,6 +25,14 @@ os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE"
 finish.TIMING_SECONDS, interleave.TURN_SECONDS = 0, 1e-3
 # Hundreds of tiny runs have no use for their rival. The fixture `rival` brings it back.
 dense_int8, finish.dense_int8 = finish.dense_int8, lambda *_: (None, None)
+# Drawing its plots is the largest cost of a tiny run. They are still built, and the fixture
+# `drawn` draws them.
+run_page.data_uri = lambda _: "data:,"
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    monkeypatch.setattr(run_page, "data_uri", pages.data_uri)
 
 
 @pytest.fixture

@@ -1,4 +1,6 @@
+import base64
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +74,12 @@ def result_of(folder):
 
 def metrics_of(folder):
     return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def words_in_plots(folder):
+    """For each plot on the page. Matplotlib writes a comment beside every text that it draws."""
+    plots = re.findall(r"svg\+xml;base64,([^\"]+)", Path(folder, "report.html").read_text())
+    return [set(re.findall("<!-- (.*) -->", base64.b64decode(each).decode())) for each in plots]
 
 
 def weights_of(model):

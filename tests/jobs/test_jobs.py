@@ -21,6 +21,7 @@ from tests.helpers import (
     relative_error,
     result_of,
     weights_of,
+    words_in_plots,
     write_folder,
 )
 from tests.nets import tiny
@@ -127,7 +128,7 @@ def test_exports_have_a_free_batch(cli, pruned_run):
         assert relative_error(torch.export.load("m.pt2").module()(images), expected) < 1e-4
 
 
-def test_the_search_delivers_the_sparsest_model_that_fits(cli, npz, dense_weights):
+def test_the_search_delivers_the_sparsest_model_that_fits(cli, npz, dense_weights, drawn):
     cli(
         f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 2 --max-drop 6 "
         "--max-class-drop 20 --out o"
@@ -140,6 +141,9 @@ def test_the_search_delivers_the_sparsest_model_that_fits(cli, npz, dense_weight
     )
     assert result["sparsity"] == pytest.approx(result["search"]["chosen"], abs=0.002)
     assert result["dense_val_accuracy"] - result["val_accuracy"] <= 6
+    tried, curves = words_in_plots("o")
+    assert tried >= {"dense", *(str(trial["amount"]) for trial in trials)}
+    assert curves >= {"prune", "Training loss"}
 
 
 def test_a_search_in_which_nothing_fits_says_so(cli, npz, dense_weights):

@@ -67,6 +67,7 @@ def test_filters_go_a_few_at_a_time_and_never_come_back():
     assert len(set(map(tuple, counts))) > 2
 
 
+@pytest.mark.filterwarnings("ignore:Pruning has emptied")
 def test_a_removed_weight_cannot_tie_its_way_back():
     model = tiny()
     # Of equal scores the earliest go, so these last ones would be the first to return.

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from prunery.studies import study_page
 from prunery.sweeps.grid import expand
 from prunery.sweeps.plan import plan_runs
 from prunery.training.step import TrainingStep
-from tests.helpers import ROOT, TINY, metrics_of, result_of
+from tests.helpers import ROOT, TINY, metrics_of, result_of, words_in_plots
 
 RUNS = {
     "smoke": 6,
@@ -98,6 +99,10 @@ def test_a_sweep_shares_skips_survives_a_failure_and_admits(cli, npz, monkeypatc
     second = json.loads(cli("sweep grid.yaml --out o --json").out)
     assert [len(second[state]) for state in ("finished", "skipped")] == [1, 5]
     assert {row["Arm"]: row["Seeds"] for row in second["cells"]} == {"iterative": 2, "bacp": 2}
+    accuracies, margins = words_in_plots("o")
+    assert accuracies >= {"iterative", "bacp", "0.5"}
+    assert "bacp" in margins
+    monkeypatch.setattr(study_page, "data_uri", lambda _: "data:,")
     monkeypatch.delattr(TrainingStep, "__call__")
     assert "0 finished, 0 failed, 6 skipped" in cli("sweep grid.yaml --out o").out
     assert all(
