@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from prunery.reports.bench import bench_lines
-from prunery.reports.summary import tables
+from prunery.reports.summary import tables, timing_note
 from prunery.reports.verdict import verdict
 from prunery.runs.folder import RunFolder
 from prunery.timing import compare, interleave
@@ -30,7 +30,7 @@ def test_on_a_busy_machine_only_real_ratios_are_claimed(truth, least, most):
     assert least <= np.mean([claim is not None for claim in claims]) <= most
 
 
-@pytest.mark.parametrize(("dense", "claimed"), [([1.2], True), ([1.2, 1.2, 0.8], False)])
+@pytest.mark.parametrize(("dense", "claimed"), [([1.2], True), ([1.2, 1.2, 0.7], False)])
 def test_one_median_is_claimed_only_when_the_rounds_agree(pruned_run, monkeypatch, dense, claimed):
     clock = SimpleNamespace(now=0.0, sleep=lambda _: None)
     clock.perf_counter = lambda: clock.now
@@ -51,3 +51,4 @@ def test_one_median_is_claimed_only_when_the_rounds_agree(pruned_run, monkeypatc
     assert [row[-1] for row in rows[-2:]] == ["1.2x faster" if claimed else "within noise"] * 2
     assert verdict(result)["reasons"][-1].count("1.2x") == 2 * claimed
     assert ("1.2x" in " ".join(bench_lines(timing))) == claimed
+    assert ("varied widely" in timing_note(result)) != claimed

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from prunery.reports.rival import advice, int8_wins, speed_words
-from prunery.reports.summary import Row, ms_text, size_text
-from prunery.timing.noise import claimed_speedup
+from prunery.reports.summary import UNSTEADY, Row, ms_text, size_text
+from prunery.timing.noise import claimed_speedup, is_unsteady
 
 _RUNTIMES = {
     "dense_onnxruntime": "Dense, ONNX Runtime",
@@ -31,6 +31,8 @@ def bench_rows(found: dict[str, Any]) -> Iterator[Row]:
 
 def bench_lines(found: dict[str, Any]) -> Iterator[str]:
     latency = found["latency_ms"]
+    if is_unsteady(found["speedup_intervals"]):
+        yield UNSTEADY
     for number in ("float32", "int8"):
         rivals = [
             n for n in latency if n.startswith("dense") and ("int8" in n) == (number == "int8")

@@ -1,9 +1,10 @@
 """The before-and-after table, for the terminal and the page."""
 
 from prunery.runs.result import Result
-from prunery.timing.noise import claimed_speedup
+from prunery.timing.noise import claimed_speedup, is_unsteady
 
 Row = tuple[str, str, str, str]
+UNSTEADY = "The times varied widely: run `prunery bench` when the machine is quiet."
 
 
 def size_text(count: float) -> str:
@@ -74,7 +75,8 @@ def tables(result: Result) -> list[tuple[Row, list[Row]]]:
 
 
 def timing_note(result: Result) -> str:
+    unsteady = is_unsteady(result.speedup_intervals)
     return (
         "Times are for one image on one thread, against the dense model in ONNX Runtime, "
-        f"on {result.processor}."
+        f"on {result.processor}.{f' {UNSTEADY}' if unsteady else ''}"
     )

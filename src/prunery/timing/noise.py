@@ -9,6 +9,7 @@ LEAST_ROUNDS = 8
 _CHANCE = 0.01
 # Two loads of one model can differ by this much, round after round.
 _LEAST_RATIO = 1.05
+_WIDEST_STEADY_INTERVAL = 1.5
 
 
 def ratio_interval(baseline: Sequence[float], other: Sequence[float]) -> list[float]:
@@ -19,6 +20,11 @@ def ratio_interval(baseline: Sequence[float], other: Sequence[float]) -> list[fl
         1 for _ in itertools.takewhile(lambda n: n / 2 ** len(ratios) <= _CHANCE / 2, tails)
     )
     return [ratios[outside - 1], ratios[-outside]]
+
+
+def is_unsteady(intervals: Mapping[str, list[float]] | None) -> bool:
+    """Whether the noise could hide a difference that matters."""
+    return any(high > _WIDEST_STEADY_INTERVAL * low for low, high in (intervals or {}).values())
 
 
 def claimed_speedup(
