@@ -29,7 +29,7 @@ from prunery.timing.peers import onnx_runtime
 from tests.engine.cases import saved_as_int16
 from tests.helpers import relative_error
 from tests.nets import Apply, conv_bn
-from tests.portable.building import RUNNER, build, logits_of, write_export
+from tests.portable.building import check_c, check_wasm
 
 IMAGES = torch.randn(4, 3, 12, 12, generator=torch.Generator().manual_seed(0))
 TIMM = {"img_size": 12, "patch_size": 4, "embed_dim": 16, "depth": 2, "num_heads": 4}
@@ -104,12 +104,12 @@ def test_a_pruned_transformer_answers_alike_in_every_back_end(name, tmp_path):
     assert relative_error(prunery.Engine(tmp_path / "m", 1)(IMAGES.numpy()), expected) < 1e-4
 
 
-def test_a_transformer_runs_in_int16_in_the_engine_and_as_c(tmp_path):
+def test_a_transformer_runs_in_int16_in_the_engine_as_c_and_as_wasm(tmp_path):
     model = made("class token")
     logits = prunery.Engine(saved_as_int16(model, IMAGES, tmp_path / "m"), 1)(IMAGES.numpy())
     assert 0 < relative_error(logits, model(IMAGES)) < 0.02
-    write_export(tmp_path / "m")
-    assert relative_error(logits_of(build(["cc"], RUNNER), IMAGES.numpy()).copy(), logits) < 1e-3
+    check_c(tmp_path / "m", IMAGES.numpy(), "cc")
+    check_wasm(tmp_path / "m", IMAGES.numpy())
 
 
 def test_a_transformer_goes_out_as_a_torch_program_for_any_batch():
