@@ -82,7 +82,7 @@ def test_recorded_settings_win_over_a_changed_default(cli, npz, monkeypatch):
     for folder in (Path(first["out"]), Path("mine"), *Path("grid/runs").iterdir()):
         assert json.loads(cli(command).out) == first
         assert "finished already" in cli(f"{command} --out mine").err
-        assert "--lr was 0.0125, now 0.003" in cli(f"{command} --out mine --lr 0.003", 2).err
+        assert "--lr was 0.00177, now 0.003" in cli(f"{command} --out mine --lr 0.003", 2).err
         as_the_first_release_wrote(folder)
     assert "0 finished, 0 failed, 1 skipped" in cli("sweep grid.yaml --out grid").out
 

@@ -12,8 +12,8 @@ from prunery.settings.schema import Setting, flag
 from prunery.settings.train import TrainSettings
 from prunery.settings.yaml_file import read_yaml
 
-_COMMON = """arch dataset weights pretrained pixels image_size regularize seed recipe sparsity keep
-max_drop quantize prune pruning_rate epochs batch_size lr""".split()
+_COMMON = """arch dataset weights pretrained pixels image_size regularize seed goal max_drop max_ms
+max_size recipe sparsity keep quantize prune pruning_rate epochs batch_size lr""".split()
 
 
 class _Formatter(argparse.HelpFormatter):
@@ -58,7 +58,7 @@ def add_settings(parser: Parser, command: str, everything: bool) -> None:
             options["help"] = argparse.SUPPRESS
         if everything and len(takers) < len(RECIPES):
             groups[title] = groups.get(title) or parser.add_argument_group(title)
-        groups.get(title, parser).add_argument(flag(name), **options)
+        groups.get(title, parser).add_argument(flag(name), dest=name, **options)
     for name, recipe in RECIPES.items() if everything and command == "prune" else ():
         defaults = ", ".join(
             f"{flag(n)[2:]}={v}" for n, v in recipe().defaults().items() if n != "recipe"

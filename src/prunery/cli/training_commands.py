@@ -37,12 +37,19 @@ def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> None:
 
 def _show(folder: RunFolder | None, as_json: bool) -> None:
     from prunery.reports import summary
+    from prunery.reports.budgets import budget_doubts, found_nothing
 
     if folder is None:
         return
     result = folder.read_result()
     if as_json:
         print_json(versioned(result.as_dict()) | {"out": str(folder.path)})
+        return
+    if found_nothing(result):
+        print_line(result.verdict["headline"])
+        for doubt in budget_doubts(result):
+            print_line(f"  {doubt.reason}")
+        print_line(f"Report: {folder.report}")
         return
     for header, rows in summary.tables(result):
         print_line()

@@ -46,6 +46,7 @@ class Data:
     notes: tuple[str, ...] = ()
     # Then a run takes the dense model's answers for labels.
     unlabelled: bool = False
+    val_from_train: bool = False
 
     @property
     def named_classes(self) -> tuple[str, ...] | None:
@@ -187,6 +188,7 @@ def prepare(
         digest,
         notes,
         source.unlabelled,
+        val_from_train=source.val is None,
     )
 
 

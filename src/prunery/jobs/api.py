@@ -46,7 +46,8 @@ def prune(
     """Prune a copy of a trained module, or of what `--arch` takes.
 
     `data` is what `--dataset` takes, or a Dataset or DataLoader. Other keywords are the
-    settings of `prunery prune`. Under torchrun, only the first rank gets a result.
+    settings of `prunery prune`, with `goal` for --for.
+    Under torchrun, only the first rank gets a result.
     """
     model = str(model) if isinstance(model, Path) else model
     if not isinstance(model, nn.Module | str):

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from prunery.data.dataset import Data, open_parts, prepare
+from prunery.data.split import Source
+from prunery.errors import PruneryError
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.published import are_among_labels
 from prunery.models.hugging_face import Card
@@ -36,9 +38,10 @@ def load_data(
     elif card and card.shape and card.preprocess:
         size = size or card.shape[1:]
         preprocess = _normalised_as(preprocess, _at_size(card.preprocess, card.shape[1:], size))
-    source = open_parts(
-        given or {"train": settings.dataset}, channels, size, preprocess, classes or ()
-    )
+    parts = ({"val": settings.val} if settings.val else {}) | (given or {"train": settings.dataset})
+    source = open_parts(parts, channels, size, preprocess, classes or ())
+    if settings.val_from_test:
+        source = _validating_on_half_of_the_test(source)
     if preprocess is None and source.shape[0] == 3:
         preprocess = library
     if card and not classes and are_among_labels(source, card):
@@ -54,6 +57,13 @@ def load_data(
 
 def _normalised_as(asked: Preprocess | None, own: Preprocess) -> Preprocess:
     return replace(own, mean=asked.mean, std=asked.std) if asked else own
+
+
+def _validating_on_half_of_the_test(source: Source) -> Source:
+    if source.test is None or len(source.test) < 2:
+        raise PruneryError("--val-from-test needs a dataset with a test split of its own.")
+    val, test = source.test.divide(len(source.test) // 2)
+    return replace(source, val=val, test=test)
 
 
 def _at_size(preprocess: Preprocess, was: tuple[int, int], now: tuple[int, int]) -> Preprocess:

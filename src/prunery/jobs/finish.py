@@ -36,7 +36,7 @@ from prunery.reports.doubts import doubts, picture_doubts
 from prunery.reports.run_page import write_run_page
 from prunery.reports.verdict import verdict
 from prunery.runs.folder import RunFolder, write_versioned
-from prunery.runs.result import Copies, JobFacts, Result, Trial
+from prunery.runs.result import Copies, JobFacts, Result, Trial, stages_to
 from prunery.settings.run import RunSettings
 from prunery.terminal import say
 from prunery.timing.compare import compare
@@ -78,7 +78,8 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     images, quantization = LabelledImages.of_run(data), None
     error = _check_engine(engine, model, images.probes(), folder)
     if settings.quantize == "int16":
-        delivered, quantization = quantize(delivered, images, outcome.facts.get("search"))
+        search, for_goal = outcome.facts.get("search"), "goal" in outcome.facts
+        delivered, quantization = quantize(delivered, images, search, for_goal=for_goal)
         write_model(delivered, folder.model)
         engine = Engine(folder.model, threads)
     labels, found = data.test.labels.numpy(), images.predictions(engine, data.test)
@@ -88,9 +89,8 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         write_versioned(folder.changes, changed_images(data, before, found))
     layers = weight_counts(trainer.weights, settings.removes_filters, whole, shrunk)
     total, kept = sum(each["weights"] for each in layers), sum(each["nonzero"] for each in layers)
-    phases = [
-        each["phase"] for each in trainer.history if each["stage"] in ("dense", outcome.stage)
-    ]
+    stages = stages_to(outcome.stage, outcome.facts.get("goal"))
+    phases = [each["phase"] for each in trainer.history if each["stage"] in stages]
     int8, int8_error = dense_int8(
         ModelFile(unpruned, delivered.classes, delivered.preprocess), images
     )

@@ -7,6 +7,8 @@ import torch
 
 from prunery.errors import PruneryWarning
 from prunery.jobs.finish import Outcome
+from prunery.jobs.goals.pursue import pursue
+from prunery.jobs.goals.seen import val_was_seen
 from prunery.jobs.inputs import Given, Inputs
 from prunery.jobs.runner import run_job
 from prunery.jobs.search import search_within_budget
@@ -15,8 +17,10 @@ from prunery.models.working_copy import copy_of
 from prunery.pruning.rescale import rescale_for_sgd
 from prunery.recipes.context import Context
 from prunery.recipes.recipe import Recipe
+from prunery.recipes.straight_through import StraightThrough
 from prunery.recipes.training import training_phase
 from prunery.reports.accuracy import at_chance, percent_right
+from prunery.reports.budgets import SEEN
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record
 from prunery.runs.result import JobFacts
@@ -59,7 +63,14 @@ def _train(settings: Recipe, inputs: Inputs, trainer: Trainer) -> Outcome:
     }
     stage = "pruned"
     amount: float | None = settings.amount
-    if settings.searches:
+    if inputs.trained and val_was_seen(feed, dense, dense_found):
+        facts["val_was_seen"] = True
+        if settings.searches and feed.hardware.leads:
+            warnings.warn(SEEN, PruneryWarning, 1)
+    if isinstance(settings, StraightThrough) and settings.goal:
+        facts["goal"] = pursue(settings, trainer, context)
+        stage = (facts["goal"]["stages"] or ["dense"])[-1]
+    elif settings.searches:
         facts["search"] = search_within_budget(settings, trainer, context, dense_found)
         stage, amount = facts["search"]["stage"], facts["search"]["chosen"]
     else:

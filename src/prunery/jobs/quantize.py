@@ -18,15 +18,24 @@ from prunery.quantization.int16 import MOST_POINTS_LOST, within_loss
 from prunery.reports.quantization import quantization_reasons
 from prunery.runs.result import Quantization, Search
 
+_UNLUCKY_IMAGES = 3
+
 
 def quantize(
-    model: ModelFile, images: LabelledImages, search: Search | None = None
+    model: ModelFile,
+    images: LabelledImages,
+    search: Search | None = None,
+    *,
+    for_goal: bool = False,
 ) -> tuple[ModelFile, Quantization]:
     """The int16 model; or `model` itself, if even wider layers leave int16 too far from it."""
     allowed = MOST_POINTS_LOST
     if search and search["max_drop"] is not None:
         spent = [each["drop"] for each in search["trials"] if each["stage"] == search["stage"]]
         allowed = max(0, min(allowed, search["max_drop"] - sum(spent)))
+    if for_goal:
+        # Its budget counts this loss too. Widening for a few unlucky images costs time and bytes.
+        allowed = max(allowed, 100 * _UNLUCKY_IMAGES / len(images.val))
     threads = torch.get_num_threads()
     seen = calibrate(model.graph, images.calibration())
     found = within_loss(

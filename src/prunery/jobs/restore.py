@@ -82,7 +82,9 @@ def _restore_model(folder: RunFolder, result: Result, trained: nn.Module, inputs
             save(trained, example, path, inputs.data.named_classes, result.preprocess)
         )
     if result.quantization:
-        model, _ = quantize(model, LabelledImages.of_run(inputs.data), result.search)
+        model, _ = quantize(
+            model, LabelledImages.of_run(inputs.data), result.search, for_goal=bool(result.goal)
+        )
     _replace_model(folder, folder.model, model)
 
 

@@ -78,11 +78,16 @@ class StraightThroughPruner(ScheduledPruner):
         self.step += 1
         if not self.schedule.is_update(self.step):
             return
-        scores = {name: self.score(name, dense) for name, dense in self.dense.items()}
+        handicaps = {name: self.handicap(name) for name in self.dense}
+        scores = {n: self.score(n, dense).div_(handicaps[n]) for n, dense in self.dense.items()}
         self._choose_masks(scores)
         for name, threshold in zip(scores, layer_thresholds(scores, self.masks), strict=True):
-            self.thresholds[name].copy_(threshold)
+            self.thresholds[name].copy_(threshold * handicaps[name])
         self._write_weights()
+
+    def handicap(self, layer: str) -> Tensor | float:
+        """What the layer's scores are divided by: one figure, or one for each filter."""
+        return 1.0
 
     def _write_weights(self) -> None:
         for name, weight in self.weights.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -29,9 +30,17 @@ class OneCycle(Distilling):
     @abstractmethod
     def pruner(self, context: Context, steps: int) -> Pruner: ...
 
+    def length(self) -> tuple[int, int]:
+        """The epochs and the batch size, given or not."""
+        return self.epochs or 20, self.batch_size or 128
+
+    @property
+    def full_rate(self) -> float:
+        return 0.1 * min(1.0, self.length()[1] / 128)
+
     def defaults(self) -> dict[str, Any]:
-        epochs, batch_size = self.epochs or 20, self.batch_size or 128
-        rate = 0.1 * min(1.0, batch_size / 128)
+        epochs, batch_size = self.length()
+        rate = self.full_rate
         dense_rate = rate / 5 if self.pretrained or self.starts_trained else rate
         if self.optimizer == "adamw":
             rate, dense_rate = _ADAMW_RATE * min(1.0, batch_size / 128) ** 0.5, self.adamw_rate
@@ -62,9 +71,11 @@ class OneCycle(Distilling):
         return super().dense_protocol() | {"optimizer": self.optimizer, "clip": self.clip}
 
     def phases(self, context: Context) -> list[Phase]:
-        how = Optimisation(
-            self.lr, self.decay, self.optimizer, self.momentum, "cosine", 0.03, clip=self.clip
-        )
-        objective, pruner = partial(self.supervised, context), partial(self.pruner, context)
+        return [self.phase("prune", context, self.epochs, self.lr, partial(self.pruner, context))]
+
+    def phase(
+        self, name: str, context: Context, epochs: int, rate: float, pruner: Callable[[int], Pruner]
+    ) -> Phase:
+        how = Optimisation(rate, self.decay, self.optimizer, self.momentum, "cosine", 0.03, clip=self.clip)
         images = self.augmentation(self.augment)
-        return [Phase("prune", self.epochs, how, images, objective, pruner)]
+        return Phase(name, epochs, how, images, partial(self.supervised, context), pruner)

@@ -109,6 +109,6 @@ def _copies(result: Result) -> Iterator[Doubt]:
     if (count := copies["val_in_train"]) >= _MANY_COPIES * vals:
         yield Doubt(
             f"{count:,} of {vals:,} validation images are copies of training images.",
-            "caution" if result.search else None,
+            "caution" if result.search or result.goal else None,
             "The budget was met on validation images that copy training images.",
         )

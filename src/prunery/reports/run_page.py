@@ -9,14 +9,16 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from prunery.atomic import write_atomically
 from prunery.reports import accuracy, summary
+from prunery.reports.descent_plot import DESCENT_HEADER, descent_plot, descent_rows
 from prunery.reports.pages import data_uri, new_plot, render
 from prunery.runs.folder import RunFolder
-from prunery.runs.result import Result, Search
+from prunery.runs.result import Result, Search, stages_to
 
 
 def write_run_page(folder: RunFolder, result: Result, target: Path | None = None) -> None:
     changes = folder.read_changes() or []
-    epochs = [e for e in folder.read_metrics() if e["stage"] in ("dense", result.stage)]
+    goal, stages = result.goal, stages_to(result.stage, result.goal)
+    epochs = [epoch for epoch in folder.read_metrics() if epoch["stage"] in stages]
     page = render(
         Path(__file__).with_name("run.html"),
         result=result,
@@ -34,6 +36,8 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
         trials=_trials(result, result.search)
         if result.search and result.search["trials"]
         else None,
+        descent=descent_plot(result, goal) if goal and goal["points"] else None,
+        descent_table=(DESCENT_HEADER, descent_rows(goal)) if goal else None,
         config=folder.read_config(),
     )
     write_atomically(target or folder.report, page)

@@ -5,6 +5,7 @@ from functools import partial
 from prunery.errors import name_some
 from prunery.reports.accuracy import change_interval, class_drop, classes_that_paid, wilson_interval
 from prunery.reports.agreement import judge_agreement
+from prunery.reports.budgets import budget_doubts, found_nothing
 from prunery.reports.doubts import doubts
 from prunery.reports.quantization import quantization_reasons
 from prunery.reports.rival import against_int8, speed_words
@@ -34,14 +35,11 @@ def verdict(result: Result) -> Verdict:
         if level == "good":
             level, headline = "caution", "The dense start was no better than chance."
         reasons.append("The dense model was at chance in validation, so it is no fair yardstick.")
-    if search := result.search:
-        if search["chosen"] is None:
-            level, headline = "bad", "No pruned model fits the budget. This is the dense one."
-        else:
-            reasons.append(
-                f"Of {len(search['trials'])} models tried, {search['setting']} {search['chosen']} "
-                "is the smallest within the budget on the validation images."
-            )
+    for doubt in budget_doubts(result):
+        reasons.append(doubt.reason)
+        # A missed budget outranks a loss of accuracy, but not a model that must not ship.
+        if doubt.level and (level != "bad" or found_nothing(result)):
+            level, headline = doubt.level, doubt.headline
     if filters := result.filters:
         reasons.append(
             f"Asked to keep {filters['asked']:.0%} of the filters; with rounded widths "

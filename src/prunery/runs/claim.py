@@ -62,6 +62,7 @@ def claimed(
         if earlier and folder.holds_training:
             record = _continued(folder, earlier, record, settings)
         else:
+            folder.goal.unlink(missing_ok=True)
             _write_record(folder, record)
         remove_partial_files(folder.path)
         remove_partial_files(folder.stages)

@@ -21,6 +21,7 @@ class RunFolder:
         self.identity = self.path / "run.json"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoint = self.path / "checkpoint.pt"
+        self.goal = self.path / "goal.json"
         self.stages = self.path / "stages"
         self.weights = self.path / "weights.safetensors"
         self.model = self.path / "model.prunery"
@@ -53,6 +54,9 @@ class RunFolder:
 
     def stage_weights(self, stage: str) -> Path:
         return self.stages / f"{stage}.safetensors"
+
+    def stage_model(self, stage: str) -> Path:
+        return self.stages / f"{stage}.prunery"
 
     def read_result(self) -> Result:
         if not self.finished:

@@ -74,6 +74,44 @@ class Search(TypedDict):
     stage: str
 
 
+class Point(TypedDict):
+    """A model that a run with a goal measured. Drops are in points, on the validation images."""
+
+    name: str
+    # False in mid-training, before the falling rate has won accuracy back.
+    settled: bool
+    cost_kept: float
+    sparsity: float
+    file_bytes: int
+    latency_ms: float
+    val_accuracy: float
+    counted_drop: float
+    class_drop: float
+    # The steadier estimate, and its standard error.
+    drop: float
+    drop_error: float
+    # With an accuracy budget: the estimate in the light of the other models.
+    judged_drop: NotRequired[float]
+    fits: NotRequired[bool]
+
+
+class Goal(TypedDict):
+    name: str
+    max_drop: float | None
+    max_class_drop: float | None
+    max_ms: float | None
+    max_size: int | None
+    val_images: int
+    points: list[Point]
+    # The stages that led to the delivered model, which is the last. None of them if it is dense.
+    stages: list[str]
+
+
+def stages_to(stage: str, goal: Goal | None) -> set[str]:
+    """The stages whose training is in the model that `stage` ends."""
+    return {"dense", stage, *(goal["stages"] if goal else ())}
+
+
 class KeptFilters(TypedDict):
     asked: float
     achieved: float
@@ -124,7 +162,9 @@ class JobFacts(TypedDict, total=False):
     criterion: str
     dense_start: DenseStart
     dense_val_accuracy: float
+    val_was_seen: bool
     search: Search
+    goal: Goal
     filters: KeptFilters
 
 
@@ -147,7 +187,9 @@ class Result:
     criterion: str | None = None
     dense_start: DenseStart | None = None
     dense_val_accuracy: float | None = None
+    val_was_seen: bool | None = None
     search: Search | None = None
+    goal: Goal | None = None
     filters: KeptFilters | None = None
     stage: str
     epochs: dict[str, int]

@@ -19,9 +19,7 @@ class PruneSettings(RunSettings):
     command = "prune"
 
     recipe: str = setting(None, "how to prune")
-    max_drop: float | None = setting(
-        None, "find the sparsest model that loses at most this many points", "[0, 100]"
-    )
+    max_drop: float | None = setting(None, "points of accuracy that may be lost", "[0, 100]")
     max_class_drop: float | None = setting(None, "the same, for the worst class", "[0, 100]")
     epochs: int = setting(
         None, "epochs of pruning and fine-tuning (default: by recipe)", "[1, inf)"

@@ -30,6 +30,8 @@ class RunSettings(Settings):
         "or cifar10, cifar100, svhn, stl10, imagenet, fashion-sample",
         binding=False,
     )
+    val: str | None = setting(None, "validation images that the model has not been trained on")
+    val_from_test: bool = setting(False, "validate on half of the test images; test on the rest")
     weights: str | None = setting(
         None, "a model trained on the task: a state dict or a run folder", binding=False
     )
@@ -88,6 +90,8 @@ class RunSettings(Settings):
                 "An ONNX file brings its own layers and weights. Leave out --pretrained, "
                 "--pretrained-weights and --small-stem."
             )
+        if self.val and self.val_from_test:
+            raise PruneryError("Give --val or --val-from-test, not both.")
         names = [unicodedata.normalize("NFC", str(name)) for name in self.classes or ()]
         if len(set(names)) != len(names):
             raise PruneryError("--classes names a class twice.")

@@ -15,6 +15,12 @@ from prunery.errors import PruneryError, suggestion
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+_BYTES_IN = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+# `for` is a keyword in Python.
+_FLAG_WORDS = {"goal": "for"}
+
+# In place of an interval: a whole number of bytes, which may be written with a unit.
+BYTES = "bytes"
 
 
 def setting(
@@ -35,7 +41,7 @@ def setting(
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + _FLAG_WORDS.get(name, name).replace("_", "-")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,7 +146,8 @@ class Settings:
 
 
 def setting_name(key: object) -> str:
-    return str(key).strip().lstrip("-").replace("-", "_")
+    word = str(key).strip().lstrip("-").replace("-", "_")
+    return next((name for name, each in _FLAG_WORDS.items() if each == word), word)
 
 
 def _convert(kind: Setting, value: Any) -> Any:
@@ -180,6 +187,8 @@ def _convert_one(kind: Setting, value: Any) -> Any:
         if text.lower() not in _TRUTH:
             raise PruneryError(f"{flag(name)} is true or false, not {text!r}.")
         return _TRUTH[text.lower()]
+    if within == BYTES:
+        return _bytes(name, text)
     result = text if kind.element is str else _number(name, text, kind.element, within)
     if kind.choices and result not in kind.choices:
         known = [str(choice) for choice in kind.choices]
@@ -187,6 +196,14 @@ def _convert_one(kind: Setting, value: Any) -> Any:
             f"{flag(name)} is one of {', '.join(known)}, not {text!r}.{suggestion(text, known)}"
         )
     return result
+
+
+def _bytes(name: str, text: str) -> int:
+    size = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+) ?((?:[kmg]i?)?)b?", text.strip().lower())
+    count = math.floor(round(float(size[1]) * _BYTES_IN[size[2]], 3)) if size else 0
+    if not count:
+        raise PruneryError(f"{flag(name)} takes a size such as 100KB or 1.5MB, not {text!r}.")
+    return count
 
 
 def _number(name: str, text: str, element: type, within: str | None) -> float:

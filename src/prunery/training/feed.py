@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import torch
@@ -72,21 +72,33 @@ class Feed:
     def calibration(self, batches: int, seed: int) -> Iterator[Tensor]:
         return (self.normalise(images) for images, _ in itertools.islice(self.epoch(seed), batches))
 
-    @torch.no_grad()
-    @true_float32()
     def predict(self, model: nn.Module, split: Split) -> Tensor:
         """The class of every image, in float32, the same on all ranks."""
+        classes = torch.zeros(len(split), dtype=torch.long)
+        return self._answers(model, split, classes, lambda scores: scores.argmax(1))
+
+    def scores(self, model: nn.Module, split: Split) -> Tensor:
+        """Likewise, every output for every image."""
+        return self._answers(
+            model, split, torch.zeros(len(split), len(self.data.classes)), Tensor.float
+        )
+
+    @torch.no_grad()
+    @true_float32()
+    def _answers(
+        self, model: nn.Module, split: Split, zeros: Tensor, read: Callable[[Tensor], Tensor]
+    ) -> Tensor:
         hardware = self.hardware
         hardware.share_buffers(model)
         model.eval()
-        predictions = torch.zeros(len(split), dtype=torch.long, device=hardware.device)
+        answers = zeros.to(hardware.device)
         # A small batch may have been chosen to save memory.
         size = max(self.rank_batch, min(32, 2 * self.rank_batch))
         mine = torch.arange(len(split)).split(size)[hardware.rank :: hardware.ranks]
         batches = split.batches(mine, read_ahead=self.data.read_ahead)
         for positions, (images, _) in zip(mine, batches, strict=True):
-            predictions[positions] = model(self.normalise(images.to(hardware.device))).argmax(1)
-        return hardware.sum_over_ranks(predictions).cpu()
+            answers[positions] = read(model(self.normalise(images.to(hardware.device))))
+        return hardware.sum_over_ranks(answers).cpu()
 
     def validation_accuracy(self, model: nn.Module) -> float:
         right = self.predict(model, self.data.val) == self.data.val.labels

@@ -1,0 +1,1 @@
+"""Pruning for a goal: the fastest or smallest model within a budget."""

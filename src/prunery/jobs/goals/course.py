@@ -1,0 +1,65 @@
+"""What both kinds of budget do: train to a cost, and say where that has led."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from prunery.jobs.goals.meter import Meter
+from prunery.pruning.by_cost import CostPruner, Gauge
+from prunery.pruning.cost_budget import CostBudget, Limit
+from prunery.recipes.context import Context
+from prunery.recipes.straight_through import StraightThrough
+from prunery.reports.summary import ms_text, size_text
+from prunery.runs.result import Point
+from prunery.terminal import say
+from prunery.training.loop import Trainer
+
+
+@dataclass(frozen=True)
+class Course:
+    settings: StraightThrough
+    trainer: Trainer
+    context: Context
+    meter: Meter
+
+    def pruner(
+        self, steps: int, removed: float, limits: Sequence[Limit], gauge: Gauge | None = None
+    ) -> CostPruner:
+        """With no `limits`, `removed` counts weights."""
+        settings, costs = self.settings, self.meter.goal
+        return CostPruner(
+            self.context.model,
+            settings.schedule(removed, steps),
+            costs,
+            settings.cost_exponent,
+            limits,
+            gauge,
+            budget=CostBudget(costs, limits, removed, settings.layer_floor) if limits else None,
+            **settings.pruner_options(),
+        )
+
+    def train(
+        self,
+        stage: str,
+        phase: str,
+        epochs: int,
+        removed: float,
+        limits: Sequence[Limit],
+        gauge: Gauge | None = None,
+    ) -> None:
+        def pruner(steps: int) -> CostPruner:
+            return self.pruner(steps, removed, limits, gauge)
+
+        rate = self.settings.rate(1 - removed)
+        self.trainer.run_stage(
+            stage, [self.settings.phase(phase, self.context, epochs, rate, pruner)]
+        )
+
+    def announce(self, point: Point) -> None:
+        if self.trainer.hardware.leads:
+            fits = {None: "", True: ": within the budget", False: ": over the budget"}
+            say(
+                f"{point['name']}: {ms_text(point['latency_ms'])}, "
+                f"{size_text(point['file_bytes'])}, "
+                f"{-point['drop']:+.1f} points (standard error {point['drop_error']:.1f})"
+                f"{fits[point.get('fits')]}"
+            )

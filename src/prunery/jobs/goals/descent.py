@@ -1,0 +1,105 @@
+"""One descent to the cheapest model within an accuracy budget.
+
+It goes in legs. Each removes more from the last, and ends at a low rate, so that what is judged
+is a finished model and not a guess at one.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from prunery.jobs.goals.course import Course
+from prunery.jobs.goals.drop import judged_drops
+from prunery.models.weights import restore_state
+from prunery.pruning.cost_budget import Limit
+from prunery.runs.result import Point
+
+# With the measuring, the legs take less than twice a single run of --epochs.
+_EPOCHS_ALLOWED, _MOST_LEGS = 1.75, 7
+# Of the cost: what the first leg keeps, and what a later one keeps of its start.
+_FIRST, _BOLD, _WARY = 0.25, 0.4, 0.65
+_LEAST = 0.001
+# Two models whose costs are this close are not worth a leg between them.
+_CLOSE = 0.87
+
+
+class Leg(NamedTuple):
+    """`kept` is the share of the dense cost that it aims for, from the leg named `start`."""
+
+    kept: float
+    start: str | None
+
+
+def leg_epochs(epochs: int) -> list[int]:
+    total = max(2, math.floor(_EPOCHS_ALLOWED * epochs))
+    count = min(total, _MOST_LEGS)
+    return [(total + number) // count for number in range(count)]
+
+
+def descend(course: Course) -> tuple[list[Point], list[str]]:
+    """Every leg's model, and the legs that led to the chosen one, where the model is left."""
+    settings, trainer, meter = course.settings, course.trainer, course.meter
+    points: list[Point] = []
+    paths: dict[str | None, list[str]] = {None: []}
+    plan, top = leg_epochs(settings.epochs), meter.cost_kept()
+
+    def go_back_to(name: str | None) -> None:
+        if name is None:
+            restore_state(trainer.model, course.context.dense.state_dict())
+        else:
+            trainer.run_stage(name, [])
+
+    for number, epochs in enumerate(plan, 1):
+        leg = next_leg(points, settings.max_drop, top, len(plan) - number)
+        if leg is None:
+            break
+        name = f"leg-{number}"
+        paths[name] = [*paths[leg.start], name]
+        go_back_to(leg.start)
+        most = leg.kept * meter.goal.of_dense(trainer.weights)
+        course.train(name, name, epochs, 1 - leg.kept, [Limit(meter.goal, most)])
+        points.append(meter.measure(name, settled=True))
+        judge(points, settings.max_drop, settings.max_class_drop)
+        course.announce(points[-1])
+    fitting = [point for point in points if point["fits"]]
+    chosen = min(fitting, key=_cost)["name"] if fitting else None
+    go_back_to(chosen)
+    return points, paths[chosen]
+
+
+def judge(points: Sequence[Point], max_drop: float | None, max_class_drop: float | None) -> None:
+    """Say of each point, in place, whether it fits."""
+    ordered = sorted(points, key=_cost, reverse=True)
+    drops = judged_drops([p["drop"] for p in ordered], [p["drop_error"] for p in ordered])
+    for point, drop in zip(ordered, drops, strict=True):
+        limits = (drop, max_drop), (point["class_drop"], max_class_drop)
+        point["judged_drop"] = drop
+        point["fits"] = all(limit is None or lost <= limit + 1e-9 for lost, limit in limits)
+
+
+def next_leg(points: Sequence[Point], max_drop: float | None, top: float, spare: int) -> Leg | None:
+    """From the judged points so far. The start costs `top`, and `spare` legs follow this one."""
+    if not points:
+        return Leg(_FIRST * top, None)
+    budget = math.inf if max_drop is None else max_drop
+    best = min((point for point in points if point["fits"]), key=_cost, default=None)
+    high, start = (_cost(best), best["name"]) if best else (top, None)
+    beyond = sorted((point for point in points if _cost(point) < high), key=_cost, reverse=True)
+    if not beyond:
+        assert best
+        step = _BOLD if best["judged_drop"] <= budget / 2 else _WARY
+        return Leg(step * high, start) if step * high >= _LEAST else None
+    failed = beyond[0]
+    excess = failed["judged_drop"] - budget
+    if len(beyond) == 1 and spare and 0 < excess < failed["drop_error"] / 2:
+        # It may have been unlucky. The next one down will tell.
+        return Leg(_WARY * _cost(failed), failed["name"])
+    if _cost(failed) > _CLOSE * high:
+        return None
+    slack = budget - (best["judged_drop"] if best else 0.0)
+    way = min(0.7, max(0.3, slack / (slack + excess))) if excess > 0 else 0.5
+    return Leg(high * (_cost(failed) / high) ** way, start)
+
+
+def _cost(point: Point) -> float:
+    return point["cost_kept"]

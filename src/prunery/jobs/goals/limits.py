@@ -1,0 +1,116 @@
+"""The most accurate model within a time, a size or a sparsity: one run, steered by measurements."""
+
+from prunery.errors import PruneryError
+from prunery.jobs.goals.course import Course
+from prunery.models.weights import restore_state, write_state
+from prunery.pruning.cost_budget import Limit
+from prunery.reports.summary import ms_text, size_text
+from prunery.runs.result import Point
+
+# The share of a limit that is aimed for. A time wanders from one measurement to the next.
+_AIM = {"speed": 0.95, "size": 0.995}
+_KEEP = {"speed": 0.98, "size": 1.0}
+# Cutting more than this from a trained model needs training again.
+_TRIM = 1.04
+# Each cut that falls short aims lower by this share more.
+_MOST_CUTS, _FIRMER = 5, 0.02
+
+
+class _Limits:
+    """The limits that were given, by goal, and how far measurements have corrected each formula."""
+
+    def __init__(self, course: Course) -> None:
+        self.course, settings = course, course.settings
+        given = {"speed": settings.max_ms, "size": settings.max_size}
+        self.most = {goal: most for goal, most in given.items() if most is not None}
+        self.all: list[Limit] = []
+        self.least: dict[str, float] = {}
+
+    def plan(self) -> float | None:
+        """The share of the cost to remove, from untrained trials. None if the start fits."""
+        meter = self.course.meter
+        least = self._trial("least", [Limit(meter.goal, 0.0)])
+        self._refuse_if_over(least)
+        for goal, most in self.most.items():
+            self.least[goal] = _measured(least, goal)
+            self.all.append(Limit(meter.costs[goal], _AIM[goal] * (most - self.least[goal])))
+        whole = meter.cost_kept()
+        for name in ("trial-1", "trial-2"):
+            point = self._trial(name, self.all)
+            if point["cost_kept"] >= whole and self.excess(point) <= 1:
+                return None
+        return 1 - min(point["cost_kept"], 0.99 * whole)
+
+    def excess(self, point: Point) -> float:
+        """Above 1, the model does not fit."""
+        shares = (_measured(point, g) / (_KEEP[g] * most) for g, most in self.most.items())
+        return max(shares, default=0.0)
+
+    def measure(self, name: str, *, settled: bool) -> Point:
+        """And scale the formulas, so that they give what was measured."""
+        point = self.course.meter.measure(name, settled=settled)
+        masks = {layer: weight != 0 for layer, weight in self.course.trainer.weights.items()}
+        for (goal, least), limit in zip(self.least.items(), self.all, strict=True):
+            # A difference within the noise says nothing.
+            if (added := _measured(point, goal) - least) > (1 - _AIM[goal]) * least:
+                limit.scale = added / limit.costs.of_weights(masks)
+        return point
+
+    def cut(self, limits: list[Limit]) -> None:
+        """Zero the weights that the limits have no room for, and leave the others as they are."""
+        pruner = self.course.pruner(1, 0.0, limits)
+        scores = {name: w.abs() / pruner.handicap(name) for name, w in pruner.dense.items()}
+        masks = pruner.budget.masks(scores, 0)
+        for weight, mask in zip(pruner.weights.values(), masks, strict=True):
+            weight.detach().mul_(mask)
+
+    def _trial(self, name: str, limits: list[Limit]) -> Point:
+        self.cut(limits)
+        point = self.measure(name, settled=False)
+        restore_state(self.course.trainer.model, self.course.context.dense.state_dict())
+        return point
+
+    def _refuse_if_over(self, least: Point) -> None:
+        dense = self.course.trainer.folder.stage_weights("dense")
+        for goal, most in self.most.items():
+            if (measured := _measured(least, goal)) >= most:
+                flag, text = ("--max-ms", ms_text) if goal == "speed" else ("--max-size", size_text)
+                also = " or --image-size" if goal == "speed" else ""
+                raise PruneryError(
+                    f"No model fits {flag} {text(most)}: with next to no weights left, this one "
+                    f"still takes {text(measured)}. Raise {flag}, or choose a smaller --arch{also}."
+                    + (f" --weights {dense} reuses the dense model." if dense.exists() else "")
+                )
+
+
+def fit_limits(course: Course) -> tuple[list[Point], list[str]]:
+    """The models passed, and the stages that led to the last, where the model is left."""
+    settings, trainer, limits = course.settings, course.trainer, _Limits(course)
+    removed = limits.plan() if settings.limited else settings.sparsity
+    if removed is None:
+        return [], []
+
+    def gauge(stop: int) -> None:
+        limits.measure(f"stop-{stop}", settled=False)
+
+    stages = ["pruned"]
+    course.train("pruned", "prune", settings.epochs, removed, limits.all, gauge)
+    points = [limits.measure("pruned", settled=True)]
+    while (excess := limits.excess(points[-1])) > 1 and len(stages) <= _MOST_CUTS:
+        course.announce(points[-1])
+        for limit in limits.all:
+            limit.most *= 1 - _FIRMER * (len(stages) - 1)
+        stages.append(name := f"cut-{len(stages)}")
+        if excess > _TRIM and len(stages) <= 3:
+            removed = 1 - points[-1]["cost_kept"] / excess
+            course.train(name, name, max(1, settings.epochs // 4), removed, limits.all)
+        else:
+            limits.cut(limits.all)
+            if trainer.hardware.leads:
+                write_state(trainer.model, trainer.folder.stage_weights(name))
+        points.append(limits.measure(name, settled=True))
+    return course.meter.recorded("stop-") + points, stages
+
+
+def _measured(point: Point, goal: str) -> float:
+    return point["latency_ms"] if goal == "speed" else point["file_bytes"]

@@ -1,0 +1,157 @@
+"""Runs with --for, --max-size and --max-ms, from the command line and from Python."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import prunery
+from prunery.cli.main import main
+from prunery.errors import PruneryWarning
+from prunery.jobs.goals import meter
+from prunery.training.step import TrainingStep
+from tests.helpers import TINY, blobs, metrics_of, result_of
+
+
+@pytest.fixture(scope="module")
+def command(npz, dense_weights):
+    return f"prune {TINY} --dataset {npz} --weights {dense_weights}"
+
+
+@pytest.fixture(scope="module")
+def descent(command, tmp_path_factory):
+    out = tmp_path_factory.mktemp("descent")
+    assert main(f"{command} --for speed --epochs 2 --out {out}".split()) == 0
+    return out
+
+
+def stop_at_step(monkeypatch, last):
+    step, taken = TrainingStep.__call__, iter(range(last))
+
+    def counted(*arguments):
+        if next(taken, None) is None:
+            raise KeyboardInterrupt
+        step(*arguments)
+
+    monkeypatch.setattr(TrainingStep, "__call__", counted)
+
+
+def test_a_goal_alone_delivers_the_cheapest_int16_model_within_a_point(descent):
+    result = result_of(descent)
+    goal = result["goal"]
+    assert (goal["max_drop"], result["quantization"]["number"]) == (1, "int16")
+    best = min((p for p in goal["points"] if p["fits"]), key=lambda p: p["cost_kept"])
+    assert best["judged_drop"] <= 1 and best["name"] == result["stage"]
+    kept = descent / "stages" / f"{best['name']}.prunery"
+    assert kept.read_bytes() == (descent / "model.prunery").read_bytes()
+    assert best["val_accuracy"] == result["val_accuracy"]
+    assert len(metrics_of(descent)) <= 2 * 2
+    assert "sure to be within --max-drop 1" in " ".join(result["verdict"]["reasons"])
+    assert "The way down" in (descent / "report.html").read_text()
+
+
+def test_a_stopped_descent_resumes_to_the_same_bits_on_another_processor(
+    cli, command, descent, monkeypatch
+):
+    command += " --for speed --epochs 2 --out o"
+    with monkeypatch.context() as patch:
+        stop_at_step(patch, 15)
+        cli(command, 130)
+    monkeypatch.delattr(meter, "time_costs")
+    cli(command)
+    assert Path("o/model.prunery").read_bytes() == (descent / "model.prunery").read_bytes()
+
+
+def test_a_lost_model_is_built_again_as_it_was(cli, command, descent):
+    shutil.copytree(descent, "o")
+    Path("o/model.prunery").unlink()
+    cli(f"{command} --for speed --epochs 2 --out o")
+    assert Path("o/model.prunery").read_bytes() == (descent / "model.prunery").read_bytes()
+
+
+def test_max_size_is_the_real_file_and_survives_a_stop(cli, command, monkeypatch):
+    command += " --max-size 1.3KB --epochs 3"
+    cli(f"{command} --out whole")
+    assert 0.93 * 1300 < Path("whole/model.prunery").stat().st_size <= 1300
+    assert result_of("whole")["goal"]["name"] == "size"
+    with monkeypatch.context() as patch:
+        stop_at_step(patch, 17)
+        cli(f"{command} --out o", 130)
+    cli(f"{command} --out o")
+    assert Path("o/model.prunery").read_bytes() == Path("whole/model.prunery").read_bytes()
+
+
+def test_max_ms_follows_the_clock_and_not_the_formula(cli, command, monkeypatch):
+    """This clock charges a millisecond for each weight."""
+
+    def to_engine(model):
+        engine = original(model)
+        convs = [node for node in model.graph.nodes if node.op == "conv"]
+        engine.ms = sum(np.count_nonzero(np.asarray(node.tensors["weight"])) for node in convs)
+        return engine
+
+    original = meter.to_engine
+    monkeypatch.setattr(meter, "to_engine", to_engine)
+    monkeypatch.setattr(meter, "busy_ms", lambda engine, _: float(engine.ms))
+    cli(f"{command} --max-ms 300 --max-size 1MB --epochs 2 --out o")
+    assert 240 < result_of("o")["goal"]["points"][-1]["latency_ms"] <= 300
+
+
+def test_a_limit_out_of_reach_is_refused_before_training_and_frees_the_folder(cli, command):
+    assert "still takes" in cli(f"{command} --max-size 200 --out o", 2).err
+    assert not Path("o/metrics.jsonl").exists()
+    assert "nothing was pruned" in cli(f"{command} --max-size 1MB --out o").out
+
+
+def test_when_nothing_fits_the_closest_is_named_and_no_result_is_shown(cli, command):
+    printed = cli(f"{command} --for size --epochs 1 --lr 3 --decay 0.3 --out o").out
+    assert "The closest is stages/leg-" in printed and "--epochs" in printed
+    assert "Model:" not in printed and result_of("o")["verdict"]["level"] == "bad"
+
+
+def test_a_goal_from_python_with_a_sparsity_keeps_the_count_exact(npz, dense_weights):
+    options = {"weights": dense_weights, "epochs": 1, "batch_size": 16, "tensorboard": False}
+    result = prunery.prune("tests.nets:tiny", npz, goal="speed", sparsity=0.75, **options)
+    assert result.nonzero_weights == result.prunable_weights // 4
+    assert result.quantization["number"] == "int16"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--max-ms 1 --max-drop 1", "Give --max-ms or --max-drop"),
+        ("--max-size 1KB --sparsity 0.5", "Give --max-size or --sparsity"),
+        ("--max-size big", "such as 100KB"),
+        ("--for sped", "Did you mean"),
+        ("--for speed --recipe filters", "does not take --for"),
+        ("--val x --val-from-test", "not both"),
+    ],
+)
+def test_budgets_that_conflict_are_refused(cli, flags, message):
+    assert message in cli(f"prune {flags}", 2).err
+
+
+def test_validation_images_that_the_model_has_learned_are_noticed_and_can_be_replaced():
+    arrays = blobs(300, 120)
+    random = np.random.default_rng(1)
+    for part in ("train", "test"):
+        arrays[f"y_{part}"] = random.integers(0, 3, len(arrays[f"y_{part}"]))
+    np.savez("noise.npz", **arrays)
+    images = torch.from_numpy(arrays["x_train"]).permute(0, 3, 1, 2) / 255 - 0.5
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 64), nn.ReLU(), nn.Linear(64, 3))
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(150):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images), torch.from_numpy(arrays["y_train"])).backward()
+        optimizer.step()
+    options = {"goal": "size", "epochs": 1, "mean": 0.5, "std": 1, "tensorboard": False}
+    with pytest.warns(PruneryWarning, match="trained on the validation images"):
+        seen = prunery.prune(model, "noise.npz", **options)
+    assert "--val-from-test" in json.dumps(seen.verdict)
+    unseen = prunery.prune(model, "noise.npz", val_from_test=True, **options)
+    assert not hasattr(unseen, "val_was_seen")
+    assert (unseen.goal["val_images"], unseen.test_images, unseen.train_images) == (60, 60, 300)
