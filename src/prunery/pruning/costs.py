@@ -66,7 +66,7 @@ class Rates(NamedTuple):
 
 
 # Fitted on a Zen 5 by benchmarks/cost_model.py. --max-ms scales them by what it measures.
-RATES = Rates(4000.0, 0.4, 0.4, 3.0, 1.5, 1.0)
+RATES = Rates(5400.0, 0.5, 0.34, 4.0, 0.5, 1.1)
 _FUSED = ("activation", "affine", "binary", "gather")
 # A weight is a code and a gap; a channel is a bias, and in int16 a step and a range.
 _BYTES = {2: Price(1.7, 3.5), 4: Price(6.0, 4.0)}
