@@ -76,6 +76,8 @@ class OneCycle(Distilling):
     def phase(
         self, name: str, context: Context, epochs: int, rate: float, pruner: Callable[[int], Pruner]
     ) -> Phase:
-        how = Optimisation(rate, self.decay, self.optimizer, self.momentum, "cosine", 0.03, clip=self.clip)
+        how = Optimisation(
+            rate, self.decay, self.optimizer, self.momentum, "cosine", 0.03, clip=self.clip
+        )
         images = self.augmentation(self.augment)
         return Phase(name, epochs, how, images, partial(self.supervised, context), pruner)
