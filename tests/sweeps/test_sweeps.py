@@ -64,6 +64,7 @@ def test_overrides_replace_axes_and_a_dry_run_writes_nothing(cli, npz):
     assert {
         (r["settings"]["epochs"], r["settings"]["augment"]) for r in plan["plan"] if r["dense"]
     } == {(7, False)}
+    assert "without --ray" in cli("sweep grid.yaml --out o --dry-run --runs-per-gpu 2").err
     assert not Path("o").exists()
 
 

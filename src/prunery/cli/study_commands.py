@@ -1,20 +1,25 @@
 """sweep and report."""
 
+import warnings
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from prunery.cli.output import print_json, print_line, print_table
-from prunery.errors import PruneryError
+from prunery.errors import PruneryError, PruneryWarning
 from prunery.runs.folder import RunFolder, runs_under, versioned
 from prunery.runs.losses import warn_of_losses
 from prunery.runs.record import warn_if_unchecked
+from prunery.settings.schema import flag
 from prunery.sweeps.grid import expand
 
 
 def sweep_command(arguments: Namespace) -> int:
     cells = expand(arguments.grid, _overrides(arguments.set, arguments.overrides))
+    for name in ("runs_per_gpu", "cpus_per_run"):
+        if getattr(arguments, name) != 1 and not arguments.ray:
+            warnings.warn(f"{flag(name)} has no effect without --ray.", PruneryWarning, 1)
     from prunery.sweeps.execute import Executor, in_sequence, run_sweep
     from prunery.sweeps.on_ray import on_ray
     from prunery.sweeps.plan import plan_runs
