@@ -47,6 +47,8 @@ class Data:
     # Then a run takes the dense model's answers for labels.
     unlabelled: bool = False
     val_from_train: bool = False
+    # Nothing said how to normalise the images, so their own statistics do.
+    self_normalised: bool = False
 
     @property
     def named_classes(self) -> tuple[str, ...] | None:
@@ -166,6 +168,7 @@ def prepare(
     if source.unlabelled and preprocess is None:
         warnings.warn(_GUESSED_NORMALISATION, PruneryWarning, 1)
         notes += (_GUESSED_NORMALISATION,)
+    self_normalised = not (source.normalised_by or preprocess)
     preprocess = source.normalised_by or preprocess or _statistics(sample, source.shape)
     preprocess = replace(preprocess, **source.resizing)
     preprocess.check_channels(source.shape[0])
@@ -189,6 +192,7 @@ def prepare(
         notes,
         source.unlabelled,
         val_from_train=source.val is None,
+        self_normalised=self_normalised,
     )
 
 

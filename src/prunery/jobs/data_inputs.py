@@ -20,6 +20,7 @@ def load_data(
     channels: int | None,
     library: Preprocess | None,
     card: Card | None = None,
+    recorded: Preprocess | None = None,
 ) -> Data:
     """`channels` is what the model takes, and `library` its library's normalisation of colour."""
     preprocess = Preprocess(settings.mean, settings.std) if settings.mean and settings.std else None
@@ -35,6 +36,8 @@ def load_data(
             own = _at_size(Preprocess(**earlier.preprocess), (height, width), size)
             preprocess = _normalised_as(preprocess, own)
         classes = classes or tuple(earlier.classes)
+    elif recorded:
+        preprocess = _normalised_as(preprocess, recorded)
     elif card and card.shape and card.preprocess:
         size = size or card.shape[1:]
         preprocess = _normalised_as(preprocess, _at_size(card.preprocess, card.shape[1:], size))

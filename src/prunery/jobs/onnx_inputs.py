@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from prunery.data.dataset import Data, open_parts, prepare
+from prunery.data.dataset import Data
 from prunery.deliver import save
 from prunery.errors import PruneryError, PruneryWarning
 from prunery.images.preprocess import PIXELS, Preprocess
@@ -31,11 +31,10 @@ def onnx_start(
     settings: RunSettings, model: OnnxModel | None, parts: dict[str, Any]
 ) -> tuple[OnnxModel, Data]:
     """The model, from `--arch` unless it is given, and the images as it takes them."""
-    parts = parts or {"train": settings.dataset}
-    model, data, unknown = _with_data(settings, copy.deepcopy(model), parts)
-    if unknown and (found := _likeliest_pixels(model, data)):
+    model, data = _with_data(settings, copy.deepcopy(model), parts)
+    if data.self_normalised and (found := _likeliest_pixels(model, data)):
         data = replace(data, preprocess=found)
-    elif unknown:
+    elif data.self_normalised:
         warnings.warn(
             f"{_no_scaling_fits(model)} The dataset's own mean and deviation are used.",
             PruneryWarning,
@@ -57,8 +56,8 @@ def write_as_model_file(settings: RunSettings, dataset: str | None, out: Path) -
     preprocess = _stated(settings, file.preprocess)
     if dataset and not (preprocess and file.size(settings.image_size)):
         sparing = replace(settings, memory_limit=0)
-        model, data, unknown = _with_data(sparing, None, {"train": dataset})
-        if unknown and not (preprocess := _likeliest_pixels(model, data)):
+        model, data = _with_data(sparing, None, {"train": dataset})
+        if data.self_normalised and not (preprocess := _likeliest_pixels(model, data)):
             raise PruneryError(_no_scaling_fits(model))
     else:
         model = import_onnx(file, settings.image_size)
@@ -70,8 +69,7 @@ def write_as_model_file(settings: RunSettings, dataset: str | None, out: Path) -
 
 def _with_data(
     settings: RunSettings, model: OnnxModel | None, parts: dict[str, Any]
-) -> tuple[OnnxModel, Data, bool]:
-    """The last says whether the preprocessing is still unknown."""
+) -> tuple[OnnxModel, Data]:
     if model is None:
         file = read_onnx(settings.arch)
         channels, size = file.image.channels, file.size(settings.image_size)
@@ -81,27 +79,18 @@ def _with_data(
     else:
         own = model.interface
         channels, size, recorded, classes = own.shape[0], own.shape[1:], own.preprocess, own.classes
-    preprocess, classes = _stated(settings, recorded), settings.classes or classes
-    if settings.weights and Path(settings.weights).is_dir():
-        data, unknown = load_data(settings, parts, channels, None), False
-    else:
-        source = open_parts(parts, channels, size, preprocess, classes or ())
-        unknown = not (preprocess or source.normalised_by)
-        if unknown and source.unlabelled:
-            raise PruneryError(
-                f"{settings.model_name} does not say how its pixels are scaled, and images without "
-                f"labels cannot show it. Give {_FLAGS}."
-            )
-        data = prepare(
-            source,
-            classes=classes,
-            preprocess=preprocess,
-            subset=settings.subset,
-            memory_limit=settings.memory_limit,
+    stated = _stated(settings, None)
+    scaling = {"mean": stated.mean, "std": stated.std, "pixels": None} if stated else {}
+    facts: dict[str, Any] = {"image_size": size, "classes": settings.classes or classes, **scaling}
+    data = load_data(replace(settings, **facts), parts, channels, None, recorded=recorded)
+    if data.self_normalised and data.unlabelled:
+        raise PruneryError(
+            f"{settings.model_name} does not say how its pixels are scaled, and images without "
+            f"labels cannot show it. Give {_FLAGS}."
         )
     model = model or import_onnx(file, data.shape[1:])
     _set_colours(model, settings.pixels)
-    return model, data, unknown
+    return model, data
 
 
 def _stated(settings: RunSettings, recorded: Preprocess | None) -> Preprocess | None:

@@ -4,6 +4,7 @@ Without it SGD's usual rates diverge, and a weight's size says more about the sc
 input than about its worth.
 """
 
+import math
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -16,8 +17,7 @@ from torch.nn import functional
 from prunery.models.surgery import evaluating
 from prunery.onnx_import.module import OnnxModel
 
-_FILTER_NORM = 1.0
-_POWER = 0.5
+_KAIMING_FILTER_NORM = math.sqrt(2)
 # A filter that does next to nothing must not become so short that any gradient swamps it.
 _LEAST_SHARE = 0.1
 
@@ -82,10 +82,10 @@ def _note_moments(seen: list[Tensor], _norm: nn.Module, inputs: tuple[Tensor]) -
 def _calibrate(weight: Tensor, norm: FoldedNorm, mean: Tensor, variance: Tensor) -> None:
     """Under weight decay, a filter's length settles in proportion to the root of its gain."""
     gain = norm.weight / (norm.running_var + norm.eps).sqrt()
-    spread = (gain.abs() * variance.sqrt()).clamp(min=1e-12) ** _POWER
+    spread = (gain.abs() * variance.sqrt()).clamp(min=1e-12).sqrt()
     share = (spread / spread.square().mean().sqrt()).clamp(min=_LEAST_SHARE)
     length = weight.flatten(1).double().norm(dim=1)
-    factor = torch.where(length > 0, _FILTER_NORM * share / length, 1)
+    factor = torch.where(length > 0, _KAIMING_FILTER_NORM * share / length, 1)
     weight.copy_(weight * factor[:, None, None, None])
     norm.bias += gain * (mean - norm.running_mean)
     norm.running_mean.copy_(mean * factor)

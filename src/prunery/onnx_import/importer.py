@@ -15,7 +15,7 @@ from prunery.onnx_import.fusions import fuse
 from prunery.onnx_import.layer_rules import LAYER_RULES
 from prunery.onnx_import.module import Interface, OnnxModel, Step, apply
 from prunery.onnx_import.movement_rules import MOVEMENT_RULES
-from prunery.onnx_import.network import MATRICES, Network, resolve
+from prunery.onnx_import.network import MATRICES, WEIGHTED, Network, resolve
 from prunery.onnx_import.reading import OnnxFile
 from prunery.onnx_import.runtime import Values, run_file
 from prunery.onnx_import.window_rules import WINDOW_RULES
@@ -59,12 +59,16 @@ def _assemble(network: Network, shape: ImageShape) -> OnnxModel:
     shapes = {image.name: (1, *network.shapes[image.name][1:])}
     read = {*network.outputs, *(name for node in network.nodes for name in node.inputs)} - {""}
     learned: set[str] = set()
+    weighted = {node.name for node in network.nodes if node.op in WEIGHTED}
     for node in network.nodes:
+        # A node within a layer's scope must not take that layer's name for a group.
+        scope, _, op = node.name.rpartition(".")
+        own = f"{scope}_{op}" if scope in weighted and node.op not in WEIGHTED else node.name
         call = Call(node, network, shapes, not learned.isdisjoint(node.inputs))
         layers, inputs = call.layers(RULES[node.op]), tuple(call.computed)
         for number, layer in enumerate(layers, 1):
             outputs = node.outputs if number == len(layers) else (f"{node.outputs[0]} ({number})",)
-            name = _register(model, node.name + layer.suffix, layer.module.eval())
+            name = _register(model, own + layer.suffix, layer.module.eval())
             blanks = (torch.zeros(1, *shapes[each], dtype=_type(call, each)) for each in inputs)
             try:
                 results = apply(layer.module, layer.view, *blanks)

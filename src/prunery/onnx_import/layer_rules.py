@@ -10,10 +10,8 @@ from torch import Tensor, nn
 from prunery.onnx_import.batch_norm import FoldedNorm, RestoredNorm
 from prunery.onnx_import.call import Call, Layer, Rule, aligned
 from prunery.onnx_import.module import Operation
-from prunery.onnx_import.network import MATRICES
+from prunery.onnx_import.network import MATRICES, OWN_STATISTICS
 from prunery.onnx_import.window_rules import padding, window
-
-_OWN_STATISTICS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization")
 
 
 def _holding(layer: Any, **tensors: Tensor | None) -> nn.Module:
@@ -58,7 +56,7 @@ def _may_have_lost_its_norm(call: Call) -> bool:
         len(call.result) == 4
         and math.prod(call.result[2:]) > 1
         and call.node is not last
-        and not any(node.op in _OWN_STATISTICS for node in nodes)
+        and not any(node.op in OWN_STATISTICS for node in nodes)
         and not any(node.op == "BatchNormalization" and output in node.inputs for node in nodes)
     )
 

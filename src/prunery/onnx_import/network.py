@@ -15,7 +15,8 @@ from prunery.onnx_import.runtime import Values, run_file
 
 Shape = tuple[int, ...]
 MATRICES = ("Conv", "Gemm", "MatMul")
-_NORMS = ("BatchNormalization", "LayerNormalization", "InstanceNormalization", "GroupNormalization")
+OWN_STATISTICS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization")
+WEIGHTED = (*MATRICES, "BatchNormalization", *OWN_STATISTICS)
 # These have no one value, or may read pixels that are not among their inputs.
 _NEVER_STORED = (
     "If Loop Scan SequenceMap Bernoulli Multinomial "
@@ -131,7 +132,7 @@ def _node(node: onnx.NodeProto, computed: set[str]) -> Node:
     attrs = {each.name: helper.get_attribute_value(each) for each in node.attribute if each.type}
     attrs = {n: v.decode(errors="replace") if isinstance(v, bytes) else v for n, v in attrs.items()}
     op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-    weighted = op in (*MATRICES, *_NORMS) and not computed.intersection(node.input[1:])
+    weighted = op in WEIGHTED and not computed.intersection(node.input[1:])
     inputs = node.input[:1] if op == "CastLike" else node.input
     return Node(op, layer_name(node, weighted), tuple(inputs), tuple(node.output), attrs)
 
