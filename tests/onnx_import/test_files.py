@@ -1,0 +1,180 @@
+"""Files as exporters write them."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torchvision.models import VisionTransformer
+
+import prunery
+from prunery.convert.capture import capture
+from prunery.errors import PruneryError
+from prunery.models.surgery import weighted_layers
+from prunery.onnx_import.batch_norm import restore_batch_norm
+from prunery.onnx_import.names import layer_name
+from tests.onnx_import.files import in_onnx_runtime, keras_style, write
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
+)
+NHWC = ("n", 8, 8, 3)
+
+
+class Mobile(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.Hardswish())
+        self.block = nn.Sequential(nn.Conv2d(8, 8, 3, 1, 1, groups=8), nn.BatchNorm2d(8), nn.SiLU())
+        self.gate, self.norm, self.fc = nn.Conv2d(8, 8, 1), nn.BatchNorm2d(16), nn.Linear(16, 5)
+
+    def forward(self, x):
+        x = self.stem(x)
+        y = self.block(x)
+        y = y * self.gate(y.mean((2, 3), keepdim=True)).sigmoid()
+        y = y.view(y.size(0), 2, 4, 8, 8).transpose(1, 2).reshape(y.size(0), -1, 8, 8)
+        x = self.norm(torch.cat([x, y], 1)).relu()
+        return self.fc(functional.adaptive_avg_pool2d(x, 1).squeeze(-1).squeeze(-1))
+
+
+def vit():
+    return VisionTransformer(16, 8, 1, 2, 8, 16, num_classes=5)
+
+
+def exported(make, opset, batch, dynamo=False):
+    model = make()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += torch.randn_like(parameter) / 5
+        model(torch.randn(8, 3, 16, 16))
+    free = {"dynamic_shapes": ({0: "n"},)} if dynamo else {"dynamic_axes": {"x": {0: "n"}}}
+    example, options = torch.randn(batch or 2, 3, 16, 16), {} if batch else free
+    options |= {"dynamo": dynamo, "opset_version": opset, "input_names": ["x"], "verbose": False}
+    torch.onnx.export(model.eval(), (example,), "model.onnx", **options)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "opset", "batch", "dynamo"),
+    [
+        (Mobile, 11, None, False),
+        (Mobile, 13, 1, False),
+        (Mobile, 17, 4, False),
+        (Mobile, 18, None, True),
+        (vit, 14, None, False),
+        (vit, 17, 2, False),
+    ],
+)
+def test_torchs_exports_come_back_with_their_answers_and_names(make, opset, batch, dynamo):
+    model, images = exported(make, opset, batch, dynamo), torch.randn(3, 3, 16, 16)
+    imported = prunery.load("model.onnx")
+    for each in (imported, prunery.compact(imported, images), pickle.loads(pickle.dumps(imported))):
+        torch.testing.assert_close(each(images), model(images), rtol=1e-4, atol=1e-5)
+    if make is Mobile:
+        assert list(weighted_layers(imported)) == list(weighted_layers(model))
+    else:
+        assert [node.op for node in capture(imported, images).nodes].count("attention") == 1
+    imported.train().to(memory_format=torch.channels_last)(images).square().sum().backward()
+    assert all(parameter.grad is not None for parameter in imported.parameters())
+
+
+def test_a_keras_file_takes_nchw_and_keeps_its_softmax():
+    path, images = write(keras_style, NHWC, 13), torch.randn(3, 3, 8, 8)
+    model = prunery.load(path)
+    expected = in_onnx_runtime(path, images.permute(0, 2, 3, 1).numpy())
+    served = prunery.Engine(prunery.save(model, images, "model.prunery"))
+    np.testing.assert_allclose(served(images.numpy()), expected, atol=1e-6)
+    with pytest.raises(PruneryError, match=r"\[3, 8, 8\], channels first"):
+        model(images.permute(0, 2, 3, 1))
+
+
+def test_a_layer_that_tensorflow_fused_is_named_by_its_kernel():
+    name = "model/act/Relu;model/conv2d_2/Conv2D;model/conv2d_1/Conv2D1"
+    assert (
+        layer_name(onnx.helper.make_node("Conv", ["x", "w"], ["y"], name), True) == "model.conv2d_1"
+    )
+
+
+def test_grey_bytes_without_a_channel_axis_are_pixels_up_to_255():
+    def body(w, x):
+        return w.MatMul(w.Flatten(w.Cast(x, to=1)), w.random(64, 3))
+
+    path, images = (
+        write(body, ("n", 8, 8), kind=onnx.TensorProto.UINT8),
+        torch.randint(256, (2, 8, 8)),
+    )
+    model = prunery.load(path)
+    pixels = model.interface.preprocess.normalise(images[:, None].byte().numpy())
+    expected = in_onnx_runtime(path, images.byte().numpy())
+    np.testing.assert_allclose(model(torch.from_numpy(pixels)).detach(), expected, rtol=1e-4)
+
+
+def test_a_free_size_is_the_users_and_a_fixed_one_is_the_files():
+    path = write(lambda w, x: w.Flatten(w.Relu(x)), ("n", 3, "h", "w"))
+    assert prunery.load(path, image_size=(5, 6))(torch.ones(2, 3, 5, 6)).shape == (2, 90)
+    with pytest.raises(PruneryError, match="takes images of 8x8, not 9x9"):
+        prunery.load(write(keras_style, NHWC), image_size=9)
+    with pytest.raises(PruneryError, match=r"at 224x224 \(--image-size sets that\)"):
+        prunery.load(write(keras_style, ("n", 3, "h", "w")))
+
+
+def test_a_restored_batch_norm_changes_no_answer_and_travels_in_the_state_dict():
+    exported(Mobile, 17, 1)
+    model, images = prunery.load("model.onnx"), torch.randn(32, 3, 16, 16)
+    with torch.no_grad():
+        model.get_parameter("stem.0.weight")[0].zero_()
+    expected = model(images)
+    restore_batch_norm(model, images.split(20))
+    torch.testing.assert_close(model(images), expected, rtol=1e-4, atol=1e-5)
+    fresh = prunery.load("model.onnx")
+    fresh.load_state_dict(model.state_dict())
+    # With the statistics of these very images, training mode gives the same answers too.
+    fresh.train().get_submodule("norm").eval()
+    torch.testing.assert_close(fresh(images), expected, rtol=1e-3, atol=1e-3)
+    with torch.no_grad():
+        fresh.get_parameter("block.0.weight").mul_(3)
+    torch.testing.assert_close(fresh(images), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.fixture
+def split_file():
+    Path("models").mkdir()
+    saving = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 100}
+    return write(keras_style, NHWC, path="models/model.onnx", **saving)
+
+
+def test_external_weights_are_read_from_beside_the_model(split_file):
+    images = torch.randn(2, 3, 8, 8)
+    assert torch.equal(*(prunery.load(p)(images) for p in (split_file, write(keras_style, NHWC))))
+    Path("models/weights.bin").rename("weights.bin")
+    with pytest.raises(PruneryError, match=r"'weights\.bin', which must lie beside it"):
+        prunery.load(split_file)
+
+
+@pytest.mark.parametrize("way", ["parent", "absolute", "link"])
+def test_external_weights_elsewhere_are_refused(split_file, way):
+    outside = Path("models/weights.bin").rename("weights.bin").resolve()
+    Path("models/link.bin").symlink_to(outside)
+    location = {"parent": "../weights.bin", "absolute": str(outside), "link": "link.bin"}[way]
+    model = onnx.load(split_file, load_external_data=False)
+    for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
+        entry.value = location if entry.key == "location" else entry.value
+    Path(split_file).write_bytes(model.SerializeToString())
+    with pytest.raises(PruneryError, match="leads out of the model's folder"):
+        prunery.load(split_file)
+
+
+def test_files_that_hold_no_image_classifier_are_refused_with_the_cause():
+    whole = Path(write(keras_style, NHWC)).read_bytes()
+    for content, cause in ((whole[:300], "cut short"), (b"", "no graph"), (b"text\n", "not ONNX")):
+        Path("bad.onnx").write_bytes(content)
+        with pytest.raises(PruneryError, match=cause):
+            prunery.load("bad.onnx")
+    with pytest.raises(PruneryError, match=r"float32 of \?x784, which is no batch of images"):
+        prunery.load(write(lambda w, x: w.Relu(x), ("n", 784)))
+    with pytest.raises(PruneryError, match="There is no ONNX file"):
+        prunery.load("absent.onnx")
