@@ -17,16 +17,16 @@ from prunery.recipes.registry import declared
 from tests.helpers import blobs
 from tests.onnx_import.files import write
 
-RUN = {"sparsity": 0.5, "epochs": 1, "batch_size": 16, "seed": 1, "tensorboard": False}
+RUN = {"sparsity": 0.5, "epochs": 1, "layer_floor": 0, "lr": 1e-4, "seed": 1, "tensorboard": False}
 
 
 def colour_model(offsets=(100, 120, 140), order=(0, 1, 2), path="model.onnx"):
     """Names the brightest colour, if it gets pixels up to 255 that `offsets` leave above zero."""
 
     def body(w, x):
-        weight = np.eye(3)[list(order), :, None, None] * np.ones((3, 3)) / 9
+        weight = np.eye(3)[list(order), :, None, None] / 9 + w.random(3, 3, 3, 3) / 1e3
         x = w.Conv(w.Transpose(x, perm=[0, 3, 1, 2]), weight, -np.array(offsets, float))
-        return w.Softmax(w.MatMul(w.Flatten(w.GlobalAveragePool(w.Relu(x))), np.eye(3) / 10))
+        return w.Softmax(w.MatMul(w.Flatten(w.GlobalAveragePool(w.Relu(x))), np.eye(3) / 10 + 1e-3))
 
     return write(body, ("n", 8, 8, 3), 13, path)
 

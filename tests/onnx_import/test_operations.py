@@ -189,7 +189,7 @@ def test_what_we_lack_is_refused_by_name(body, message):
 
 def test_an_attribute_that_a_rule_forgets_is_refused(monkeypatch):
     monkeypatch.setitem(importer.RULES, "LRN", ARITHMETIC_RULES["Relu"])
-    with pytest.raises(UnsupportedModelError, match="LRN .* has the attribute size=3"):
+    with pytest.raises(UnsupportedModelError, match=r"LRN .* has the attribute size=3"):
         prunery.load(write(lambda w, x: w.LRN(x, size=3)))
 
 
