@@ -54,10 +54,15 @@ def _mind_the_pixels(command: str, model: Path) -> None:
 
 @contextmanager
 def _renaming(scratch: str, own: str) -> Iterator[None]:
+    def reworded(message: object) -> str:
+        return (
+            str(message).replace(scratch, own).replace("Save it with `classes`", "Give --classes")
+        )
+
     with warnings.catch_warnings():
         show = warnings.showwarning
-        warnings.showwarning = lambda text, *rest: show(str(text).replace(scratch, own), *rest)  # type: ignore[assignment]
+        warnings.showwarning = lambda text, *rest: show(reworded(text), *rest)  # type: ignore[assignment]
         try:
             yield
         except PruneryError as error:
-            raise type(error)(str(error).replace(scratch, own)) from None
+            raise type(error)(reworded(error)) from None

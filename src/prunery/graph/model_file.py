@@ -17,7 +17,7 @@ from prunery.graph.packed_store import MAX_HEADER_BYTES, PackedReader, PackedWri
 from prunery.graph.plain_store import PlainReader, PlainWriter
 from prunery.graph.ranges import Ranges
 from prunery.images.preprocess import Preprocess
-from prunery.paths import user_path
+from prunery.paths import is_onnx, user_path
 
 MAX_NODES = 20_000
 MAX_WEIGHTS = 1 << 29
@@ -116,6 +116,8 @@ def read_model(path: str | Path, *, keep_sparse: bool = False) -> ModelFile:
         cause = "it needs more memory than this process can have"
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"its header is malformed ({type(error).__name__}: {error})"
+    if is_onnx(path):
+        cause = "it is ONNX, which prunery.load reads and prunery.save then writes as a model file"
     raise ModelFileError(f"{path} is not a usable prunery model: {cause}.")
 
 

@@ -32,15 +32,14 @@ def onnx_start(
 ) -> tuple[OnnxModel, Data]:
     """The model, from `--arch` unless it is given, and the images as it takes them."""
     model, data = _with_data(settings, copy.deepcopy(model), parts)
-    if data.self_normalised and (found := _likeliest_pixels(model, data)):
-        data = replace(data, preprocess=found)
-    elif data.self_normalised:
-        warnings.warn(
-            f"{_no_scaling_fits(model)} The dataset's own mean and deviation are used.",
-            PruneryWarning,
-            1,
-        )
-    return model, data
+    outputs = answers(model, torch.zeros(1, *data.shape), len(data.classes)).shape[1]
+    # With another number of classes the run is about to be refused, and nothing could score.
+    if not data.self_normalised or max(2, outputs) != len(data.classes):
+        return model, data
+    found, note = _likeliest_pixels(model, data)
+    note += "" if found else " The dataset's own mean and deviation are used."
+    warnings.warn(note, PruneryWarning, 1)
+    return model, replace(data, preprocess=found or data.preprocess, notes=(*data.notes, note))
 
 
 def make_trainable(model: torch.nn.Module, data: Data) -> None:
@@ -57,8 +56,11 @@ def write_as_model_file(settings: RunSettings, dataset: str | None, out: Path) -
     if dataset and not (preprocess and file.size(settings.image_size)):
         sparing = replace(settings, memory_limit=0)
         model, data = _with_data(sparing, None, {"train": dataset})
-        if data.self_normalised and not (preprocess := _likeliest_pixels(model, data)):
-            raise PruneryError(_no_scaling_fits(model))
+        if data.self_normalised:
+            preprocess, note = _likeliest_pixels(model, data)
+            if not preprocess:
+                raise PruneryError(note)
+            warnings.warn(note, PruneryWarning, 1)
     else:
         model = import_onnx(file, settings.image_size)
         _set_colours(model, settings.pixels)
@@ -108,8 +110,8 @@ def _set_colours(model: OnnxModel, pixels: str | None) -> None:
         model.feed_blue_first(pixels == "caffe")
 
 
-def _likeliest_pixels(model: OnnxModel, data: Data) -> Preprocess | None:
-    """The usual scaling under which the model does best, which is said aloud; None at chance."""
+def _likeliest_pixels(model: OnnxModel, data: Data) -> tuple[Preprocess | None, str]:
+    """The usual scaling that scores best (None at chance), and what to tell the user."""
     own, colours = data.preprocess, data.shape[0]
     scalings = {
         name: replace(own, mean=each.mean, std=each.std)
@@ -127,29 +129,24 @@ def _likeliest_pixels(model: OnnxModel, data: Data) -> Preprocess | None:
         images = map(torch.from_numpy, batches(sample, data.shape, scaling))
         logits = torch.cat([answers(classifier, each) for each in images]).nan_to_num()
         if logits.shape[1] <= labels.max():
-            return None
+            raise PruneryError(
+                f"{model.interface.path} gives {logits.shape[1]} outputs for an image, but the "
+                f"dataset has {len(data.classes)} classes."
+            )
         found = logits.argmax(1).numpy()
         loss = float(torch.nn.functional.cross_entropy(logits, labels))
         scores[name] = percent_right(labels.numpy(), found), -loss
         guessing[name] = at_chance(labels.numpy(), found)
     best, second, *_ = sorted(scores, key=scores.__getitem__, reverse=True)
+    lack = f"{model.interface.path} does not say how its pixels are scaled"
+    _set_colours(model, "own" if guessing[best] else best)
     if guessing[best]:
-        return None
-    _set_colours(model, best)
-    warnings.warn(
-        f"{model.interface.path} does not say how its pixels are scaled, so {flags[best]} is "
-        f"assumed: it scores {scores[best][0]:.0f}% on {len(sample)} training images, and the "
-        f"next best, {flags[second]}, {scores[second][0]:.0f}%. If the model was trained "
-        "otherwise, its accuracy is understated: give --pixels, or --mean and --std.",
-        PruneryWarning,
-        1,
-    )
-    return scalings[best]
-
-
-def _no_scaling_fits(model: OnnxModel) -> str:
-    return (
-        f"{model.interface.path} does not say how its pixels are scaled, and under every usual "
-        f"scaling it is no better than chance on this dataset. Give {_FLAGS}, and check the "
-        "order of its classes (--classes)."
+        return None, (
+            f"{lack}, and under every usual scaling it is no better than chance on this dataset. "
+            f"Give {_FLAGS}, and check the order of its classes (--classes)."
+        )
+    return scalings[best], (
+        f"{lack}, so {flags[best]} is assumed: it scores {scores[best][0]:.0f}% on {len(sample)} "
+        f"training images, and the next best, {flags[second]}, {scores[second][0]:.0f}%. If it was "
+        "trained otherwise, its accuracy is understated: give --pixels, or --mean and --std."
     )
