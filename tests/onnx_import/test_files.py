@@ -13,10 +13,13 @@ from torchvision.models import VisionTransformer
 
 import prunery
 from prunery.convert.capture import capture
+from prunery.convert.to_onnx import to_onnx
 from prunery.errors import PruneryError
+from prunery.graph.model_file import read_model
 from prunery.models.surgery import weighted_layers
 from prunery.onnx_import.batch_norm import restore_batch_norm
 from prunery.onnx_import.names import layer_name
+from tests.helpers import lived_in
 from tests.onnx_import.files import in_onnx_runtime, keras_style, write
 
 pytestmark = pytest.mark.filterwarnings(
@@ -178,3 +181,44 @@ def test_files_that_hold_no_image_classifier_are_refused_with_the_cause():
         prunery.load(write(lambda w, x: w.Relu(x), ("n", 784)))
     with pytest.raises(PruneryError, match="There is no ONNX file"):
         prunery.load("absent.onnx")
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (vit, (3, 16, 16)),
+        (
+            lambda: nn.Sequential(nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d(2), nn.Flatten()),
+            (3, 5, 2),
+        ),
+    ],
+)
+def test_our_own_export_is_captured_again(make, shape):
+    model, images = lived_in(make(), torch.randn(2, *shape)), torch.randn(3, *shape)
+    for head in (each for each in model.modules() if isinstance(each, nn.Linear)):
+        nn.init.normal_(head.weight, std=0.3)
+    onnx.save(to_onnx(read_model(prunery.save(model, images, "model.prunery"))), "model.onnx")
+    again = prunery.compact(prunery.load("model.onnx"), images)
+    torch.testing.assert_close(again(images), model(images), rtol=1e-4, atol=1e-5)
+
+
+def test_an_if_on_a_shape_takes_its_branch():
+    def body(w, x):
+        def branch(op):
+            end = onnx.ValueInfoProto(name=op)
+            return onnx.helper.make_graph([onnx.helper.make_node(op, [x], [op])], op, [], [end])
+
+        wide = w.Equal(w.Shape(x, start=3), [8])
+        return w.If(wide, then_branch=branch("Relu"), else_branch=branch("Sin"))
+
+    images = torch.randn(2, 4, 7, 8)
+    assert torch.equal(prunery.load(write(body))(images), images.relu())
+
+
+def test_a_float16_file_becomes_float32():
+    def body(w, x):
+        return w.Cast(w.MatMul(w.Flatten(x), w.random(224, 3).astype(np.float16)), to=1)
+
+    path, images = write(body, kind=onnx.TensorProto.FLOAT16), torch.randn(2, 4, 7, 8)
+    expected = in_onnx_runtime(path, images.half().numpy())
+    np.testing.assert_allclose(prunery.load(path)(images).detach(), expected, atol=3e-2)

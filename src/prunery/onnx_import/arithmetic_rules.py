@@ -18,7 +18,11 @@ _SELU = {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
 
 
 def _activation(function: Callable[..., Tensor], **defaults: float) -> Rule:
-    return lambda call: [Layer(Operation(function, *(call.take(*d) for d in defaults.items())))]
+    def rule(call: Call) -> list[Layer]:
+        operation = Operation(function, *(call.take(*each) for each in defaults.items()))
+        return [Layer(operation, call.elementwise_view)]
+
+    return rule
 
 
 def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
@@ -40,7 +44,11 @@ def _gelu(x: Tensor, approximate: str) -> Tensor:
 
 def _clip(call: Call) -> list[Layer]:
     low, high = (None if (end := call.stored(place)) is None else end.item() for place in (1, 2))
-    return [Layer(Operation(torch.clamp, -math.inf if low is None else low, high))]
+    return [
+        Layer(
+            Operation(torch.clamp, -math.inf if low is None else low, high), call.elementwise_view
+        )
+    ]
 
 
 def _prelu(call: Call) -> list[Layer]:
@@ -59,7 +67,12 @@ def _leaky(x: Tensor, slope: Tensor) -> Tensor:
 
 
 def _combined(function: Callable[..., Tensor], *operands: Any) -> Tensor:
-    return functools.reduce(function, aligned(*operands))
+    values = aligned(*operands)
+    if any(isinstance(x, Tensor) and (x.ndim != 5 or x.shape[1] != 1) for x in values):
+        return functools.reduce(function, values)
+    # With four axes, capture knows a feature map for one however it was put together.
+    maps = (x.squeeze(1) if isinstance(x, Tensor) else x for x in values)
+    return functools.reduce(function, maps)[:, None]
 
 
 def _larger(left: Any, right: Any) -> Tensor:

@@ -64,6 +64,10 @@ class Call:
         for name in names:
             self.untaken.pop(name, None)
 
+    @property
+    def elementwise_view(self) -> View:
+        return "images" if len(self.shape) == 4 and self.shape[0] == 1 else "whole"
+
     def axis(self, axis: int) -> int:
         """The file's axis, behind the one that is added for the batch."""
         return axis % len(self.shape) + 1

@@ -32,10 +32,11 @@ _ACTIVATIONS = [
 
 def fuse(network: Network) -> None:
     fuser = _Fuser(network)
-    patterns = fuser.activation, fuser.bias, fuser.layer_norm, fuser.group_norm, fuser.resize
+    patterns = [fuser.activation, fuser.bias, fuser.layer_norm, fuser.group_norm]
+    patterns += [fuser.resize, fuser.room_for_tokens, fuser.nan_guard]
     nodes = []
     for node in network.nodes:
-        fused = next(filter(None, (match(node) for match in (*patterns, fuser.nan_guard))), [node])
+        fused = next(filter(None, (match(node) for match in patterns)), [node])
         fuser.makers |= {name: each for each in fused for name in each.outputs}
         nodes += fused
     network.nodes = needed(nodes, network.outputs)
@@ -169,6 +170,21 @@ class _Fuser:
                 source = first.inputs[1:2]
                 return [replace(node, op="prunery.Resize", inputs=source, attrs={"kind": kind})]
         return None
+
+    def room_for_tokens(self, node: Node) -> list[Node] | None:
+        """prunery pads a row of patches for the class token, where capture expects a Concat."""
+        if node.op != "Pad" or node.attrs or not self.made_by(node.inputs[0], "Reshape"):
+            return None
+        source, shape = node.inputs[0], self.shapes[node.inputs[0]]
+        pads, *rest = (self.stored.get(name, np.ones(1)).ravel() for name in node.inputs[1:])
+        is_row = len(shape) == 4 and shape[2] == 1 and len(pads) == 8 and pads.min() >= 0
+        if not is_row or pads.sum() != pads[3::4].sum() or len(rest) > 1 or np.any(rest):
+            return None
+        before, after = (f"{node.outputs[0]} ({end})" for end in ("before", "after"))
+        for name, width in zip((before, after), pads[3::4], strict=True):
+            self.stored[name] = np.zeros((*shape[:3], width), np.float32)
+        parts = [name for name in (before, source, after) if np.size(self.stored.get(name, 1))]
+        return [replace(node, op="Concat", inputs=tuple(parts), attrs={"axis": 3})]
 
     def nan_guard(self, node: Node) -> list[Node] | None:
         """torch replaces the softmax of a wholly masked row, which a classifier never has."""

@@ -83,7 +83,7 @@ def read_onnx(path: str | Path) -> OnnxFile:
         cause = "it is cut short, or is not ONNX" if "parsing message" in cause else cause
         raise ModelFileError(f"{path} is not a usable ONNX model: {cause}.") from None
     _refuse_quantised(proto, path)
-    image = _image_input(proto.graph, path)
+    image = _image_input(proto, path)
     classes, preprocess = recorded
     if image.dtype == np.uint8:
         preprocess = preprocess or PIXELS["0-255"]
@@ -129,10 +129,13 @@ def _load_external_data(proto: onnx.ModelProto, path: Path) -> None:
         del tensor.external_data[:]
 
 
+def _is_ours(proto: onnx.ModelProto) -> bool:
+    return proto.producer_name == "prunery"
+
+
 def _recorded(proto: onnx.ModelProto) -> tuple[tuple[str, ...] | None, Preprocess | None]:
     """What `prunery export` notes. Other tools may mean something else by the same keys."""
-    ours = "prunery" in (proto.producer_name, proto.graph.name)
-    noted = {each.key: each.value for each in proto.metadata_props if ours}
+    noted = {each.key: each.value for each in proto.metadata_props if _is_ours(proto)}
     classes, preprocess = (json.loads(noted.get(key, "null")) for key in ("classes", "preprocess"))
     return classes and tuple(map(str, classes)), preprocess and Preprocess(**preprocess)
 
@@ -161,7 +164,8 @@ def _recent(proto: onnx.ModelProto, path: Path) -> onnx.ModelProto:
         ) from None
 
 
-def _image_input(graph: onnx.GraphProto, path: Path) -> ImageInput:
+def _image_input(proto: onnx.ModelProto, path: Path) -> ImageInput:
+    graph = proto.graph
     stored = {each.name for each in graph.initializer}
     inputs = [each for each in graph.input if each.name not in stored]
     if len(inputs) != 1:
@@ -173,7 +177,7 @@ def _image_input(graph: onnx.GraphProto, path: Path) -> ImageInput:
     sides = [side.dim_value if side.dim_value > 0 else None for side in kind.shape.dim]
     known = kind.elem_type in helper.get_all_tensor_dtypes()
     dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type) if known else np.dtype(object)
-    layout = _layout(sides)
+    layout = "NCHW" if _is_ours(proto) and len(sides) == 4 else _layout(sides)
     if not layout or dtype.name not in _PIXEL_TYPES:
         shown = "x".join(str(side or "?") for side in sides) or "no stated shape"
         raise UnsupportedModelError(
