@@ -164,3 +164,11 @@ def test_the_verdict_follows_disagreement(taught, images, changed, level):
         quantization=None,
     )
     assert verdict(result)["level"] == level
+
+
+def test_what_a_run_without_labels_lost_is_built_again(cli, taught):
+    names = ["dense.prunery", "changes.json"]
+    shutil.copytree(taught, "o", ignore=shutil.ignore_patterns(*names))
+    assert "dense.prunery, changes.json" in cli("report o").err
+    cli("prune --config o/config.yaml --out o")
+    assert all(Path("o", name).read_bytes() == (taught / name).read_bytes() for name in names)
