@@ -53,7 +53,7 @@ def _follow_loaded_statistics(norm: FoldedNorm, _keys: object) -> None:
 @torch.no_grad()
 def restore_batch_norm(model: nn.Module, batches: Iterable[Tensor]) -> None:
     """Give each restored norm of an imported model these images' statistics. No answer changes."""
-    convolutions = {}
+    convolutions: dict[FoldedNorm, nn.Module] = {}
     for imported in (each for each in model.modules() if isinstance(each, OnnxModel)):
         layers = [imported.get_submodule(step.layer) for step in imported.steps]
         for conv, norm in pairwise(layers):
@@ -87,7 +87,7 @@ def _calibrate(weight: Tensor, norm: FoldedNorm, mean: Tensor, variance: Tensor)
     length = weight.flatten(1).double().norm(dim=1)
     factor = torch.where(length > 0, _KAIMING_FILTER_NORM * share / length, 1)
     weight.copy_(weight * factor[:, None, None, None])
-    norm.bias += gain * (mean - norm.running_mean)
+    norm.bias.add_(gain * (mean - norm.running_mean))
     norm.running_mean.copy_(mean * factor)
     norm.running_var.copy_(variance * factor**2)
     norm.weight.copy_(gain * (norm.running_var + norm.eps).sqrt() / factor)

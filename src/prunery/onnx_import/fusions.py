@@ -5,8 +5,10 @@ The parts give the same answers, but train more slowly and are far slower in the
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +22,7 @@ from prunery.onnx_import.network import Network, Node, needed
 
 _FAR = torch.logspace(1, 6, 11)
 _POINTS = torch.cat([-_FAR, torch.linspace(-8, 8, 257), _FAR])
-_ACTIVATIONS = [
+_ACTIVATIONS: list[tuple[str, dict[str, Any], Callable[[Tensor], Tensor]]] = [
     ("Gelu", {}, functional.gelu),
     ("Gelu", {"approximate": "tanh"}, partial(functional.gelu, approximate="tanh")),
     ("Swish", {}, functional.silu),

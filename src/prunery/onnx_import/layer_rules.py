@@ -115,7 +115,7 @@ def _layer_norm(call: Call) -> list[Layer]:
     if max(weight.ndim, bias.ndim) > len(sides):
         call.refuse("has a gain for axes that it does not normalise")
     norm = nn.LayerNorm(list(sides), call.take("epsilon", 1e-5))
-    norm = _holding(norm, weight=weight.expand(sides), bias=bias.expand(sides))
+    _holding(norm, weight=weight.expand(sides), bias=bias.expand(sides))
     return [Layer(norm, "rows" if len(sides) == 1 else "whole")]
 
 

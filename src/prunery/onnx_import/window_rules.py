@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from prunery.onnx_import.call import Call, Layer, Rule
 from prunery.onnx_import.module import Operation, Stored
 from prunery.onnx_import.movement_rules import picking
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -53,9 +54,10 @@ def _pool(largest: bool, call: Call) -> list[Layer]:
         return _global_pool(largest, call)
 
     def pool(pad: list[int], ceil: bool) -> nn.Module:
+        size, step, margin = ((down, across) for down, across in (kernel, stride, pad))
         if largest:
-            return nn.MaxPool2d(kernel, stride, pad, ceil_mode=ceil)
-        return nn.AvgPool2d(kernel, stride, pad, ceil, counts_padding)
+            return nn.MaxPool2d(size, step, margin, ceil_mode=ceil)
+        return nn.AvgPool2d(size, step, margin, ceil, counts_padding)
 
     ones = torch.ones(1, 1, *call.shape[2:])
     if all(2 * pad <= side for pad, side in zip(before, kernel, strict=True)):
