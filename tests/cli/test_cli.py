@@ -67,11 +67,18 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_demo_ends_with_the_table_and_the_report(cli, monkeypatch):
-    short = training_commands.DEMO | {"epochs": 1, "subset": 64, "image_size": 8}
+    short = training_commands.DEMO | {"epochs": 1, "dense_epochs": 1, "subset": 64, "image_size": 8}
     monkeypatch.setattr(training_commands, "DEMO", short)
     printed = cli("demo").out
-    assert "95.00% removed" in printed
+    assert "judged to fit" in printed
     assert printed.endswith("Report: runs/demo/report.html\n")
+
+
+def test_the_demo_goes_on_with_an_earlier_demos_folder(cli, monkeypatch, npz, pruned_run):
+    earlier = {"arch": "tests.nets:tiny", "dataset": npz, "batch_size": 16, "seed": 1}
+    monkeypatch.setattr(training_commands, "FIRST_DEMO", earlier | {"epochs": 4, "sparsity": 0.8})
+    printed = cli(f"demo --out {pruned_run}")
+    assert "an earlier demo" in printed.err and "finished already" in printed.err
 
 
 def test_predict_and_bench(cli, pruned_run):

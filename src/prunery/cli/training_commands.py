@@ -9,13 +9,20 @@ from prunery.recipes.registry import settings_for
 from prunery.runs.folder import RunFolder, versioned
 from prunery.settings.train import TrainSettings
 
-DEMO = {"arch": "resnet20", "dataset": "fashion-sample", "sparsity": 0.95, "epochs": 8}
-DEMO |= {"batch_size": 64, "lr": 0.1, "dense_lr": 0.1, "seed": 1}
+_EVERY_DEMO = {"arch": "resnet20", "dataset": "fashion-sample", "batch_size": 64, "seed": 1}
+DEMO = _EVERY_DEMO | {"goal": "speed", "epochs": 5, "dense_epochs": 8, "dense_lr": 0.1}
+FIRST_DEMO = _EVERY_DEMO | {"sparsity": 0.95, "epochs": 8, "lr": 0.1, "dense_lr": 0.1}
 _PAPER_RATES = (0.9, 0.8, 0.7)
 
 
 def demo_command(arguments: Namespace) -> None:
-    _run(settings_for("prune", DEMO), arguments)
+    from prunery.runs.identity import as_recorded
+    from prunery.terminal import say
+
+    first = settings_for("prune", FIRST_DEMO)
+    if begun := as_recorded(RunFolder(arguments.out), first, first):
+        say(f"{arguments.out} holds an earlier demo. Today's, with --for speed, needs a new --out.")
+    _run(begun or settings_for("prune", DEMO), arguments)
 
 
 def prune_command(arguments: Namespace) -> None:

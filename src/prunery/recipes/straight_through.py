@@ -35,7 +35,7 @@ class StraightThrough(OneCycle, Unstructured):
         None, "milliseconds that an image may take on this machine", "(0, inf)", essential=True
     )
     max_size: int | None = setting(None, "largest model file, such as 100KB", BYTES, essential=True)
-    cost_exponent: float = setting(0.3, "a weight's score is |w| / cost to this power", "[0, 1]")
+    cost_exponent: float = setting(0.25, "a weight's score is |w| / cost to this power", "[0, 1]")
     quantize: Literal["none", "int16"] = setting(
         None, "quantise the model file (default: by --for)"
     )
@@ -55,7 +55,7 @@ class StraightThrough(OneCycle, Unstructured):
     def length(self) -> tuple[int, int]:
         if self.goal is None and not self.limited:
             return super().length()
-        return self.epochs or (10 if self._descends else 20), self.batch_size or 64
+        return self.epochs or (8 if self._descends else 20), self.batch_size or 64
 
     def defaults(self) -> dict[str, Any]:
         values = super().defaults() | {"quantize": "none"}
@@ -81,6 +81,8 @@ class StraightThrough(OneCycle, Unstructured):
         """A high rate rebuilds a model that pruning has wrecked, and wrecks one that it has
         hardly touched. More epochs repair more."""
         share = _KEPT_AT_FULL_RATE / kept * math.sqrt(self.length()[0] / 2)
+        # A goal takes more from the early layers, on which all the others depend.
+        share *= 2 if self.goal else 1
         return float(f"{self.full_rate * min(1.0, max(_LEAST_SHARE_OF_RATE, share)):.3g}")
 
     def rate(self, kept: float) -> float:

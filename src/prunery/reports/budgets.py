@@ -76,9 +76,9 @@ def _accuracy_budget(result: Result, goal: Goal) -> Iterator[Doubt]:
     point, budget = delivered_point(goal), goal["max_drop"]
     if not point or "judged_drop" not in point:
         return
-    best, drop = "fastest" if goal["name"] == "speed" else "smallest", point["judged_drop"]
+    best, drop = "fastest" if goal["name"] == "speed" else "smallest", point["drop"]
     reason = (
-        f"Of {len(goal['points'])} models on the way down, this is the {best} within the budget. "
+        f"Of {len(goal['points'])} models on the way down, this is the {best} judged to fit. "
         f"On {goal['val_images']:,} validation images its change is put at {-drop:+.1f} points, "
         f"give or take {Z95 * point['drop_error']:.1f} (by a count, {-point['counted_drop']:+.1f})"
     )
@@ -87,9 +87,18 @@ def _accuracy_budget(result: Result, goal: Goal) -> Iterator[Doubt]:
         return
     chance = min(0.99, float(ndtr((budget - drop) / point["drop_error"])))
     yield Doubt(f"{reason}: about {chance:.0%} sure to be within --max-drop {budget:g}.")
+    lost, gained = (sum(row[key] for row in result.by_class) for key in ("lost", "gained"))
+    if drop > budget:
+        borne_out = 100 * (lost - gained) / result.test_images <= budget
+        yield Doubt(
+            "The other models lost about as much or more, so the excess was taken for noise. "
+            f"The test images {'bear' if borne_out else 'do not bear'} that out. "
+            "More validation images (--val) would settle it.",
+            None if borne_out else "caution",
+            f"The loss may be more than --max-drop {budget:g}.",
+        )
     if all(each["fits"] for each in goal["points"]):
         yield Doubt("Every one fitted, so more --epochs or a smaller --arch may go further.")
-    lost, gained = (sum(row[key] for row in result.by_class) for key in ("lost", "gained"))
     if -change_interval(lost, gained, result.test_images)[1] > budget:
         yield Doubt(
             "The validation images were too kind. A milder model is in stages/, if the report "

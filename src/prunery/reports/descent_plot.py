@@ -21,7 +21,7 @@ def descent_rows(goal: Goal) -> list[tuple[str, ...]]:
             f"{point['sparsity']:.2%}",
             ms_text(point["latency_ms"]),
             size_text(point["file_bytes"]),
-            f"{_change(point):+.1f} ± {point['drop_error']:.1f}",
+            f"{-point['drop']:+.1f} ± {point['drop_error']:.1f}",
             f"{-point['counted_drop']:+.1f}",
             {None: "", True: "yes", False: "no"}[point.get("fits")],
         )
@@ -62,7 +62,7 @@ def _draw(panel: Axes, x: float, point: Point, chosen: bool) -> None:
     colour = _COLOURS[point.get("fits")]
     panel.errorbar(
         x,
-        _change(point),
+        -point["drop"],
         point["drop_error"],
         marker="*" if chosen else "o",
         markersize=14 if chosen else 6,
@@ -70,7 +70,3 @@ def _draw(panel: Axes, x: float, point: Point, chosen: bool) -> None:
         markerfacecolor=colour if point["settled"] else "white",
         linewidth=1,
     )
-
-
-def _change(point: Point) -> float:
-    return -point.get("judged_drop", point["drop"])

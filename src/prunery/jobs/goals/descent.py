@@ -15,12 +15,14 @@ from prunery.pruning.cost_budget import Limit
 from prunery.runs.result import Point
 
 # With the measuring, the legs take less than twice a single run of --epochs.
-_EPOCHS_ALLOWED, _MOST_LEGS = 1.75, 7
+_EPOCHS_ALLOWED, _MOST_LEGS = 1.75, 5
 # Of the cost: what the first leg keeps, and what a later one keeps of its start.
-_FIRST, _BOLD, _WARY = 0.25, 0.4, 0.65
+_FIRST, _BOLD, _WARY = 0.2, 0.45, 0.65
 _LEAST = 0.001
 # Two models whose costs are this close are not worth a leg between them.
 _CLOSE = 0.87
+# Points over the budget that more training will not win back.
+_HOPELESS = 8.0
 
 
 class Leg(NamedTuple):
@@ -82,23 +84,41 @@ def next_leg(points: Sequence[Point], max_drop: float | None, top: float, spare:
     if not points:
         return Leg(_FIRST * top, None)
     budget = math.inf if max_drop is None else max_drop
+    *earlier, last = points
+    if all(_cost(last) < _CLOSE * _cost(point) for point in earlier):
+        if last["fits"]:
+            kept = _cost(last) * (_BOLD if last["judged_drop"] <= budget / 2 else _WARY)
+            return Leg(kept, last["name"]) if kept >= _LEAST else None
+        if spare and _may_recover(last, earlier, budget):
+            return Leg(_BOLD * _cost(last), last["name"])
+    return _second_try(points, budget, top)
+
+
+def _may_recover(last: Point, earlier: Sequence[Point], budget: float) -> bool:
+    """A loss that does not grow on the way down is noise, or a want of training, which the next
+    leg adds. It is no reason to turn back."""
+    if not 0 < last["judged_drop"] - budget < _HOPELESS:
+        return False
+    least = min((point["drop"] for point in earlier), default=math.inf)
+    return last["drop"] <= max(least, budget) + last["drop_error"] / 2
+
+
+def _second_try(points: Sequence[Point], budget: float, top: float) -> Leg | None:
+    """Between the cheapest model that fits, or else the start, and those that do not."""
     best = min((point for point in points if point["fits"]), key=_cost, default=None)
     high, start = (_cost(best), best["name"]) if best else (top, None)
-    beyond = sorted((point for point in points if _cost(point) < high), key=_cost, reverse=True)
+    beyond = [point for point in points if _cost(point) < high]
     if not beyond:
-        assert best
-        step = _BOLD if best["judged_drop"] <= budget / 2 else _WARY
-        return Leg(step * high, start) if step * high >= _LEAST else None
-    failed = beyond[0]
-    excess = failed["judged_drop"] - budget
-    if len(beyond) == 1 and spare and 0 < excess < failed["drop_error"] / 2:
-        # It may have been unlucky. The next one down will tell.
-        return Leg(_WARY * _cost(failed), failed["name"])
-    if _cost(failed) > _CLOSE * high:
+        return Leg(_WARY * high, start) if _WARY * high >= _LEAST else None
+    nearest, closest = max(beyond, key=_cost), min(beyond, key=lambda point: point["drop"])
+    deeper_is_better = _cost(closest) < _CLOSE * _cost(nearest)
+    if deeper_is_better or 0 < closest["judged_drop"] - budget < closest["drop_error"] / 2:
+        return Leg(_cost(closest), closest["name"])
+    if _cost(nearest) > _CLOSE * high:
         return None
-    slack = budget - (best["judged_drop"] if best else 0.0)
+    slack, excess = budget - (best["judged_drop"] if best else 0), nearest["judged_drop"] - budget
     way = min(0.7, max(0.3, slack / (slack + excess))) if excess > 0 else 0.5
-    return Leg(high * (_cost(failed) / high) ** way, start)
+    return Leg(high * (_cost(nearest) / high) ** way, start)
 
 
 def _cost(point: Point) -> float:

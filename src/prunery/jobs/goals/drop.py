@@ -12,6 +12,8 @@ from scipy.special import softmax
 _STRAY, _STRAY_SHARE = 0.25, 0.15
 # What mild pruning may really cost, in points.
 _MILD_DROP = 0.5
+# Each model that shows the same loss may put half a standard error of it down to luck.
+_MOST_WITNESSES = 3
 
 
 class Drop(NamedTuple):
@@ -55,10 +57,15 @@ def estimate_drop(labels: np.ndarray, dense: np.ndarray, pruned: np.ndarray) -> 
 def judged_drops(drops: Sequence[float], errors: Sequence[float]) -> list[float]:
     """Estimates along a descent, the mildest model first, each in the light of the others.
 
-    Removing more does not gain accuracy, so each moves towards a rising trend. And a loss that
-    even the mildest model shows is, as far as noise allows, the dense model's luck on these images.
+    Removing more does not gain accuracy, so each moves a little towards a rising trend. And a loss
+    that even the best models show is, as far as noise allows, the dense model's luck on these
+    images: the more of them show it, the more so.
     """
     found, error = np.array(drops), np.array(errors)
-    trend = np.clip(isotonic_regression(found).x, found - error / 2, found + error / 2)
-    share = error[0] ** 2 / (error[0] ** 2 + _MILD_DROP**2)
-    return (trend - np.clip(share * trend[0], 0, error[0])).tolist()
+    # A model that a later one clearly beats was short of training, and says nothing of that one.
+    capped = np.minimum(found, np.minimum.accumulate(found[::-1])[::-1] + error / 2)
+    trend = np.clip(isotonic_regression(capped).x, found - error / 2, found + error / 2)
+    least, noise = trend.min(), error[trend.argmin()]
+    witnesses = min(_MOST_WITNESSES, int(np.count_nonzero(found <= found.min() + noise)))
+    luck = np.clip(least * noise**2 / (noise**2 + _MILD_DROP**2), 0, witnesses * noise / 2)
+    return (trend - luck).tolist()
