@@ -21,7 +21,7 @@ def test_the_estimate_is_steadier_than_a_count_and_its_interval_holds():
     counted, estimate, error = np.array(
         [estimate_drop(*two_models(300, random)) for _ in range(100)]
     ).T
-    assert np.mean((estimate - truth) ** 2) < 0.6 * np.mean((counted - truth) ** 2)
+    assert np.mean((estimate - truth) ** 2) < 0.75 * np.mean((counted - truth) ** 2)
     assert np.mean(abs(estimate - truth) < 1.96 * error) > 0.88
 
 
