@@ -169,7 +169,10 @@ def test_a_packed_projection_is_pruned_counted_and_scored():
     ("make", "words"),
     [
         (lambda: timm.models.SwinTransformer(12, 2, 3, 3, "avg", 8, (1,), (2,), None, 3), "Swin"),
-        (lambda: over_tokens(lambda x: (x @ x.mT + torch.eye(16)).softmax(-1) @ x), "no mask"),
+        (
+            lambda: over_tokens(lambda x: (x @ x.mT + torch.zeros(16, 16)).softmax(-1) @ x),
+            "no mask",
+        ),
         (lambda: over_tokens(lambda x: (x @ x.mT).softmax(1) @ x), "plain self-attention"),
         (lambda: over_tokens(lambda x: (x @ x.mT).softmax(2).mT @ x), "plain self-attention"),
         (lambda: over_tokens(lambda x: (x @ x.mT) @ x), r"test_transformers.py, line \d+"),

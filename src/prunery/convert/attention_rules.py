@@ -65,8 +65,8 @@ def _fused(recorder: Recorder, call: Arguments) -> Tensor:
 
 
 def _changes_nothing(recorder: Recorder, mask: Tensor) -> bool:
-    hides = ~mask if mask.dtype == torch.bool else mask
-    return not (recorder.shadows.follows(mask) or hides.any())
+    """Not so a bias of zeros, such as a new BEiT has: training would move it."""
+    return mask.dtype == torch.bool and not recorder.shadows.follows(mask) and bool(mask.all())
 
 
 def first_product(recorder: Recorder, call: Arguments) -> Tensor:
@@ -88,12 +88,6 @@ def _scaled(scores: Scores, recorder: Recorder, call: Arguments, power: int = 1)
     return recorder.pending(replace(scores, scale=scores.scale * float(factor) ** power), call.x)
 
 
-def _masked(scores: Scores, recorder: Recorder, call: Arguments) -> Tensor:
-    if not _changes_nothing(recorder, torch.as_tensor(call.other)):
-        raise OtherProduct
-    return recorder.pending(scores, call.x)
-
-
 def _shares(scores: Scores, recorder: Recorder, call: Arguments) -> Tensor:
     if scores.are_shares or call.dim % call.x.ndim != call.x.ndim - 1:
         raise OtherProduct
@@ -108,7 +102,7 @@ def continued(name: str, recorder: Recorder, call: Arguments) -> Tensor:
     if scores and name == "mean":
         # nn.MultiheadAttention returns this map. What goes on to read it is refused.
         return torch.full(call.result.shape, FOREIGN)
-    rules = {"mul": _scaled, "add": _masked, "softmax": _shares, "matmul": _second_product}
+    rules = {"mul": _scaled, "softmax": _shares, "matmul": _second_product}
     if not scores or name not in rules:
         raise OtherProduct
     return rules[name](scores, recorder, call)
