@@ -60,7 +60,7 @@ def plan_tight_memory(
         for life in np.unique(lives, axis=0):
             alike = start + np.flatnonzero((lives == life).all(1))
             size = margin + whole_lines(len(alike) * geometry.stride)
-            blocks.append(_Block(*life.tolist(), size))
+            blocks.append(_Block(int(life[0]), int(life[1]), size))
             members.append((alike, margin + np.arange(len(alike)) * geometry.stride))
     scratch = [_Block(n, n, whole_lines(size)) for n, size in enumerate(scratch_bytes)]
     # A window reaches this far from a plane in lanes that are masked away, or in the zeros.
