@@ -5,6 +5,7 @@ several, and each weight is read once for all of them. Large planes would only l
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def _is_small(step: Step) -> bool:
 
 
 def _side_by_side(step: Step, images: int, moved: np.ndarray) -> Step:
-    geometries = {
+    geometries: dict[str, Any] = {
         n: replace(v, images=images) for n, v in vars(step).items() if type(v) is Geometry
     }
     return replace(step.reading(moved), **geometries)
