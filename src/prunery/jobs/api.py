@@ -1,5 +1,6 @@
 """The main job, from Python."""
 
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import nn
 
 from prunery.deliver import load
-from prunery.errors import PruneryError
+from prunery.errors import PruneryError, PruneryWarning
 from prunery.jobs.inputs import Given
 from prunery.jobs.prune import run_prune
 from prunery.models import hugging_face, inception
@@ -18,6 +19,7 @@ from prunery.models.weights import read_state, restore_state
 from prunery.models.working_copy import copy_of, refresh_computed_weights
 from prunery.paths import is_onnx, user_path
 from prunery.recipes.registry import settings_for, warn_of_ignored
+from prunery.reports.budgets import budget_doubts
 from prunery.runs.folder import versioned
 from prunery.settings.yaml_file import read_yaml
 
@@ -74,6 +76,8 @@ def prune(
     if folder is None:
         return None
     result = folder.read_result()
+    for missed in (doubt for doubt in budget_doubts(result) if doubt.level):
+        warnings.warn(f"{missed.headline} {missed.reason}", PruneryWarning, stacklevel=2)
     channels, height, width = result.input_shape
     if module is None and is_onnx(parsed.arch):
         module = load(parsed.arch, image_size=(height, width))

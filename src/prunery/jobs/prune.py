@@ -63,12 +63,13 @@ def _train(settings: Recipe, inputs: Inputs, trainer: Trainer) -> Outcome:
     }
     stage = "pruned"
     amount: float | None = settings.amount
-    if inputs.trained and val_was_seen(feed, dense, dense_found):
+    aimed = settings if isinstance(settings, StraightThrough) and settings.goal else None
+    if (aimed or settings.searches) and inputs.trained and val_was_seen(feed, dense, dense_found):
         facts["val_was_seen"] = True
         if settings.searches and feed.hardware.leads:
             warnings.warn(SEEN, PruneryWarning, 1)
-    if isinstance(settings, StraightThrough) and settings.goal:
-        facts["goal"] = pursue(settings, trainer, context)
+    if aimed:
+        facts["goal"] = pursue(aimed, trainer, context)
         stage = (facts["goal"]["stages"] or ["dense"])[-1]
     elif settings.searches:
         facts["search"] = search_within_budget(settings, trainer, context, dense_found)
