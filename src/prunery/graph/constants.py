@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from prunery.graph.graph import Graph, Node
-from prunery.graph.operations import Constants
+from prunery.graph.record import Constants
 
 
 def fold_constants(graph: Graph) -> tuple[Graph, list[Constants]]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from prunery.graph.checks import GraphError, require
-from prunery.graph.operations import OPERATIONS, Operation, Shape, output_shape
+from prunery.graph.operations import OPERATIONS, output_shape
+from prunery.graph.record import Operation, Shape
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from prunery.graph.checks import require
-from prunery.graph.graph import Graph, Node
+from prunery.graph.graph import Graph
 
 LEAST_EXPONENT, GREATEST_EXPONENT = -60, 60
 
@@ -27,7 +27,3 @@ class Ranges:
             require(inside, "a channel's range is out of bounds")
         convs = {number for number, node in enumerate(graph.nodes) if node.op == "conv"}
         require(self.wide <= convs, "only a convolution can be kept wide")
-
-
-def has_own_range(node: Node) -> bool:
-    return node.operation.has_own_range()

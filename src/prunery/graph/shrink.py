@@ -8,7 +8,7 @@ import numpy as np
 from prunery.graph.constants import fold_constants
 from prunery.graph.fold import fold
 from prunery.graph.graph import Graph, Node
-from prunery.graph.operations import Channels, Constants
+from prunery.graph.record import Channels, Constants
 
 
 def shrink(graph: Graph) -> Graph:

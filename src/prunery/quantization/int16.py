@@ -7,7 +7,7 @@ import numpy as np
 
 from prunery.graph.graph import Graph, Node
 from prunery.graph.model_file import ModelFile
-from prunery.graph.ranges import GREATEST_EXPONENT, LEAST_EXPONENT, Ranges, has_own_range
+from prunery.graph.ranges import GREATEST_EXPONENT, LEAST_EXPONENT, Ranges
 from prunery.graph.tensors import RoundedTensor
 from prunery.quantization.calibrate import Calibration, sensitivities
 
@@ -99,7 +99,7 @@ def _rounded(conv: Node, bits: int, seen: Calibration) -> Node:
 def _exponents(graph: Graph, seen: Calibration) -> dict[int, np.ndarray]:
     exponents = {}
     for number, node in enumerate(graph.nodes):
-        if has_own_range(node):
+        if node.operation.has_own_range():
             peak = seen.peak[number].astype(float)
             needed = _HEADROOM * np.maximum(peak, _NARROWEST_SHARE_OF_A_LAYER * peak.max())
             if node.op == "conv":
