@@ -52,6 +52,8 @@ def mutated(path, draw):
         return raw[: draw.choice([len(raw), draw.randrange(len(raw))])]
     with safetensors.safe_open(path, "np") as file:
         header, arrays = json.loads(file.metadata()["prunery"]), safetensors.numpy.load_file(path)
+        # As in the first release's files; or else every mutant would stop at the checksum.
+        header.pop("crc32", None)
         if packed := header["format_version"] == 2:
             reader = PackedReader(file, header)
             header = reader.header

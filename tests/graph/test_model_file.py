@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 import prunery
+from prunery.graph.model_file import read_model
 from prunery.graph.tensors import SparseTensor
 from prunery.models.build import build_model
 from tests.helpers import ROOT, lived_in, relative_error, result_of
+from tests.nets import tiny
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
 
@@ -38,6 +41,18 @@ def test_size_falls_with_sparsity_and_never_passes_dense_plus_a_header():
     assert sizes == sorted(set(sizes), reverse=True)
     assert sizes[0] < 4 * 269_722 + 16_000
     assert sizes[1] < 0.65 * sizes[0]
+
+
+def test_damage_anywhere_in_a_float32_file_is_refused_by_name():
+    model, images = prunery.prune_weights(tiny().eval(), 0.5), torch.randn(2, 3, 8, 8)
+    whole = prunery.save(model, images, "m", ["a", "b", "猫"], {"mean": 0.1, "std": 2}).read_bytes()
+    assert b".gaps" in whole
+    # Damage to the checksum's own name harms nothing.
+    name = whole.index(b"crc32")
+    for at in set(range(0, len(whole), 5)) - set(range(name, name + 5)):
+        Path("damaged").write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(prunery.PruneryError, match="damaged is not a usable"):
+            read_model("damaged")
 
 
 def test_a_file_loads_in_a_new_process_without_its_class(pruned_run):

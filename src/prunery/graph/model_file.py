@@ -144,7 +144,9 @@ def _decode(store: PlainReader | PackedReader, keep_sparse: bool) -> ModelFile:
         graph.add(Node(str(entry["op"]), inputs, attrs, tensors, str(entry.get("name", ""))))
     _check_totals(graph)
     ranges = None
-    if isinstance(store, PackedReader):
+    if isinstance(store, PlainReader):
+        store.check_crc()
+    else:
         exponents = {
             number: store.read("exponents", node.shape[0], np.int8)
             for number, node in enumerate(graph.nodes)

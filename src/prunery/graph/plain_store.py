@@ -1,15 +1,21 @@
 """A float32 model's tensors: each is one array of the file, or two if it is sparse."""
 
 import json
+import zlib
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
+from prunery.graph.checks import require
 from prunery.graph.tensors import SparseTensor
 
 # What a second tensor and a shape add to the header.
 _SPARSE_OVERHEAD = 100
+
+
+def _text(header: dict[str, Any]) -> str:
+    return json.dumps(header, separators=(",", ":"))
 
 
 class PlainWriter:
@@ -30,13 +36,29 @@ class PlainWriter:
         return None
 
     def finish(self, header: dict[str, Any]) -> bytes:
-        text = json.dumps({"format_version": self.version} | header, separators=(",", ":"))
+        header = {"format_version": self.version} | header
+        crc = zlib.crc32(_text(header).encode())
+        for array in self.arrays.values():
+            crc = zlib.crc32(array.data, crc)
+        text = _text(header | {"crc32": f"{crc:08x}"})
         return safetensors.numpy.save(self.arrays, {"prunery": text})
 
 
 class PlainReader:
     def __init__(self, file: Any, metadata: dict[str, Any]) -> None:
-        self.file, self.header = file, metadata
+        self.file, self.header = file, dict(metadata)
+        self._recorded_crc = self.header.pop("crc32", None)
+        self._crc = zlib.crc32(_text(self.header).encode())
+
+    def _read(self, name: str) -> np.ndarray:
+        array = self.file.get_tensor(name)
+        self._crc = zlib.crc32(array.data, self._crc)
+        return array
+
+    def check_crc(self) -> None:
+        """Once every tensor is read. The first release recorded none."""
+        whole = self._recorded_crc in (None, f"{self._crc:08x}")
+        require(whole, "it is damaged (its checksum does not match)")
 
     def declared_shape(self, entry: Any) -> Any:
         """The shape of a tensor that takes more memory than it does room in the file."""
@@ -44,6 +66,6 @@ class PlainReader:
 
     def get(self, name: str, entry: Any) -> np.ndarray | SparseTensor:
         if entry is None:
-            return self.file.get_tensor(name)
-        gaps, values = (self.file.get_tensor(f"{name}.{part}") for part in ("gaps", "values"))
+            return self._read(name)
+        gaps, values = (self._read(f"{name}.{part}") for part in ("gaps", "values"))
         return SparseTensor.from_gaps(tuple(entry), gaps, values)
