@@ -10,7 +10,8 @@ from torch import nn
 
 import prunery
 from prunery.engine.lowering.steps import Sums
-from prunery.graph.model_file import read_model
+from prunery.graph.graph import Graph
+from prunery.graph.model_file import ModelFile, read_model, write_model
 from prunery.models.build import build_model
 from prunery.portable.c_export import c_export
 from prunery.portable.folder import write_files
@@ -97,6 +98,32 @@ def test_two_models_in_one_program_predict_as_the_engine_does(ending):
 def test_a_name_must_be_a_c_name(name):
     with pytest.raises(prunery.PruneryError, match="not a C name"):
         c_export(read_model(classifier_file(2)), name)
+
+
+def test_a_name_whose_macros_the_c_library_has_is_refused():
+    macros = output_of("g++ -x c++ -dM -E -include stdint.h -include limits.h -".split()).decode()
+    names, model = re.findall(r" ([A-Z]\w*)_WIDTH ", macros), read_model(classifier_file(2))
+    for name in ["int16", *names]:
+        with pytest.raises(prunery.PruneryError, match="redefine"):
+            c_export(model, name.lower())
+
+
+def test_predict_names_no_class_when_the_outputs_are_not_finite():
+    graph = Graph([2, 1, 1])
+    graph.activation(0, "reciprocal")
+    write_model(ModelFile(graph, preprocess=prunery.Preprocess(0, 1)), "m")
+    write_c("m")
+    main = """
+    #include <stdio.h>
+    #include "c/model.h"
+    static char arena[MODEL_ARENA_BYTES] __attribute__((aligned(64)));
+    static const uint8_t sound[] = {9, 3}, infinite[] = {0, 3};
+    int main(void) {
+        printf("%d ", model_predict(sound, 0, arena));
+        printf("%d", model_predict(infinite, 0, arena));
+    }
+    """
+    assert run_c(f"g++ {PLAIN}", main) == b"1 -1"
 
 
 def test_a_small_resnet_20_fits_a_microcontroller():

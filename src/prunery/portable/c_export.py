@@ -16,6 +16,11 @@ from prunery.portable.program import Portable
 
 # Fitted to gcc 12's -O2 for a Cortex-M4, on seven models from one layer to a ViT: within 20%.
 _CODE_BYTES_A_KERNEL_LINE, _CODE_BYTES_A_CALL, _CODE_BYTES_BESIDE = 4, 19, 950
+# In C++ and C23, stdint.h and limits.h define INT16_WIDTH and its like, as the header would.
+_TAKEN_NAMES = (
+    r"U?INT((_LEAST|_FAST)?(8|16|32|64)|PTR|MAX)?|U?(SHRT|LONG|LLONG|LONG_LONG)|[SUW]?CHAR"
+    r"|BOOL|SIZE|WINT|PTRDIFF|SIG_ATOMIC"
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,10 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise PruneryError(
             f"--name {name!r} is not a C name: use ASCII letters, digits and _, a letter first."
+        )
+    if re.fullmatch(_TAKEN_NAMES, name.upper()):
+        raise PruneryError(
+            f"--name {name} would redefine the C library's {name.upper()}_WIDTH. Try model_{name}."
         )
     portable = Portable(model)
     stored, packed = portable.plain.tables.tobytes(), b""

@@ -63,8 +63,9 @@ int {{ name }}_predict(const uint8_t *pixels_hwc, float *probabilities, void *ar
 {% endif %}
     int best = 0;
     LOAD(float, top, scores);
-    for (int n = 1; n < {{ NAME }}_CLASSES; n++) {
+    for (int n = 0; n < {{ NAME }}_CLASSES; n++) {
         LOAD(float, score, scores + 4 * n);
+        if (!isfinite(score)) return -1;
         if (score > top) top = score, best = n;
     }
     if (!probabilities) return best;

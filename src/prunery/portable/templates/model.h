@@ -20,8 +20,8 @@ extern "C" {
 void {{ name }}_run(const float *normalised_chw, float *logits, void *arena);
 
 {% if preprocess %}
-/* Takes a picture of the model's own size, and returns its likeliest class. `probabilities` gets
-   {{ NAME }}_CLASSES floats, or may be null. */
+/* Takes a picture of the model's own size, and returns its likeliest class, or -1 if the outputs
+   are NaN or infinite. `probabilities` gets {{ NAME }}_CLASSES floats, or may be null. */
 {% else %}
 /* Always returns -1: this model records no normalisation, or gives no class scores. */
 {% endif %}
