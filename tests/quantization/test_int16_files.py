@@ -95,30 +95,30 @@ def test_blank_images_are_refused(level):
         saved_as_int16(tiny().eval(), torch.full((2, 3, 8, 8), float(level)))
 
 
+@pytest.mark.parametrize("shows_in", ["accuracy", "logits"])
 @torch.no_grad()
-def test_only_the_guilty_layer_is_widened():
+def test_only_the_guilty_layer_is_widened(shows_in):
     """One large weight on a channel that is all but zero leaves no bits for the rest of its row."""
     model = lived_in(nn.Sequential(conv_bn(3, 8), conv_bn(8, 8), conv_bn(8, 8), head(8)), IMAGES)
     model[0][1].weight[0], model[0][1].bias[0], model[1][0].weight[:, 0, 1, 1] = 1e-4, 0, 60
     graph, expected = shrink(capture(model, IMAGES)), model(IMAGES)
 
-    def accuracy_of(candidate):
+    def judge(candidate):
         write_model(candidate, "m")
-        return 100 - 10 * relative_error(prunery.Engine("m")(IMAGES.numpy()), expected)
+        error = 10 * relative_error(prunery.Engine("m")(IMAGES.numpy()), expected)
+        return (100 - error, 0) if shows_in == "accuracy" else (100, error)
 
-    seen = calibrate(graph, [IMAGES])
-    assert accuracy_of(to_int16(ModelFile(graph), seen)) < 99.8
-    result = within_loss(ModelFile(graph), seen, accuracy_of)
-    assert (result.fine, result.wide) == (("1.0",), ())
+    result = within_loss(ModelFile(graph), calibrate(graph, [IMAGES]), judge)
+    assert (result.fits, result.fine, result.wide) == (True, ("1.0",), ())
     assert result.float_accuracy - result.accuracy <= 0.2
 
 
 def test_widening_ends_with_every_layer_in_float32():
     graph = shrink(capture(lived_in(tiny(), IMAGES), IMAGES))
     result = within_loss(
-        ModelFile(graph), calibrate(graph, [IMAGES]), lambda m: float(not m.ranges)
+        ModelFile(graph), calibrate(graph, [IMAGES]), lambda m: (float(not m.ranges), 0)
     )
-    assert (len(result.fine), len(result.wide)) == (0, 3)
+    assert (result.fits, len(result.fine), len(result.wide)) == (False, 0, 3)
     write_model(result.model, "m")
     assert {step["number"] for step in prunery.Engine("m").profile(1)} == {"float32"}
 

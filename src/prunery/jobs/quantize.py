@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from prunery.convert.logit_error import LARGEST_INT16_ERROR, logit_error
+from prunery.convert.logit_error import logit_error
 from prunery.convert.to_engine import to_engine
 from prunery.errors import PruneryError
 from prunery.graph.model_file import ModelFile, read_model, write_model
@@ -38,19 +38,21 @@ def quantize(
         allowed = max(allowed, 100 * _UNLUCKY_IMAGES / len(images.val))
     threads = torch.get_num_threads()
     seen = calibrate(model.graph, images.calibration())
-    found = within_loss(
-        model, seen, lambda each: images.accuracy(to_engine(each, threads), images.val), allowed
-    )
-    before, after = to_engine(model, threads), to_engine(found.model, threads)
-    error = logit_error(after(probes := images.probes()), before(probes))
-    fits = found.float_accuracy - found.accuracy <= allowed + 1e-9 and error <= LARGEST_INT16_ERROR
-    return found.model if fits else model, {
-        "number": "int16" if fits else "float32",
+    before, probes = to_engine(model, threads), images.probes()
+    expected = before(probes)
+
+    def judge(candidate: ModelFile) -> tuple[float, float]:
+        engine = before if candidate is model else to_engine(candidate, threads)
+        return images.accuracy(engine, images.val), logit_error(engine(probes), expected)
+
+    found = within_loss(model, seen, judge, allowed)
+    return found.model if found.fits else model, {
+        "number": "int16" if found.fits else "float32",
         "val_images": len(images.val),
         "float_val_accuracy": found.float_accuracy,
         "int16_val_accuracy": found.accuracy,
         "float_test_accuracy": images.accuracy(before, images.test),
-        "logit_error": error,
+        "logit_error": found.logit_error,
         "fine": list(found.fine),
         "wide": list(found.wide),
     }

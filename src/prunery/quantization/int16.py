@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from prunery.convert.logit_error import LARGEST_INT16_ERROR
 from prunery.graph.graph import Graph, Node
 from prunery.graph.model_file import ModelFile
 from prunery.graph.ranges import GREATEST_EXPONENT, LEAST_EXPONENT, Ranges
@@ -22,9 +23,11 @@ _BIAS_BITS = 12
 @dataclass(frozen=True)
 class Quantized:
     """`fine` names the layers whose weights have 16 bits, and `wide` those that also compute in
-    float32. Accuracies are in percent."""
+    float32. Accuracies are in percent. It `fits` unless even the widest loses too much."""
 
     model: ModelFile
+    fits: bool
+    logit_error: float
     float_accuracy: float
     accuracy: float
     fine: tuple[str, ...]
@@ -47,18 +50,19 @@ def to_int16(
 def within_loss(
     model: ModelFile,
     seen: Calibration,
-    accuracy_of: Callable[[ModelFile], float],
+    judge: Callable[[ModelFile], tuple[float, float]],
     allowed: float = MOST_POINTS_LOST,
 ) -> Quantized:
-    """Widen 0, 1, 2, 4... layers, the guiltiest first, until little enough accuracy is lost."""
-    before, count = accuracy_of(model), 0
+    """Widen 0, 1, 2, 4... layers, the guiltiest first, until little enough accuracy is lost and
+    the logits are near. `judge` gives a model's accuracy and the error of its logits."""
+    before, count = judge(model)[0], 0
     remedies: list[tuple[int, bool]] = []
     while True:
         wide = {number for number, to_float in remedies[:count] if to_float}
         fine = {number for number, _ in remedies[:count]} - wide
         candidate = to_int16(model, seen, fine, wide)
-        after = accuracy_of(candidate)
-        if before - after <= allowed + 1e-9:
+        after, error = judge(candidate)
+        if fits := before - after <= allowed + 1e-9 and error <= LARGEST_INT16_ERROR:
             break
         remedies = remedies or _remedies(model.graph, seen)
         if count >= len(remedies):
@@ -66,7 +70,7 @@ def within_loss(
         count = 2 * count or 1
     nodes = model.graph.nodes
     names = (tuple(nodes[n].name or f"node {n}" for n in sorted(each)) for each in (fine, wide))
-    return Quantized(candidate, before, after, *names)
+    return Quantized(candidate, fits, error, before, after, *names)
 
 
 def _terms(conv: Node, weights: np.ndarray, figures: np.ndarray) -> np.ndarray:
