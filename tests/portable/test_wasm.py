@@ -28,10 +28,11 @@ def test_node_gives_the_engines_logits(case):
 def test_predict_is_the_engines_and_refuses_what_is_no_picture(ending):
     write_wasm(classifier_file(*ending))
     pictures = np.random.default_rng(0).integers(0, 256, (9, 7, 6, 3), np.uint8)
-    script = """const model = await load();
+    script = """const model = await load(String(new URL("web/model.wasm", import.meta.url)));
     const refusal = (call, value) => { try { call(value); } catch (e) { return e.message; } };
     const wrong = [null, "a.jpg", { data: new Uint8Array(7), width: 2, height: 2 }];
     return [given.map(picture).map(model.predict), refusal(model.run, [1]),
+        refusal(model.run, new Uint8Array(model.inputShape.reduce((a, b) => a * b))),
         ...wrong.map((each) => refusal(model.predict, each))];"""
     found, *refusals = run_js(AS_PICTURE + script, list(map(as_json, pictures)))
     for answer, expected in zip(found, prunery.Engine("m", 1).predict(pictures), strict=True):

@@ -16,7 +16,8 @@ export async function load(source = new URL("model.wasm", import.meta.url)) {
 
   /** From one normalised image, CHW, to the model's outputs. */
   function run(normalisedChw) {
-    if (normalisedChw?.length !== input.length)
+    // Bytes are pixels that nobody has normalised.
+    if (normalisedChw?.length !== input.length || normalisedChw.BYTES_PER_ELEMENT === 1)
       throw new TypeError(`run takes ${facts.inputShape.join(" x ")} floats. For pictures, use predict.`);
     input.set(normalisedChw);
     wasm.run();
@@ -65,8 +66,8 @@ export function decode(file) {
 async function read(source) {
   if (source instanceof ArrayBuffer || ArrayBuffer.isView(source)) return source;
   if (globalThis.process?.versions?.node && !/^https?:/.test(source)) {
-    const builtIn = "node:fs/promises";
-    return (await import(/* webpackIgnore: true */ /* @vite-ignore */ builtIn)).readFile(source);
+    const builtIn = "node:fs/promises", path = /^file:/.test(source) ? new URL(source) : source;
+    return (await import(/* webpackIgnore: true */ /* @vite-ignore */ builtIn)).readFile(path);
   }
   const response = await fetch(source);
   if (!response.ok) throw new Error(`${source} could not be fetched: status ${response.status}.`);
