@@ -47,5 +47,5 @@ def against_int8(result: Result) -> tuple[str | None, list[str]]:
         )
     as_good = result.int8_test_accuracy >= result.test_accuracy - _POINTS
     if result.recipe and as_good and "size" in wins and (speedup or 1) <= 1:
-        return "The dense model as int8 is smaller than this one, and no slower.", reasons
+        return "The dense model as int8 is smaller, and this one is not measurably faster.", reasons
     return None, reasons
