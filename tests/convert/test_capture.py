@@ -66,6 +66,7 @@ def test_ways_of_writing_a_forward_method(function):
         (Apply(lambda x: x.flip(0).relu()), "mixes the images"),
         (Apply(lambda x: "cat"), "must return its class scores"),
         (nn.ConvTranspose2d(3, 3, 2), "plain 2-D"),
+        (nn.Upsample(scale_factor=2, mode="bicubic"), "calls interpolate in bicubic mode"),
     ],
 )
 def test_what_cannot_be_captured_is_named(layer, message):

@@ -171,7 +171,17 @@ def test_a_packed_projection_is_pruned_counted_and_scored():
         (lambda: timm.models.SwinTransformer(12, 2, 3, 3, "avg", 8, (1,), (2,), None, 3), "Swin"),
         (
             lambda: over_tokens(lambda x: (x @ x.mT + torch.zeros(16, 16)).softmax(-1) @ x),
-            "no mask",
+            "a position bias, as Swin",
+        ),
+        (lambda: Apply(lambda x: nn.functional.unfold(x, 4, stride=4)), "calls unfold.*nn.Conv2d"),
+        (
+            lambda: Apply(
+                lambda x, layer: layer(
+                    x.view(-1, 3, 3, 4, 3, 4).permute(0, 2, 4, 3, 5, 1).reshape(-1, 9, 48)
+                ),
+                nn.Linear(48, 3),
+            ),
+            "To cut patches",
         ),
         (lambda: over_tokens(lambda x: (x @ x.mT).softmax(1) @ x), "plain self-attention"),
         (lambda: over_tokens(lambda x: (x @ x.mT).softmax(2).mT @ x), "plain self-attention"),

@@ -22,8 +22,13 @@ class OtherProduct(Untraceable):
         "position bias and no rotation."
     )
 
-    def __init__(self) -> None:
-        super().__init__("it multiplies features by features other than as plain self-attention")
+    def __init__(
+        self, cause: str = "it multiplies features by features other than as plain self-attention"
+    ) -> None:
+        super().__init__(cause)
+
+
+_BIASED = "it gives attention a mask or a position bias, as Swin, BEiT and LeViT do"
 
 
 def _heads(recorder: Recorder, tensor: Tensor, size: tuple[int, ...] | None = None) -> int:
@@ -59,7 +64,7 @@ def _attended(recorder: Recorder, scores: Scores, value: Tensor) -> Tensor:
 def _fused(recorder: Recorder, call: Arguments) -> Tensor:
     masked = call.attn_mask is not None and not _changes_nothing(recorder, call.attn_mask)
     if masked or call.is_causal:
-        raise OtherProduct
+        raise OtherProduct(_BIASED)
     scale = call.x.shape[-1] ** -0.5 if call.scale is None else call.scale
     return _attended(recorder, _scores(recorder, call.x, call.key, scale), call.value)
 
@@ -102,6 +107,8 @@ def continued(name: str, recorder: Recorder, call: Arguments) -> Tensor:
     if scores and name == "mean":
         # nn.MultiheadAttention returns this map. What goes on to read it is refused.
         return torch.full(call.result.shape, FOREIGN)
+    if scores and not scores.are_shares and name in ("add", "masked_fill"):
+        raise OtherProduct(_BIASED)
     rules = {"mul": _scaled, "softmax": _shares, "matmul": _second_product}
     if not scores or name not in rules:
         raise OtherProduct

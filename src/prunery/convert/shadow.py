@@ -41,6 +41,13 @@ class Windowed(Untraceable):
         super().__init__("it cuts the image into windows, as Swin and MobileViT do")
 
 
+class Rearranged(Untraceable):
+    cure = (
+        "To cut patches, use nn.Conv2d(channels, width, patch, stride=patch). Otherwise keep "
+        "the batch, the channels and the pixels on axes of their own, or take another model."
+    )
+
+
 class Branching(Untraceable):
     cure = "Compute both ways and choose between them with torch.where."
 
@@ -104,7 +111,7 @@ class Shadows:
     def node(self, codes: Tensor) -> int:
         """The node whose output is this NCHW tensor, adding what it takes to arrange one."""
         if codes.ndim != 4 or len(codes) != IMAGES:
-            raise Untraceable("it does not get one image for each image of the batch")
+            raise Rearranged("its first two axes are not the batch and the channels")
         whole = int(codes[0, 0, 0, 0]) // NODE - 1
         if (
             whole >= 0
@@ -250,7 +257,7 @@ class Shadows:
         if len(batch) == 1 and shape[batch[0]] > IMAGES and space:
             raise Windowed
         if len(batch) != 1 or shape[batch[0]] != IMAGES or pixels != math.prod(size):
-            raise Untraceable(
+            raise Rearranged(
                 "its input is neither a feature map, nor tokens, nor a row for each image"
             )
         channels = tuple(axis for axis in range(len(shape)) if axis not in (*batch, *space))

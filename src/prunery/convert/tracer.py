@@ -14,7 +14,7 @@ from prunery.convert.attention_rules import ATTENTION_RULES, continued, joined_t
 from prunery.convert.layer_rules import LAYER_RULES
 from prunery.convert.recorder import Arguments, Recorder
 from prunery.convert.rewrites import REWRITES
-from prunery.convert.shadow import FOREIGN, Branching, Untraceable
+from prunery.convert.shadow import FOREIGN, Branching, Rearranged, Untraceable
 
 _RULES = LAYER_RULES | ARITHMETIC_RULES | ATTENTION_RULES
 _MOVES_DATA = frozenset(
@@ -26,6 +26,17 @@ _READS_ONLY_THE_SHAPE = frozenset(
     "zeros_like ones_like empty_like full_like rand_like randn_like "
     "new_zeros new_ones new_empty new_full".split()
 )
+# Where torch's inner name for an operation is not the one that users write.
+_AS_WRITTEN = {
+    "im2col": "unfold",
+    "col2im": "fold",
+    "grid_sampler": "grid_sample",
+    "upsample_linear1d": "interpolate in linear mode",
+    "upsample_bilinear2d": "interpolate in bilinear mode",
+    "upsample_bilinear2d_aa": "interpolate in bilinear mode",
+    "upsample_bicubic2d": "interpolate in bicubic mode",
+    "upsample_bicubic2d_aa": "interpolate in bicubic mode",
+}
 
 
 class Tracer(TorchDispatchMode):
@@ -53,7 +64,8 @@ class Tracer(TorchDispatchMode):
             self.recorder.note_origin(result, operands)
             return result
         if not self.depth:
-            self.operation = name.strip("_").removeprefix("linalg_")
+            bare = name.strip("_").removeprefix("linalg_").removeprefix("fft_")
+            self.operation = _AS_WRITTEN.get(bare, bare)
         self.depth += 1
         try:
             return self._trace(func, name, args, kwargs)
@@ -90,6 +102,8 @@ class Tracer(TorchDispatchMode):
             shadows.write(first, shadows.read(args[name == "copy_"]), fresh=name != "copy_")
         elif not isinstance(first, Tensor):
             raise Branching("so what it does next depends on the image")
+        elif name == "im2col":
+            raise Rearranged("it cuts the image into patches or windows, as MobileViT does")
         elif not (func.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in func.tags):
             raise Untraceable("prunery has no such operation")
         return result
