@@ -132,3 +132,38 @@ def test_a_folder_that_cannot_be_used_is_refused_with_the_cause(
         Path("m", lost).unlink()
     assert words in " ".join(cli(f"prune --arch hf:m --dataset {npz} {QUICK}", 2).err.split())
     assert not Path("ran").exists() and not Path("o").exists()
+
+
+def test_unnamed_labels_are_numbers_that_any_names_can_meet(cli, vit):
+    with_config(vit, id2label={n: f"LABEL_{n}" for n in range(3)})
+    cli(f"prune --arch hf:m --dataset {write_folder('photos')}/train/red {QUICK}")
+    assert json.loads(cli("eval o --dataset photos --json").out)["images"] == 15
+
+
+def test_a_model_for_several_labels_at_once_is_flagged(vit):
+    with_config(vit, problem_type="multi_label_classification")
+    with pytest.warns(prunery.PruneryWarning, match="one class"):
+        read_card("hf:m")
+
+
+@pytest.mark.filterwarnings("ignore:The dense model calls")
+def test_a_module_keeps_its_label_names_and_normalisation(vit):
+    model = hf.AutoModelForImageClassification.from_pretrained(vit)
+    photos = write_folder("photos") / "train" / "red"
+    result = prunery.prune(model, photos, image_size=12, sparsity=0.5, epochs=1, out="o")
+    assert list(result.classes) == LABELS
+    assert result.preprocess["mean"] == pytest.approx([0.3, 0.4, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--arch microsoft/resnet-50", "give hf:microsoft/resnet-50"),
+        ("--arch m/model.safetensors", "the whole folder"),
+        ("--arch model.keras", "tf2onnx"),
+        ("--arch hf:m --weights m", "with no --weights"),
+    ],
+)
+def test_a_model_given_the_wrong_way_is_shown_the_right_one(cli, npz, vit, flags, words):
+    with_config(vit)
+    assert words in " ".join(cli(f"prune {flags} --dataset {npz}", 2).err.split())

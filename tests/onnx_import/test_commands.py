@@ -57,7 +57,8 @@ def test_pictures_without_labels_need_the_scaling_given(cli):
         Image.fromarray(image).save(f"photos/{number}.png")
     path = colour_model()
     assert "--pixels" in cli(f"predict {path} photos/2.png", 2).err
-    assert "--pixels" in cli(f"prune --arch {path} --dataset photos", 2).err
+    refusal = cli(f"prune --arch {path} --dataset photos", 2).err
+    assert "--pixels" in refusal and "Warning" not in refusal
     printed = cli(f"predict {path} photos/2.png --pixels 0-255 --classes r,g,b --json")
     assert json.loads(printed.out)[0]["label"] == "b"
 

@@ -39,16 +39,20 @@ def _by_number(names: Mapping[Any, Any]) -> list[Any]:
     return list(names)
 
 
+def only_count(classes: Sequence[str]) -> bool:
+    return tuple(classes) == tuple(map(str, range(len(classes))))
+
+
 def relabel(split: Split, own: tuple[str, ...], wanted: tuple[str, ...]) -> Split:
     """Match classes by name. Classes that have only their numbers take the names in order."""
-    numbered = tuple(map(str, range(len(own))))
-    if own == wanted or (own == numbered and len(own) <= len(wanted) and not {*own} & {*wanted}):
+    if own == wanted or (only_count(own) and len(own) <= len(wanted) and not {*own} & {*wanted}):
         return split
     place = {class_name(name): number for number, name in enumerate(wanted)}
     numbers = torch.tensor([place.get(class_name(name), -1) for name in own])
     if unknown := [own[n] for n in split.labels[numbers[split.labels] < 0].unique().tolist()]:
         raise PruneryError(
             f"The dataset has classes that the model lacks: {name_some(unknown)}. "
-            f"The model's are {name_some(wanted, 12)}."
+            f"The model's are {name_some(wanted, 12)}. Rename the others or leave them out. If "
+            "they are no classes, put the images loose in one folder, which needs no labels."
         )
     return replace(split, labels=numbers[split.labels])

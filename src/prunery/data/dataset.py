@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +11,12 @@ import torch
 
 from prunery.data import named
 from prunery.data.arrays import array_source, read_npz
-from prunery.data.classes import relabel
+from prunery.data.classes import only_count, relabel
 from prunery.data.folders import PHOTO_SIZE, folder_source
 from prunery.data.split import CHUNK, Source, Split, unit_scale
 from prunery.data.torch_sets import torch_source
 from prunery.data.tree import TABLE_SUFFIXES, class_name
-from prunery.errors import PruneryError, PruneryWarning, name_some, suggestion
+from prunery.errors import PruneryError, name_some, suggestion
 from prunery.images.preprocess import ImageShape, Preprocess
 from prunery.paths import user_path
 
@@ -25,7 +24,7 @@ _NOT_DATASETS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save it as CSV UTF-8."),
     **dict.fromkeys((".tar", ".tgz", ".gz"), "Unpack it, and give the folder."),
 }
-_GUESSED_NORMALISATION = (
+GUESSED_NORMALISATION = (
     "The normalisation is these images' own, and without labels nothing shows whether the model "
     "expects it. Give the --mean and --std that it was trained with."
 )
@@ -53,8 +52,7 @@ class Data:
     @property
     def named_classes(self) -> tuple[str, ...] | None:
         """None if they only count a model's outputs, which any names may later be matched to."""
-        counted = self.classes == tuple(map(str, range(len(self.classes))))
-        return None if self.unlabelled and counted else self.classes
+        return None if self.unlabelled and only_count(self.classes) else self.classes
 
 
 def open_source(
@@ -159,15 +157,14 @@ def prepare(
         train, val, test = (relabel(split, own, classes) for split in (train, val, test))
     if len(train) < 2:
         raise PruneryError("The dataset needs a training split of at least 4 images.")
-    if len(classes) < 2 and not source.unlabelled:
+    if len(classes) == 1 or not (classes or source.unlabelled):
         raise PruneryError(f"A classifier needs two classes or more; found {name_some(classes)}.")
     sample = train.divide(4 * CHUNK)[0]
     train = train.divide(subset)[0] if subset else train
     digest = _digest(source, (train, val, test), sample if source.repeatable else None)
     notes = source.notes
     if source.unlabelled and preprocess is None:
-        warnings.warn(_GUESSED_NORMALISATION, PruneryWarning, 1)
-        notes += (_GUESSED_NORMALISATION,)
+        notes += (GUESSED_NORMALISATION,)
     self_normalised = not (source.normalised_by or preprocess)
     preprocess = source.normalised_by or preprocess or _statistics(sample, source.shape)
     preprocess = replace(preprocess, **source.resizing)

@@ -151,7 +151,10 @@ def _pair(item: Any) -> tuple[Image.Image | Tensor, int]:
     except PruneryError:
         raise
     except (TypeError, KeyError, IndexError, ValueError, RuntimeError):
-        raise PruneryError("Each item of the dataset must be (image, class number).") from None
+        raise PruneryError(
+            "Each item of the dataset must be (image, class number). Give images without labels "
+            "as a folder."
+        ) from None
     image = image[None] if image.ndim == 2 else image
     if image.ndim != 3 or not (image.is_floating_point() or image.dtype == torch.uint8):
         raise PruneryError(f"Images must be CHW, float or uint8, not {image.dtype} {image.shape}.")

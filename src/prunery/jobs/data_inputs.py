@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from prunery.data.classes import only_count
 from prunery.data.dataset import Data, open_parts, prepare
 from prunery.data.split import Source
 from prunery.errors import PruneryError
@@ -35,7 +36,8 @@ def load_data(
         if earlier.preprocess:
             own = _at_size(Preprocess(**earlier.preprocess), (height, width), size)
             preprocess = _normalised_as(preprocess, own)
-        classes = classes or tuple(earlier.classes)
+        if not (classes or (earlier.unlabelled and only_count(earlier.classes))):
+            classes = tuple(earlier.classes)
     elif recorded:
         preprocess = _normalised_as(preprocess, recorded)
     elif card and card.shape and card.preprocess:

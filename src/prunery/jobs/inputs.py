@@ -17,7 +17,7 @@ from prunery.jobs.data_inputs import load_data
 from prunery.jobs.model_inputs import checked_model, training_layout
 from prunery.jobs.onnx_inputs import make_trainable, onnx_start
 from prunery.jobs.published import published_start, read_card
-from prunery.jobs.teacher import numbered_classes, require_teacher
+from prunery.jobs.teacher import require_teacher, teachers_classes
 from prunery.models import build, inception
 from prunery.models.answers import answers, probe_images
 from prunery.models.surgery import input_channels
@@ -90,7 +90,7 @@ def gather_inputs(
         require_teacher(settings, trained)
     if not data.classes:
         blank = _model(settings, given, 2, data, imagenet)
-        data = replace(data, classes=numbered_classes(blank, data.shape, start))
+        data = replace(data, classes=teachers_classes(blank, data.shape, start))
     torch.manual_seed(settings.seed)
     model = _model(settings, given, len(data.classes), data, imagenet)
     images, classes = _real_images(data), len(data.classes)

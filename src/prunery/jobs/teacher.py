@@ -1,15 +1,17 @@
 """Images without labels: the dense model's answers stand in for them."""
 
+import warnings
 from collections import Counter
 from dataclasses import replace
 
 import torch
 from torch import nn
 
-from prunery.data.dataset import Data
-from prunery.errors import PruneryError
+from prunery.data.dataset import GUESSED_NORMALISATION, Data
+from prunery.errors import PruneryError, PruneryWarning
 from prunery.images.preprocess import ImageShape
 from prunery.models.answers import answers, probe_images
+from prunery.models.hugging_face import module_labels
 from prunery.models.surgery import weighted_layers
 from prunery.models.weights import State
 from prunery.models.working_copy import copy_of
@@ -37,7 +39,7 @@ def require_teacher(settings: RunSettings, trained: bool) -> None:
     )
 
 
-def numbered_classes(model: nn.Module, shape: ImageShape, start: State | None) -> tuple[str, ...]:
+def teachers_classes(model: nn.Module, shape: ImageShape, start: State | None) -> tuple[str, ...]:
     """One for each output that the model will have once its classifier is that of `start`."""
     count = answers(model, probe_images(torch.zeros(1, *shape))).shape[1]
     head = torch.as_tensor([*weighted_layers(model).values()][-1].weight).shape
@@ -52,12 +54,16 @@ def numbered_classes(model: nn.Module, shape: ImageShape, start: State | None) -
                 "Name them with --classes."
             )
         (count,) = counts
+    if len(names := module_labels(model)) == count > 1:
+        return names
     # A single output speaks for the second of two classes.
     return tuple(map(str, range(max(2, count))))
 
 
 def labelled_by(model: nn.Module, feed: Feed) -> Data:
     teacher, data = copy_of(model).to(feed.hardware.device), feed.data
+    if data.self_normalised and feed.hardware.leads:
+        warnings.warn(GUESSED_NORMALISATION, PruneryWarning, 1)
     train, val, test = (
         replace(split, labels=feed.predict(teacher, split))
         for split in (data.train, data.val, data.test)

@@ -16,7 +16,11 @@ from prunery.models.surgery import shrink_stem, weighted_layers
 from prunery.models.weights import State, load_state, read_state
 from prunery.models.working_copy import innermost, working_copy
 from prunery.paths import is_onnx, user_path
+from prunery.runs.folder import RunFolder
 
+_FORMS = (
+    " Others are named FILE.onnx, hf:NAME, timm:NAME, torchvision:NAME or package.module:factory."
+)
 _IMAGENET = PIXELS["imagenet"]
 # torchvision's efficientnet_v2_l alone takes these. Its depth tells it from its siblings.
 _HALVES, _EFFICIENTNET_V2_L_BLOCKS = Preprocess((0.5,) * 3, (0.5,) * 3), 79
@@ -47,8 +51,25 @@ def check_arch(arch: str) -> None:
         _factory(library, name)
         return
     if arch not in known:
-        forms = " Others are named torchvision:NAME, timm:NAME, hf:NAME or package.module:factory."
-        raise PruneryError(f"There is no model {arch!r}.{suggestion(arch, known) or forms}")
+        advice = _way_in(arch) or suggestion(arch, known) or _FORMS
+        raise PruneryError(f"There is no model {arch!r}.{advice}")
+
+
+def _way_in(arch: str) -> str:
+    """For a model in a form that `--arch` does not take."""
+    path = user_path(arch)
+    if path.suffix in (".keras", ".h5", ".pb", ".tflite") or (path / "saved_model.pb").is_file():
+        return " Convert TensorFlow's float model to ONNX with tf2onnx, and give that file."
+    if path.is_file() or RunFolder(path).holds_run:
+        return (
+            " --arch takes a file only if it is ONNX. Give weights or a run as --weights, with "
+            "their architecture as --arch; for Hugging Face, give the whole folder."
+        )
+    if path.is_dir():
+        return " A Hugging Face folder must hold the config.json that save_pretrained wrote."
+    if arch.count("/") == 1 and ":" not in arch:
+        return f" For a model on the Hugging Face Hub, give hf:{arch}."
+    return ""
 
 
 def is_from_library(arch: str) -> bool:
@@ -67,13 +88,13 @@ def library_normalisation(arch: str, trained: bool = True) -> Preprocess:
 
 
 def module_normalisation(model: nn.Module) -> Preprocess | None:
-    """What a torchvision or timm module expects; None for any other."""
+    """What a torchvision, timm or Hugging Face module expects; None for any other."""
     model = innermost(model)
     config = getattr(model, "pretrained_cfg", {})
     if "mean" in config:
         return Preprocess(config["mean"], config["std"])
     if not type(model).__module__.startswith("torchvision."):
-        return None
+        return hugging_face.module_preprocess(model)
     blocks = sum(type(each).__name__.endswith("MBConv") for each in model.modules())
     return _HALVES if blocks == _EFFICIENTNET_V2_L_BLOCKS else _IMAGENET
 

@@ -1,9 +1,10 @@
 """Image classifiers from the Hugging Face Hub or a folder in its form. None of their code runs."""
 
 import inspect
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from prunery.errors import PruneryError
+from prunery.errors import PruneryError, PruneryWarning
 from prunery.images.preprocess import ImageShape, Preprocess
 from prunery.models import resnet
 from prunery.models.image_processor import repeated
 from prunery.models.key_names import State
+from prunery.models.working_copy import innermost
 from prunery.paths import user_path
 
 # Left to itself, a config may name a kernel on the Hub for attention, which is code.
@@ -29,7 +31,7 @@ class Card:
     shape: ImageShape | None
     preprocess: Preprocess | None
     channels: int
-    # Empty for a backbone. `named` is false for LABEL_0 and so on.
+    # Empty for a backbone. LABEL_0 and so on are not `named`, and become numbers.
     labels: tuple[str, ...]
     named: bool
 
@@ -63,21 +65,61 @@ def read_config(arch: str) -> Any:
 
 def read_card(arch: str) -> Card:
     config = read_config(arch)
-    with _library(arch) as (library, source):
-        files = ("preprocessor_config.json", "processor_config.json")
-        shape = preprocess = None
-        channels = getattr(config, "num_channels", 3)
-        if config.model_type == "timm_wrapper" or _has_any(library, source, files):
-            processor = library.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-            shape, preprocess = repeated(processor, channels)
+    channels = getattr(config, "num_channels", 3)
+    shape, preprocess = _pictures(arch, config) or (None, None)
     classifies = any("Classification" in name for name in config.architectures or ())
-    classifies = classifies or config.model_type == "timm_wrapper"
-    names = [str(config.id2label[n]) for n in range(config.num_labels if classifies else 0)]
+    if not (classifies or config.model_type == "timm_wrapper"):
+        return Card(shape, preprocess, channels, (), False)
+    if config.problem_type in ("multi_label_classification", "regression"):
+        warnings.warn(
+            f"{arch} was trained for {config.problem_type.replace('_', ' ')}, but prunery takes "
+            "the highest score as an image's one class, and gives softmax probabilities.",
+            PruneryWarning,
+            1,
+        )
+    names = _label_names(config)
+    numbers = tuple(map(str, range(config.num_labels)))
+    return Card(shape, preprocess, channels, names or numbers, bool(names))
+
+
+def module_labels(model: nn.Module) -> tuple[str, ...]:
+    """Empty unless it is one of the library's, and names its classes."""
+    config = _module_config(model)
+    return _label_names(config) if config else ()
+
+
+def module_preprocess(model: nn.Module) -> Preprocess | None:
+    """The normalisation of the image processor that lies where the module was loaded from."""
+    config = _module_config(model)
+    if config and config.name_or_path:
+        # The module needs nothing else from there, so that place may be gone.
+        with suppress(PruneryError):
+            if pictures := _pictures(f"hf:{config.name_or_path}", config):
+                return Preprocess(pictures[1].mean, pictures[1].std)
+    return None
+
+
+def _module_config(model: nn.Module) -> Any:
+    config = getattr(innermost(model), "config", None)
+    return config if hasattr(config, "id2label") and hasattr(config, "name_or_path") else None
+
+
+def _label_names(config: Any) -> tuple[str, ...]:
+    names = [str(config.id2label.get(n, f"LABEL_{n}")) for n in range(config.num_labels)]
+    if all(name == f"LABEL_{n}" for n, name in enumerate(names)):
+        return ()
     # ImageNet has two classes called crane.
     counts = Counter(names)
-    labels = tuple(f"{name} ({n})" if counts[name] > 1 else name for n, name in enumerate(names))
-    named = any(name != f"LABEL_{n}" for n, name in enumerate(names))
-    return Card(shape, preprocess, channels, labels, named)
+    return tuple(f"{name} ({n})" if counts[name] > 1 else name for n, name in enumerate(names))
+
+
+def _pictures(arch: str, config: Any) -> tuple[ImageShape, Preprocess] | None:
+    with _library(arch) as (library, source):
+        files = ("preprocessor_config.json", "processor_config.json")
+        if config.model_type != "timm_wrapper" and not _has_any(library, source, files):
+            return None
+        processor = library.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+        return repeated(processor, getattr(config, "num_channels", 3))
 
 
 def construct(arch: str, classes: int) -> nn.Module:

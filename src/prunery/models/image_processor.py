@@ -59,7 +59,7 @@ def _closest(
             return candidate
     warnings.warn(
         "The model's image processor does more than resize, crop and normalise. prunery repeats "
-        "only those, so check the dense model's accuracy in the report.",
+        "only those, so compare what `prunery predict` says with the library's own answers.",
         PruneryWarning,
         2,
     )

@@ -30,6 +30,8 @@ _DEEPEST = 4
 def read_state(path: str | Path) -> State:
     """A state dict from a run folder, safetensors, or torch.save. No pickled code runs."""
     path = user_path(path)
+    if (path / "config.json").is_file() and not RunFolder(path).holds_run:
+        raise PruneryError(f"{path} is a Hugging Face model. Give it as --arch, with no --weights.")
     if path.is_dir():
         RunFolder(path).read_result()
         path = RunFolder(path).weights
