@@ -53,7 +53,23 @@ def by_einsum(x, layer):
     return torch.einsum("bij,bjd->bid", shares, x)
 
 
+def on_patches(cut, features=48):
+    """As tutorials and vit-pytorch have it: the patches are cut first, and embedded after."""
+    embed = nn.Sequential(Apply(cut), nn.LayerNorm(features), nn.Linear(features, 8))
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    return nn.Sequential(embed, layer, Apply(lambda x: x.mean(1)), nn.Linear(8, 3))
+
+
 MODELS = {
+    "patches by reshape": lambda: on_patches(
+        lambda x: x.view(-1, 3, 3, 4, 3, 4).permute(0, 2, 4, 3, 5, 1).reshape(-1, 9, 48)
+    ),
+    "padded patches by unfold": lambda: on_patches(
+        lambda x: nn.functional.unfold(x, 4, padding=1, stride=3).mT
+    ),
+    "grey patches": lambda: on_patches(
+        lambda x: x[:, 0].unfold(1, 3, 3).unfold(2, 4, 4).reshape(-1, 12, 12), 12
+    ),
     "class token": vit,
     "written out": lambda: written_out(vit()),
     "registers, layer scale, qk-norm, mean": lambda: vit(
@@ -172,16 +188,6 @@ def test_a_packed_projection_is_pruned_counted_and_scored():
         (
             lambda: over_tokens(lambda x: (x @ x.mT + torch.zeros(16, 16)).softmax(-1) @ x),
             "a position bias, as Swin",
-        ),
-        (lambda: Apply(lambda x: nn.functional.unfold(x, 4, stride=4)), "calls unfold.*nn.Conv2d"),
-        (
-            lambda: Apply(
-                lambda x, layer: layer(
-                    x.view(-1, 3, 3, 4, 3, 4).permute(0, 2, 4, 3, 5, 1).reshape(-1, 9, 48)
-                ),
-                nn.Linear(48, 3),
-            ),
-            "To cut patches",
         ),
         (lambda: over_tokens(lambda x: (x @ x.mT).softmax(1) @ x), "plain self-attention"),
         (lambda: over_tokens(lambda x: (x @ x.mT).softmax(2).mT @ x), "plain self-attention"),

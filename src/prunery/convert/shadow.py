@@ -42,10 +42,7 @@ class Windowed(Untraceable):
 
 
 class Rearranged(Untraceable):
-    cure = (
-        "To cut patches, use nn.Conv2d(channels, width, patch, stride=patch). Otherwise keep "
-        "the batch, the channels and the pixels on axes of their own, or take another model."
-    )
+    cure = "Keep the batch, the channels and the pixels on axes of their own."
 
 
 class Branching(Untraceable):
@@ -236,7 +233,10 @@ class Shadows:
             point = [int(i) for i in np.unravel_index(int(codes.argmax()), codes.shape)]
             for axis in range(len(shape)):
                 line = codes.movedim(axis, -1)[tuple(point[:axis] + point[axis + 1 :])]
-                role, plane = self.role(line)
+                role, grid = self.role(line)
+                if role == "pixels" and "pixels" in map(roles.get, range(axis)):
+                    # Patches of one channel: the pixels within each are its features.
+                    role = "channels"
                 if role == "joined":
                     joined.add(axis)
                 elif role and roles.setdefault(axis, role) != role:
@@ -246,7 +246,7 @@ class Shadows:
                 if role in ("rows", "columns"):
                     size[role == "columns"] = shape[axis]
                 elif role == "pixels":
-                    size = list(plane)
+                    size = list(grid)
         if len(shape) == 4 and roles.items() <= _NCHW.items() and shape[0] == IMAGES:
             return Layout(shape, 0, (1,), (2, 3), (shape[2], shape[3]))
         if any(roles.get(axis, "channels") != "channels" for axis in joined):
@@ -284,9 +284,11 @@ class Shadows:
         if np.ptp(origins):
             return "joined", ()
         shape = self.graph.nodes[origins[0] - 1].shape
-        batch, channel, row, column = map(np.ptp, np.unravel_index(flat, (IMAGES, *shape)))
-        if batch or channel:
-            return "batch" if batch else "channels", ()
-        if row and column:
-            return "pixels", shape[1:]
-        return "rows" if row else "columns" if column else "", ()
+        places = np.unravel_index(flat, (IMAGES, *shape))
+        batch, channel, rows, columns = (len(np.unique(each)) for each in places)
+        if batch > 1 or channel > 1:
+            return "batch" if batch > 1 else "channels", ()
+        if rows > 1 and columns > 1:
+            # One pixel of each patch makes a smaller grid than the map's.
+            return "pixels", (rows, columns) if rows * columns == len(line) else shape[1:]
+        return "rows" if rows > 1 else "columns" if columns > 1 else "", ()

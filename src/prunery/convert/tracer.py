@@ -14,13 +14,13 @@ from prunery.convert.attention_rules import ATTENTION_RULES, continued, joined_t
 from prunery.convert.layer_rules import LAYER_RULES
 from prunery.convert.recorder import Arguments, Recorder
 from prunery.convert.rewrites import REWRITES
-from prunery.convert.shadow import FOREIGN, Branching, Rearranged, Untraceable
+from prunery.convert.shadow import FOREIGN, Branching, Untraceable
 
 _RULES = LAYER_RULES | ARITHMETIC_RULES | ATTENTION_RULES
 _MOVES_DATA = frozenset(
     "cat stack clone index index_select flip roll repeat channel_shuffle pixel_shuffle "
     "pixel_unshuffle reflection_pad2d replication_pad2d upsample_nearest2d "
-    "_upsample_nearest_exact2d".split()
+    "_upsample_nearest_exact2d im2col".split()
 )
 _READS_ONLY_THE_SHAPE = frozenset(
     "zeros_like ones_like empty_like full_like rand_like randn_like "
@@ -102,8 +102,6 @@ class Tracer(TorchDispatchMode):
             shadows.write(first, shadows.read(args[name == "copy_"]), fresh=name != "copy_")
         elif not isinstance(first, Tensor):
             raise Branching("so what it does next depends on the image")
-        elif name == "im2col":
-            raise Rearranged("it cuts the image into patches or windows, as MobileViT does")
         elif not (func.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in func.tags):
             raise Untraceable("prunery has no such operation")
         return result
