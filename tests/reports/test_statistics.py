@@ -25,6 +25,7 @@ def test_the_interval_of_a_change_covers_the_truth():
     draws = np.random.default_rng(0).multinomial(300, [0.08, 0.03, 0.89], 2000)
     intervals = np.array([accuracy.change_interval(lost, gained, 300) for lost, gained, _ in draws])
     assert 0.93 < ((intervals[:, 0] < -5) & (intervals[:, 1] > -5)).mean() < 0.975
+    assert accuracy.change_interval(0, 4, 4)[1] == -accuracy.change_interval(4, 0, 4)[0] == 100
 
 
 def test_always_naming_the_commonest_class_is_chance():

@@ -60,4 +60,7 @@ def _cause(data: Data, position: int) -> str:
     if scored.min() < -0.02 or scored.max() > 1.02:
         return "scale"
     fitted = data.preprocess.fit(next(_pictures(data, [position])), data.shape) / 255
-    return "pixels" if np.abs(fitted - scored).mean() > SAME_PIXELS else "rounding"
+    apart, reversed_apart = (np.abs(each - scored).mean() for each in (fitted, fitted[::-1]))
+    if apart <= SAME_PIXELS:
+        return "rounding"
+    return "blue first" if reversed_apart < apart / 2 else "pixels"

@@ -67,7 +67,7 @@ def change_interval(lost: int, gained: int, total: int) -> tuple[float, float]:
     """95% for the change in points on the same images (Bonett and Price's adjusted interval)."""
     down, up = (lost + 1) / (total + 2), (gained + 1) / (total + 2)
     half = Z95 * math.sqrt((up + down - (up - down) ** 2) / (total + 2))
-    return 100 * (up - down - half), 100 * (up - down + half)
+    return 100 * max(-1.0, up - down - half), 100 * min(1.0, up - down + half)
 
 
 def classes_that_paid(table: Sequence[ClassRow]) -> list[ClassRow]:

@@ -12,8 +12,10 @@ _CAUSES = {
     "random": "The Dataset changes its test images at random. Give `test` one that does not.",
     "scale": "The Dataset's values do not fit the recorded normalisation. Give its mean and std.",
     "pixels": "The Dataset prepares a picture otherwise than predict, which turns it upright, "
-    "{fits} and normalises it as RGB or grey. Give the image folder as the data, or prepare "
-    "batches as the Dataset does and call the engine on them.",
+    "{fits} and normalises it as RGB or grey. Prepare batches as the Dataset does and call the "
+    "engine on them, or give the image folder as the data and train the model on that.",
+    "blue first": "The Dataset gives blue first (BGR), as OpenCV does, and predict gives red "
+    "first. Let the Dataset give RGB, and begin the model's forward with x = x.flip(1).",
     "rounding": "Their pixels differ only by rounding, so the model is undecided about them.",
 }
 
