@@ -10,6 +10,9 @@ from torchvision import datasets, transforms
 
 import prunery
 from prunery.data.dataset import open_parts, prepare
+from prunery.jobs.inputs import Given, gather_inputs
+from prunery.models.weights import read_state
+from prunery.recipes.registry import settings_for
 from prunery.reports.run_page import write_run_page
 from prunery.runs.folder import RunFolder
 from tests.helpers import TINY, blobs, result_of, write_folder
@@ -55,7 +58,7 @@ def test_the_file_serves_a_squashing_dataset_as_it_was_scored():
 def test_a_pipeline_that_predict_cannot_repeat_is_flagged():
     as_bgr = transforms.Compose([transforms.ToTensor(), lambda image: image.flip(0)])
     photos = datasets.ImageFolder(write_folder("d") / "train", as_bgr)
-    with pytest.warns(prunery.PruneryWarning, match="prepares a picture otherwise"):
+    with pytest.warns(prunery.PruneryWarning, match="blue first.*flip"):
         result = prunery.prune("tests.nets:tiny", photos, dense_epochs=10, **QUICK)
     assert result.test_accuracy > result.picture_check["served_right"] / 6 * 100
     assert result.verdict["level"] == "bad"
@@ -67,6 +70,24 @@ def test_a_test_dataset_that_lacks_a_class_is_matched_by_name():
     parts = {part: datasets.ImageFolder(root / part) for part in ("train", "test")}
     source = open_parts(parts, 3, None, None)
     assert {source.classes[n] for n in source.test.labels} == {"green", "red"}
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"classes": ["red", "green", "blue"]},
+        {"idx_to_class": {2: "blue", 0: "red", 1: "green"}},
+        {"classes": ["blue", "green", "red"], "class_to_idx": {"blue": 2, "green": 1, "red": 0}},
+    ],
+)
+def test_a_checkpoints_own_class_order_is_used(beside, dense_weights):
+    given = {"arch": "tests.nets:tiny", "dataset": str(write_folder("d")), "weights": "c.pth"}
+    state, settings = read_state(dense_weights), settings_for("prune", given | {"seed": 1})
+    torch.save({"state_dict": state} | beside, "c.pth")
+    assert gather_inputs(settings, Given()).data.classes == ("red", "green", "blue")
+    torch.save({"state_dict": state, "classes": ["ant", "bee", "cat"]}, "c.pth")
+    with pytest.warns(prunery.PruneryWarning, match="ant, bee, cat.*--classes"):
+        assert gather_inputs(settings, Given()).data.classes == ("blue", "green", "red")
 
 
 def test_copies_and_a_test_split_of_one_class_are_flagged(cli, dense_weights):

@@ -98,7 +98,7 @@ def test_what_might_change_the_answers_is_mentioned():
         ({"model": state, "model_ema": twin}, "model_ema"),
         (inside | {f"ema.module.{name}": value for name, value in twin.items()}, "ema"),
         (inside | {"normalise.mean": torch.ones(3)}, "normalise.mean"),
-        ({"state_dict": state, "class_to_idx": {"b": 0}}, "--classes"),
+        ({"state_dict": state, "mean": [0.5]}, "--mean"),
     ):
         with pytest.warns(prunery.PruneryWarning, match=word):
             assert loads_as(source, saved)

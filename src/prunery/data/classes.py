@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -28,6 +29,13 @@ def declared_names(
     inside = [each for each in held if isinstance(each, Dataset) and id(each) not in around]
     found = {declared_names(each, attributes, (*around, id(dataset))) for each in inside} - {()}
     return found.pop() if len(found) == 1 else ()
+
+
+def saved_names(entries: Mapping[Any, Any]) -> tuple[str, ...]:
+    """The same, from what a checkpoint holds beside its weights. A mapping is the surest."""
+    names = {key: entries[key] for key in _NAMING if key in entries}
+    surest = sorted(names, key=lambda key: not isinstance(names[key], Mapping))
+    return declared_names(SimpleNamespace(**names), surest)
 
 
 def _by_number(names: Mapping[Any, Any]) -> list[Any]:

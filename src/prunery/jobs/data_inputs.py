@@ -1,5 +1,6 @@
 """Gathering a run's images, at the size and normalisation that its model takes."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 from prunery.data.classes import only_count
 from prunery.data.dataset import Data, open_parts, prepare
 from prunery.data.split import Source
-from prunery.errors import PruneryError
+from prunery.data.tree import class_name
+from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.published import are_among_labels
 from prunery.models.hugging_face import Card
 from prunery.runs.folder import RunFolder
 from prunery.settings.run import RunSettings
+from prunery.terminal import say
 
 
 def load_data(
@@ -22,6 +25,7 @@ def load_data(
     library: Preprocess | None,
     card: Card | None = None,
     recorded: Preprocess | None = None,
+    saved_classes: tuple[str, ...] = (),
 ) -> Data:
     """`channels` is what the model takes, and `library` its library's normalisation of colour."""
     preprocess = Preprocess(settings.mean, settings.std) if settings.mean and settings.std else None
@@ -49,6 +53,8 @@ def load_data(
         source = _validating_on_half_of_the_test(source)
     if preprocess is None and source.shape[0] == 3:
         preprocess = library
+    if saved_classes and not classes:
+        classes = _if_the_datasets(saved_classes, source, settings.weights)
     if card and not classes and are_among_labels(source, card):
         classes = card.labels
     return prepare(
@@ -58,6 +64,24 @@ def load_data(
         subset=settings.subset,
         memory_limit=settings.memory_limit,
     )
+
+
+def _if_the_datasets(
+    saved: tuple[str, ...], source: Source, origin: str | None
+) -> tuple[str, ...] | None:
+    own = source.names or source.classes
+    if {*map(class_name, own)} <= {*map(class_name, saved)}:
+        if own != saved:
+            say(f"The classes are in the order that {origin} records: {name_some(saved)}.")
+        return saved
+    warnings.warn(
+        f"{origin} records classes ({name_some(saved)}) that are not the dataset's "
+        f"({name_some(own)}). If its outputs are in another order than the dataset's, name the "
+        "dataset's classes in that order with --classes.",
+        PruneryWarning,
+        1,
+    )
+    return None
 
 
 def _normalised_as(asked: Preprocess | None, own: Preprocess) -> Preprocess:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from prunery.data.augment import Normalise
+from prunery.data.classes import saved_names
 from prunery.data.dataset import Data
 from prunery.errors import PruneryError
 from prunery.images.preprocess import Preprocess
@@ -21,7 +22,7 @@ from prunery.jobs.teacher import require_teacher, teachers_classes
 from prunery.models import build, inception
 from prunery.models.answers import answers, probe_images
 from prunery.models.surgery import input_channels
-from prunery.models.weights import State, load_state, read_state, state_digest
+from prunery.models.weights import State, load_state, read_checkpoint, state_digest
 from prunery.models.working_copy import copy_of, working_copy
 from prunery.onnx_import.module import OnnxModel
 from prunery.paths import is_onnx
@@ -70,7 +71,7 @@ def gather_inputs(
         require_wandb()
     if given.model is None:
         build.check_arch(settings.arch)
-    start = read_state(settings.weights) if settings.weights else None
+    start, beside = read_checkpoint(settings.weights) if settings.weights else (None, {})
     imagenet = None
     if settings.pretrained:
         imagenet = build.pretrained_state(settings.arch, settings.pretrained_weights)
@@ -82,7 +83,8 @@ def gather_inputs(
     else:
         card = read_card(settings) if given.model is None else None
         channels = card.channels if card else _channels(settings, given)
-        data = load_data(settings, given.data, channels, _normalisation(settings, given), card)
+        library, saved = _normalisation(settings, given), saved_names(beside)
+        data = load_data(settings, given.data, channels, library, card, saved_classes=saved)
         if card and start is None and imagenet is None:
             start, imagenet = published_start(settings, card, data.classes)
     trained = start is not None or given.model is not None

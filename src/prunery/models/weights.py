@@ -7,7 +7,7 @@ import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -22,13 +22,23 @@ from prunery.runs.folder import RunFolder
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net")
 # Entries beside the weights that bear on the answers, and the flags that say the same.
-_SETTINGS = dict.fromkeys(("classes", "class_names", "class_to_idx", "idx_to_class"), "--classes")
-_SETTINGS |= {"mean": "--mean", "std": "--std"}
+_SETTINGS = {"mean": "--mean", "std": "--std"}
 _DEEPEST = 4
 
 
+class Checkpoint(NamedTuple):
+    """`beside` has the entries that were saved around the state dict."""
+
+    state: State
+    beside: dict[object, object]
+
+
 def read_state(path: str | Path) -> State:
-    """A state dict from a run folder, safetensors, or torch.save. No pickled code runs."""
+    return read_checkpoint(path).state
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    """From a run folder, safetensors, or torch.save. No pickled code runs."""
     path = user_path(path)
     if (path / "config.json").is_file() and not RunFolder(path).holds_run:
         raise PruneryError(f"{path} is a Hugging Face model. Give it as --arch, with no --weights.")
@@ -39,10 +49,11 @@ def read_state(path: str | Path) -> State:
         raise PruneryError(f"There are no weights at {path}.")
     try:
         if path.suffix in (".safetensors", ".prunery"):
-            return safetensors.torch.load_file(path)
+            return Checkpoint(safetensors.torch.load_file(path), {})
         saved = _unpickled(path)
     except Exception as error:  # Each way of being damaged has its own exception type.
         raise PruneryError(f"{path} cannot be read as weights: {error}") from None
+    beside: dict[object, object] = {}
     for key in _WRAPPER_KEYS:
         if (
             isinstance(saved, Mapping)
@@ -50,13 +61,14 @@ def read_state(path: str | Path) -> State:
             and _tensors(saved[key])
         ):
             _mention_the_rest(saved, key, path)
-            saved = saved[key]
+            beside |= saved
+            saved = beside.pop(key)
     if not (state := _tensors(saved)):
         raise PruneryError(
             f"{path} holds no state dict of plain tensors, and prunery runs no pickled code. "
             "Save one with torch.save(model.state_dict(), FILE)."
         )
-    return state
+    return Checkpoint(state, beside)
 
 
 def _unpickled(path: Path) -> object:
