@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from prunery.convert.capture import capture
@@ -24,6 +25,8 @@ from prunery.paths import is_onnx, user_path
 from prunery.quantization.calibrate import calibrate
 from prunery.quantization.int16 import to_int16
 from prunery.runs.folder import model_path
+
+_FEWEST_IMAGES = 8
 
 
 def compact(model: nn.Module, example: Tensor) -> nn.Module:
@@ -78,6 +81,13 @@ def save(
 def _as_int16(model: ModelFile, example: Tensor) -> ModelFile:
     """With no labels there is no accuracy to hold, so only the logits are checked."""
     seen = calibrate(model.graph, [example])
+    if fault := _unlike_real_images(example.detach().cpu().float(), model.preprocess):
+        warnings.warn(
+            f"int16 takes its ranges from the example, which {fault}. Accuracy may be far lower. "
+            "Give a hundred or so real, normalised images.",
+            PruneryWarning,
+            3,
+        )
     quantized, images = to_int16(model, seen), seen.images.numpy()
     error = logit_error(to_engine(quantized)(images), to_engine(model)(images))
     if not error <= LARGEST_INT16_ERROR:
@@ -88,6 +98,18 @@ def _as_int16(model: ModelFile, example: Tensor) -> ModelFile:
             3,
         )
     return quantized
+
+
+def _unlike_real_images(images: Tensor, preprocess: Preprocess | None) -> str | None:
+    """Checking on the images that gave the ranges cannot show that they were the wrong ones."""
+    # Neighbours in noise differ by twice its variance, and in pictures by far less.
+    if images.shape[3] > 1 and images.diff().square().mean() > 1.5 * images.var((0, 2, 3)).mean():
+        return "looks like noise"
+    if preprocess:
+        black, white = preprocess.standardise(np.reshape([0, 1], (2, 1, 1, 1)))
+        if (abs(images.numpy() - (black + white) / 2) > white - black).any():
+            return "has values that `preprocess` cannot give"
+    return f"has under {_FEWEST_IMAGES} images" if len(images) < _FEWEST_IMAGES else None
 
 
 def _end_in_softmax(graph: Graph) -> None:

@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,18 @@ def test_a_loss_widens_layers_or_keeps_float32(
     assert len(names) == widened
     said = " ".join(quantize.quantization_reasons(facts))
     assert all(name in said for name in names) if found.ranges else "does not suit" in said
+
+
+def test_save_warns_of_an_example_that_is_not_real_images(recwarn):
+    coarse = torch.rand(16, 3, 3, 3, generator=torch.Generator().manual_seed(0))
+    pictures = torch.nn.functional.interpolate(coarse, 8, mode="bilinear")
+    save = partial(prunery.save, lived_in(tiny(), pictures), preprocess={}, quantize="int16")
+    save(pictures, "m")
+    assert not [each for each in recwarn if each.category is prunery.PruneryWarning]
+    cases = {"noise": torch.rand(16, 3, 8, 8), "cannot give": 255 * pictures, "under": pictures[:1]}
+    for words, example in cases.items():
+        with pytest.warns(prunery.PruneryWarning, match=words):
+            save(example, "m")
 
 
 def test_save_calibrates_on_the_example_and_refuses_a_blank_one():

@@ -217,6 +217,8 @@ def _measure_trial(
 ) -> None:
     example = torch.from_numpy(LabelledImages.of_run(data).probes())
     with tempfile.TemporaryDirectory() as scratch:
-        path = save(model, example, Path(scratch, "trial"), data.classes, quantize=number)
+        # Only its size and time are wanted.
+        with warnings.catch_warnings(action="ignore", category=PruneryWarning):
+            path = save(model, example, Path(scratch, "trial"), data.classes, quantize=number)
         latency = compare(path, dense_file, seconds=TIMING_SECONDS / 3)["latency_ms"]["engine"]
         trial |= {"file_bytes": path.stat().st_size, "latency_ms": latency}
