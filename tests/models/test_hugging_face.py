@@ -57,6 +57,13 @@ def test_a_classifier_keeps_its_weights_labels_and_preprocessing(cli, vit):
     assert "finished already" in cli(command).err
 
 
+def test_misuses_of_a_folder_say_what_to_do(cli, vit):
+    swapped = ",".join(reversed(LABELS))
+    words = f"prune --arch {vit} --dataset {write_folder('photos')} --classes {swapped} --out o"
+    assert "each other's names" in cli(words, 2).err
+    assert "prune --arch" in " ".join(cli(f"bench {vit}", 2).err.split())
+
+
 def test_other_classes_get_a_new_classifier_at_any_size(vit, capsys):
     photos = write_folder("photos", classes=["a", "b", "c"])
     result = prunery.prune(str(vit), photos, image_size=8, epochs=1, seed=1, out="o")

@@ -11,7 +11,7 @@ from prunery.errors import PruneryError, PruneryWarning
 from prunery.images.preprocess import PIXELS
 from prunery.paths import is_onnx
 from prunery.recipes.registry import settings_for
-from prunery.runs.folder import model_path
+from prunery.runs.folder import RunFolder, model_path
 from prunery.settings.run import ONNX_SETTINGS
 from prunery.settings.schema import flag
 
@@ -23,6 +23,13 @@ def model_file(arguments: Namespace, model: Path) -> Iterator[Path]:
     if given and not any(is_onnx(getattr(arguments, each, None)) for each in ("model", "dense")):
         raise PruneryError(
             f"{flag(next(iter(given)))} is for ONNX files. A model file has its own."
+        )
+    if str(model).startswith("hf:") or (
+        (model / "config.json").is_file() and not RunFolder(model).holds_run
+    ):
+        raise PruneryError(
+            f"{model} is a Hugging Face model. `prunery prune --arch {model}` takes it, and "
+            f"`{arguments.command}` then takes that run, or its dense.prunery."
         )
     if not is_onnx(model):
         yield model_path(model)

@@ -130,7 +130,7 @@ class Engine:
             model = read_model(self._path, keep_sparse=True)
             if _state(self._path) == self._file_state:
                 steps = stacked(lower(model.graph, model.ranges), target.lanes(FLOAT32))
-                return steps and LoadedProgram(plan(steps, target, 1))
+                return LoadedProgram(plan(steps, target, 1)) if steps else None
         return None
 
     def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:

@@ -41,6 +41,12 @@ def published_start(
     """Its weights as a trained start, or else as a backbone."""
     state = hugging_face.published_state(settings.arch)
     as_many = len(classes) == len(card.labels) > 0
+    moved = [new for new, own in zip(classes, card.labels, strict=False) if new != own]
+    if as_many and card.named and settings.classes and {*moved} & {*card.labels}:
+        raise PruneryError(
+            f"--classes would give outputs of {settings.arch} each other's names. Its own order is "
+            f"{name_some(card.labels, 12)}. Keep to that, or leave --classes out."
+        )
     if as_many and (classes == card.labels or settings.classes or not card.named):
         return state, None
     why = f"its classes ({name_some(card.labels, 3)}) are not the dataset's"

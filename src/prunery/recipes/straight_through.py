@@ -72,7 +72,9 @@ class StraightThrough(OneCycle, Unstructured):
             return values
         # Where the run itself finds the sparsity, the rate follows it.
         sparsity = values.get("sparsity") if self.sparsity is None else self.sparsity
-        return values | {"lr": None if sparsity is None else self._rate_to_keep(1 - sparsity)}
+        return values | {
+            "lr": None if sparsity is None else self._rate_to_keep(1 - float(sparsity))
+        }
 
     def former_defaults(self) -> list[dict[str, Any]]:
         return [] if self.optimizer == "adamw" else [{"lr": self.full_rate}]

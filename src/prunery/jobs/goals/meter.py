@@ -5,6 +5,7 @@ import statistics
 import time
 from dataclasses import asdict, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,12 +51,12 @@ class Meter:
         self.dense_logits = _as_logits(context.feed.scores(context.dense, self.val).numpy())
         self.number = INT16 if settings.quantize == "int16" else FLOAT32
         hardware, path = trainer.hardware, trainer.folder.goal
-        stored = None
+        stored: dict[str, Any] = {}
         if hardware.leads and path.exists():
             stored = read_versioned(path, "costs", "points", cure=" Delete it and run again.")
         elif hardware.leads:
             stored = {"costs": self._formulas(context.dense), "points": {}}
-        self.stored = hardware.from_leader(stored) or {}
+        self.stored = hardware.from_leader(stored)
         self.costs = {name: Costs.from_dict(each) for name, each in self.stored["costs"].items()}
         self.goal = self.costs[str(settings.goal)]
         self._write()
