@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,9 @@ import prunery
 from prunery.cli.main import main
 from prunery.errors import PruneryWarning
 from prunery.jobs.goals import meter
+from prunery.reports.descent_plot import descent_rows
+from prunery.reports.verdict import verdict
+from prunery.runs.folder import RunFolder
 from prunery.training.step import TrainingStep
 from tests.helpers import TINY, blobs, metrics_of, result_of
 
@@ -102,7 +106,7 @@ def test_max_ms_follows_the_clock_and_not_the_formula(cli, command, monkeypatch)
 
 
 def test_a_limit_out_of_reach_is_refused_before_training_and_frees_the_folder(cli, command):
-    assert "still takes" in cli(f"{command} --max-size 200 --out o", 2).err
+    assert "--max-size 200 bytes" in cli(f"{command} --max-size 200 --out o", 2).err
     assert not Path("o/metrics.jsonl").exists()
     assert "nothing was pruned" in cli(f"{command} --max-size 1MB --out o").out
 
@@ -111,6 +115,42 @@ def test_when_nothing_fits_the_closest_is_named_and_no_result_is_shown(cli, comm
     printed = cli(f"{command} --for size --epochs 1 --lr 3 --decay 0.3 --out o").out
     assert "The closest is stages/leg-" in printed and "--epochs" in printed
     assert "Model:" not in printed and result_of("o")["verdict"]["level"] == "bad"
+    page = Path("o/report.html").read_text()
+    assert not any(words in page for words in ("Time, engine", "In the engine it", "The star"))
+
+
+def altered(run, goal=(), point=(), **changes):
+    result = RunFolder(run).read_result()
+    points = [each | dict(point) for each in result.goal["points"]]
+    return replace(result, goal=result.goal | {"points": points} | dict(goal), **changes)
+
+
+@pytest.mark.parametrize(
+    ("share", "level", "words"), [(1, "bad", "no faster and no smaller"), (2, "caution", "slower")]
+)
+def test_a_slower_model_is_not_called_good(descent, share, level, words):
+    slow = {"latency_ms": {"engine": 2.0, "dense_onnxruntime": 1.0}, "speedup_intervals": None}
+    said = verdict(altered(descent, file_bytes=1000, dense_bytes=1000 * share, **slow))
+    assert said["level"] == level and words in said["headline"]
+
+
+def test_a_loss_that_is_put_down_to_noise_is_not_shown_as_within_the_budget(descent):
+    for drop, word in (0.9, "yes"), (2.5, "maybe"):
+        goal = altered(descent, point={"drop": drop, "fits": True}).goal
+        assert {row[-1] for row in descent_rows(goal)} == {word}
+
+
+def test_a_limit_just_missed_is_told_even_under_a_worse_headline(descent):
+    said = verdict(altered(descent, {"max_size": 1300}, file_bytes=1313, at_chance=True))
+    assert "1,313 bytes, 1.0% over --max-size 1,300 bytes" in " ".join(said["reasons"])
+
+
+def test_the_closest_model_is_closest_to_the_budget_that_was_given(descent):
+    result = altered(descent, {"stages": [], "max_drop": None, "max_class_drop": 1.0})
+    for point in result.goal["points"]:
+        point.update(drop=0.0, judged_drop=0.0, class_drop=30.0)
+    result.goal["points"][1].update(drop=0.5, class_drop=2.0)
+    assert "stages/leg-2.prunery" in " ".join(verdict(result)["reasons"])
 
 
 def test_a_goal_from_python_with_a_sparsity_keeps_the_count_exact(npz, dense_weights):

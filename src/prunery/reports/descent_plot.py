@@ -3,13 +3,22 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from prunery.reports.budgets import delivered_point
+from prunery.reports.budgets import delivered_point, fit_word
 from prunery.reports.pages import data_uri, new_plot
 from prunery.reports.summary import ms_text, size_text
 from prunery.runs.result import Goal, Point, Result
 
-_COLOURS = {None: "tab:blue", True: "tab:green", False: "tab:red"}
-DESCENT_HEADER = ("Model", "Sparsity", "Time", "File", "Change", "By a count", "Fits")
+_COLOURS = {"": "tab:blue", "yes": "tab:green", "maybe": "tab:orange", "no": "tab:red"}
+DESCENT_HEADER = (
+    "Model",
+    "Sparsity",
+    "Time",
+    "File",
+    "Estimated change",
+    "Counted",
+    "Worst class",
+    "Fits",
+)
 
 
 def descent_rows(goal: Goal) -> list[tuple[str, ...]]:
@@ -23,7 +32,8 @@ def descent_rows(goal: Goal) -> list[tuple[str, ...]]:
             size_text(point["file_bytes"]),
             f"{-point['drop']:+.1f} ± {point['drop_error']:.1f}",
             f"{-point['counted_drop']:+.1f}",
-            {None: "", True: "yes", False: "no"}[point.get("fits")],
+            f"{0 - point['class_drop']:+.1f}",
+            fit_word(point, goal["max_drop"]),
         )
         for point in settled
     ]
@@ -41,9 +51,8 @@ def descent_plot(result: Result, goal: Goal) -> str:
         time.plot(ms, change, marker, color="grey", label=name)
         size.plot(count / 1e3, change, marker, color="grey")
     for point in goal["points"]:
-        chosen = point is delivered_point(goal)
-        _draw(time, point["latency_ms"], point, chosen)
-        _draw(size, point["file_bytes"] / 1e3, point, chosen)
+        _draw(time, point["latency_ms"], point, goal)
+        _draw(size, point["file_bytes"] / 1e3, point, goal)
     for panel, limit in (time, goal["max_ms"]), (size, goal["max_size"] and goal["max_size"] / 1e3):
         if limit:
             panel.axvline(limit, ls="--", color="grey")
@@ -54,12 +63,18 @@ def descent_plot(result: Result, goal: Goal) -> str:
         panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
         panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,g}"))
         panel.xaxis.set_minor_formatter(NullFormatter())
-    time.legend(frameon=False, loc="lower right")
+    figure.legend(frameon=False, loc="outside upper right", ncols=len(rivals))
     return data_uri(figure)
 
 
-def _draw(panel: Axes, x: float, point: Point, chosen: bool) -> None:
-    colour = _COLOURS[point.get("fits")]
+def _draw(panel: Axes, x: float, point: Point, goal: Goal) -> None:
+    colour, chosen = _COLOURS[fit_word(point, goal["max_drop"])], point is delivered_point(goal)
+    if "fits" in point:
+        # Odd legs to the left, since a second try lands on the leg before it.
+        number = point["name"].removeprefix("leg-")
+        aside = (-11 if int(number) % 2 else 11, 0)
+        place = x, -point["drop"]
+        panel.annotate(number, place, aside, textcoords="offset points", ha="center", va="center")
     panel.errorbar(
         x,
         -point["drop"],

@@ -9,6 +9,7 @@ from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from prunery.atomic import write_atomically
 from prunery.reports import accuracy, summary
+from prunery.reports.budgets import found_nothing
 from prunery.reports.descent_plot import DESCENT_HEADER, descent_plot, descent_rows
 from prunery.reports.pages import data_uri, new_plot, render
 from prunery.runs.folder import RunFolder
@@ -23,7 +24,7 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
         Path(__file__).with_name("run.html"),
         result=result,
         dataset=Path(result.dataset).name,
-        tables=summary.tables(result),
+        tables=[] if found_nothing(result) else summary.tables(result),
         timing_note=summary.timing_note(result),
         size_text=summary.size_text,
         classes=_class_rows(result),

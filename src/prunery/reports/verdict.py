@@ -20,6 +20,8 @@ _LEVELS = ("good", "caution", "bad")
 def verdict(result: Result) -> Verdict:
     """A `level` (good, caution or bad), a `headline`, and the `reasons` for it."""
     level, headline, reasons = (judge_agreement if result.unlabelled else _accuracy)(result)
+    if unpruned := found_nothing(result):
+        reasons = []
     for doubt in doubts(result):
         reasons.append(doubt.reason)
         if doubt.level and _LEVELS.index(doubt.level) > _LEVELS.index(level):
@@ -38,8 +40,10 @@ def verdict(result: Result) -> Verdict:
     for doubt in budget_doubts(result):
         reasons.append(doubt.reason)
         # A missed budget outranks a loss of accuracy, but not a model that must not ship.
-        if doubt.level and (level != "bad" or found_nothing(result)):
+        if doubt.level and (level != "bad" or unpruned):
             level, headline = doubt.level, doubt.headline
+    if unpruned:
+        return {"level": level, "headline": headline, "reasons": reasons}
     if filters := result.filters:
         reasons.append(
             f"Asked to keep {filters['asked']:.0%} of the filters; with rounded widths "

@@ -8,10 +8,18 @@ from prunery.pruning.by_cost import CostPruner, Gauge
 from prunery.pruning.cost_budget import CostBudget, Limit
 from prunery.recipes.context import Context
 from prunery.recipes.straight_through import StraightThrough
+from prunery.reports.budgets import fit_word
 from prunery.reports.summary import ms_text, size_text
 from prunery.runs.result import Point
 from prunery.terminal import say
 from prunery.training.loop import Trainer
+
+_FITS = {
+    "": "",
+    "yes": ": within the budget",
+    "maybe": ": over the budget, but that may be noise",
+    "no": ": over the budget",
+}
 
 
 @dataclass(frozen=True)
@@ -56,10 +64,12 @@ class Course:
 
     def announce(self, point: Point) -> None:
         if self.trainer.hardware.leads:
-            fits = {None: "", True: ": within the budget", False: ": over the budget"}
+            worst = ""
+            if self.settings.max_class_drop is not None:
+                worst = f", {0 - point['class_drop']:+.1f} in the worst class"
             say(
                 f"{point['name']}: {ms_text(point['latency_ms'])}, "
                 f"{size_text(point['file_bytes'])}, "
-                f"{-point['drop']:+.1f} points (standard error {point['drop_error']:.1f})"
-                f"{fits[point.get('fits')]}"
+                f"{-point['drop']:+.1f} points (standard error {point['drop_error']:.1f}){worst}"
+                f"{_FITS[fit_word(point, self.settings.max_drop)]}"
             )

@@ -4,7 +4,7 @@ from prunery.errors import PruneryError
 from prunery.jobs.goals.course import Course
 from prunery.models.weights import restore_state, write_state
 from prunery.pruning.cost_budget import Limit
-from prunery.reports.summary import ms_text, size_text
+from prunery.reports.budgets import LIMIT_FLAGS, limit_text, smaller_advice
 from prunery.runs.result import Point
 
 # The share of a limit that is aimed for. A time wanders from one measurement to the next.
@@ -74,11 +74,10 @@ class _Limits:
         dense = self.course.trainer.folder.stage_weights("dense")
         for goal, most in self.most.items():
             if (measured := _measured(least, goal)) >= most:
-                flag, text = ("--max-ms", ms_text) if goal == "speed" else ("--max-size", size_text)
-                also = " or --image-size" if goal == "speed" else ""
                 raise PruneryError(
-                    f"No model fits {flag} {text(most)}: with next to no weights left, this one "
-                    f"still takes {text(measured)}. Raise {flag}, or choose a smaller --arch{also}."
+                    f"No model fits {LIMIT_FLAGS[goal]} {limit_text(goal, most)}: with next to no "
+                    f"weights left, this one still takes {limit_text(goal, measured)}. "
+                    + smaller_advice(goal)
                     + (f" --weights {dense} reuses the dense model." if dense.exists() else "")
                 )
 
