@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from prunery.jobs.goals.descent import judge, leg_epochs, next_leg
+from prunery.jobs.goals.descent import best_fit, judge, leg_epochs, next_leg
 from prunery.jobs.goals.drop import estimate_drop
 
 
@@ -51,6 +51,13 @@ def chosen_by_a_descent(drop_of, error):
         )
         judge(points, 1.0, None)
     return min((point["cost_kept"] for point in points if point["fits"]), default=None)
+
+
+def test_of_two_legs_at_one_cost_the_better_is_delivered():
+    legs = [(0.2, 0.0, True), (0.1, 0.9, True), (0.1001, 0.4, True), (0.05, 3.0, False)]
+    points = [{"cost_kept": kept, "drop": drop, "fits": fits} for kept, drop, fits in legs]
+    assert best_fit(points) is points[2]
+    assert best_fit(points[3:]) is None
 
 
 @pytest.mark.parametrize("edge", [0.6, 0.3, 0.12, 0.05, 0.02])

@@ -21,6 +21,7 @@ _FIRST, _BOLD, _WARY = 0.2, 0.45, 0.65
 _LEAST = 0.001
 # Two models whose costs are this close are not worth a leg between them.
 _CLOSE = 0.87
+_SAME = 1.01
 # Points over the budget that more training will not win back.
 _HOPELESS = 8.0
 
@@ -63,10 +64,18 @@ def descend(course: Course) -> tuple[list[Point], list[str]]:
         points.append(meter.measure(name, settled=True))
         judge(points, settings.max_drop, settings.max_class_drop)
         course.announce(points[-1])
-    fitting = [point for point in points if point["fits"]]
-    chosen = min(fitting, key=_cost)["name"] if fitting else None
+    best = best_fit(points)
+    chosen = best["name"] if best else None
     go_back_to(chosen)
     return points, paths[chosen]
+
+
+def best_fit(points: Sequence[Point]) -> Point | None:
+    """The cheapest that fits. A leg that was only trained again costs the same, to rounding."""
+    fitting = [point for point in points if point["fits"]]
+    least = min(map(_cost, fitting), default=0)
+    cheapest = (point for point in fitting if _cost(point) <= _SAME * least)
+    return min(cheapest, key=lambda point: point["drop"], default=None)
 
 
 def judge(points: Sequence[Point], max_drop: float | None, max_class_drop: float | None) -> None:
@@ -105,7 +114,7 @@ def _may_recover(last: Point, earlier: Sequence[Point], budget: float) -> bool:
 
 def _second_try(points: Sequence[Point], budget: float, top: float) -> Leg | None:
     """Between the cheapest model that fits, or else the start, and those that do not."""
-    best = min((point for point in points if point["fits"]), key=_cost, default=None)
+    best = best_fit(points)
     high, start = (_cost(best), best["name"]) if best else (top, None)
     beyond = [point for point in points if _cost(point) < high]
     if not beyond:
