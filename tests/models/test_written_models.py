@@ -38,7 +38,8 @@ def net(*middle, classes=3):
 
 def checked(model, classes=3, **settings):
     settings = settings_for("prune", {"sparsity": 0.5} | settings)
-    return checked_model(working_copy(model), probe_images(IMAGES), classes, settings, rescale=True)
+    probes = probe_images(IMAGES)
+    return checked_model(working_copy(model), probes, classes, settings, rescale=True)[0]
 
 
 @pytest.mark.parametrize(

@@ -61,13 +61,18 @@ def exported(make, opset, batch, dynamo=False):
     return model
 
 
+WITH_TODAYS_ONNXSCRIPT = pytest.mark.skipif(
+    torch.__version__ < "2.10", reason="this torch's exporter fails with today's onnxscript"
+)
+
+
 @pytest.mark.parametrize(
     ("make", "opset", "batch", "dynamo"),
     [
         (Mobile, 11, None, False),
         (Mobile, 13, 1, False),
         (Mobile, 17, 4, False),
-        (Mobile, 18, None, True),
+        pytest.param(Mobile, 18, None, True, marks=WITH_TODAYS_ONNXSCRIPT),
         (vit, 14, None, False),
         (vit, 17, 2, False),
     ],

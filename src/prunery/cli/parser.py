@@ -22,7 +22,7 @@ COMMANDS = {
 }
 _EXAMPLES = {
     "demo": "",
-    "prune": "--arch timm:resnet18.a1_in1k --pretrained --dataset photos --for speed",
+    "prune": "--arch timm:resnet18 --pretrained --dataset photos --for speed",
     "train": "--arch resnet20 --dataset cifar10 --augment --prune soft_filter",
     "eval": "runs/demo --dataset fashion-sample",
     "predict": "runs/demo shoe.png",

@@ -90,7 +90,8 @@ class _Writer:
     def emit(self, op: str, *inputs: Any, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self.store(each) for each in inputs]
         output = f"{op}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, names, [output], **attributes))
+        # ONNX Runtime names what it fuses after the nodes, and refuses two of one name.
+        self.nodes.append(helper.make_node(op, names, [output], output, **attributes))
         return output
 
     def store(self, value: Any) -> str:

@@ -110,7 +110,7 @@ def open_hardware(settings: RunSettings) -> Iterator[Hardware]:
         keep_freed_memory()
     joins = ranks > 1 and not distributed.is_initialized()
     if joins:
-        distributed.init_process_group("nccl" if on_gpu else "gloo")
+        _join_ranks("nccl" if on_gpu else "gloo")
     bf16 = has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
     rank = distributed.get_rank() if ranks > 1 else 0
     # Weight decay drives dead channels into denormals, which many CPUs handle very slowly.
@@ -122,3 +122,14 @@ def open_hardware(settings: RunSettings) -> Iterator[Hardware]:
         torch.set_flush_denormal(False)
         if joins:
             distributed.destroy_process_group()
+
+
+def _join_ranks(backend: str) -> None:
+    """In torch 2.9, Gloo greets on the standard output, which `--json` needs to itself."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        distributed.init_process_group(backend)
+    finally:
+        os.dup2(output, 1)
+        os.close(output)

@@ -91,9 +91,7 @@ def open_monitor(settings: RunSettings, folder: Path) -> Iterator[Monitor]:
             curves.append(stack.enter_context(_wandb(settings, folder)))
         columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[left]}")
         bar = Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal)
-        if not bar.disable:
-            stack.enter_context(bar)
-        yield _LiveMonitor(bar, curves)
+        yield _LiveMonitor(stack.enter_context(bar), curves)
 
 
 @contextmanager
@@ -126,7 +124,7 @@ def _wandb(settings: RunSettings, folder: Path) -> Iterator[Curves]:
             name=folder.name,
             id=name,
             resume="allow",
-            dir=folder,
+            dir=str(folder),
             config=settings.as_dict(),
         )
     except (wandb.Error, UnicodeError) as error:
