@@ -26,11 +26,10 @@ from prunery.reports.pages import new_plot
 from prunery.timing import peers
 from prunery.timing.interleave import interleaved_ms, processor_name
 
-# timm's name, the side of the image, and the sparsities. Only some have weights to download.
+# timm's name, the side of the image, and the sparsities. The ViT's weights are random.
 MODELS = {
     "resnet50": ("resnet50.a1_in1k", 224, (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)),
     "resnet18": ("resnet18.a1_in1k", 96, (0.9,)),
-    "mobilenet": ("mobilenetv2_100", 224, (0.9,)),
     "vit": ("vit_small_patch16_224", 224, (0.9,)),
 }
 CALIBRATION_IMAGES = 8
@@ -53,9 +52,6 @@ def make(name: str, photos: list[Path], out: Path) -> None:
     fitting = prunery.Preprocess(0.45, 0.225)
     images = fitting.normalise(np.stack([fitting.fit(each, (3, side, side)) for each in photos]))
     model = timm.create_model(arch, pretrained="." in arch)
-    if "." not in arch:
-        # Without BatchNorm statistics of its own, an untrained network's signal dies out.
-        torch.optim.swa_utils.update_bn([torch.from_numpy(images)], model)
     dense = to_onnx(read_model(prunery.save(model.eval(), images[:1], out / f"{name}-dense")))
     for sparsity in sparsities:
         prunery.prune_weights(model, sparsity)
@@ -92,7 +88,7 @@ def resnet50(out: Path) -> dict[str, Any]:
         speeds = [found[f"{number} {each}"]["against int8"] for each in sparsities]
         axes.plot(kept, speeds, "o-", label=f"prunery, {number}")
     axes.axhline(1, color="grey", label="dense int8")
-    axes.set(xscale="log", title=f"ResNet-50, one thread, {processor_name()}", ylim=0)
+    axes.set(xscale="log", title=f"ResNet-50, one thread\n{processor_name()}", ylim=0)
     axes.set_xticks(kept, [f"{each:g}" for each in sparsities])
     axes.minorticks_off()
     axes.invert_xaxis()
@@ -140,7 +136,6 @@ PARTS: dict[str, Callable[[Path], object]] = {
     "resnet50": resnet50,
     "resnet18": partial(against_int8, "resnet18", 1),
     "resnet18-batch": partial(against_int8, "resnet18", 16),
-    "mobilenet": partial(against_int8, "mobilenet", 1),
     "vit": partial(against_int8, "vit", 1),
     "threads": threads,
     "start": start,

@@ -17,6 +17,7 @@ from prunery.jobs.goals import meter
 from prunery.reports.descent_plot import descent_rows
 from prunery.reports.verdict import verdict
 from prunery.runs.folder import RunFolder
+from prunery.runs.losses import lost_files
 from prunery.training.step import TrainingStep
 from tests.helpers import TINY, blobs, metrics_of, result_of
 
@@ -48,7 +49,7 @@ def test_a_goal_alone_delivers_the_cheapest_int16_model_within_a_point(descent):
     result = result_of(descent)
     goal = result["goal"]
     assert (goal["max_drop"], result["quantization"]["number"]) == (1, "int16")
-    best = min((p for p in goal["points"] if p["fits"]), key=lambda p: p["cost_kept"])
+    best = min((p for p in goal["points"] if p["fits"]), key=lambda p: (p["cost_kept"], p["drop"]))
     assert best["judged_drop"] <= 1 and best["name"] == result["stage"]
     kept = descent / "stages" / f"{best['name']}.prunery"
     assert kept.read_bytes() == (descent / "model.prunery").read_bytes()
@@ -56,6 +57,8 @@ def test_a_goal_alone_delivers_the_cheapest_int16_model_within_a_point(descent):
     assert len(metrics_of(descent)) <= 2 * 2
     assert "sure to be within --max-drop 1" in " ".join(result["verdict"]["reasons"])
     assert "The way down" in (descent / "report.html").read_text()
+    assert len(goal["stages"]) > 1
+    assert not lost_files(RunFolder(descent), RunFolder(descent).read_result())
 
 
 def test_a_stopped_descent_resumes_to_the_same_bits_on_another_processor(

@@ -7,7 +7,7 @@ from pathlib import Path
 from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record
-from prunery.runs.result import Result
+from prunery.runs.result import Result, stages_to
 
 
 def had_dense_model(result: Result) -> bool:
@@ -46,7 +46,8 @@ def warn_of_losses(folder: RunFolder, result: Result) -> None:
 def _has_every_epoch(folder: RunFolder, result: Result) -> bool:
     with warnings.catch_warnings(action="ignore"):
         stages = [epoch["stage"] for epoch in folder.read_metrics()]
-    return sum(stage in ("dense", result.stage) for stage in stages) >= sum(result.epochs.values())
+    own = stages_to(result.stage, result.goal)
+    return sum(stage in own for stage in stages) >= sum(result.epochs.values())
 
 
 def _passes(check: Callable[[], bool]) -> bool:
