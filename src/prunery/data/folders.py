@@ -18,6 +18,7 @@ from prunery.data.layout import (
     unlabelled_listings,
     unwrapped,
 )
+from prunery.data.loose_labels import by_file_names
 from prunery.data.split import CHUNK, Source, Split
 from prunery.data.table_columns import NoLabelsError
 from prunery.data.tree import Listing, Tree
@@ -95,8 +96,9 @@ def _listings(
             f"The labels are the folders' names. To take those of {tree.name(tables[0])}, "
             "give it as the dataset."
         )
-    loose = {} if needs_labels else unlabelled_listings(tree, root, known)
-    return loose or folder_listings(tree, root, known)
+    loose = unlabelled_listings(tree, root, known)
+    found = by_file_names(tree, loose) or ({} if needs_labels else loose)
+    return found or folder_listings(tree, root, known)
 
 
 def _labelling(tables: list[Path]) -> list[Path]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from prunery.data.loose_labels import annotated
 from prunery.data.tree import Listing, Tree, class_name
 from prunery.errors import PruneryError, name_some
 
@@ -14,6 +15,7 @@ _PARTS = {
     **dict.fromkeys(("test", "testing", "testset", "eval", "evaluation", "holdout"), "test"),
 }
 _PLAIN_SPLITS = {"train", "val", "valid", "validation", "test"}
+_MASKS = {"mask", "masks"}
 _NO_CLASS = {
     *"images image imgs img photos pictures data part masks jpg jpeg png".split(),
     *"unknown unlabeled unlabelled".split(),
@@ -82,7 +84,11 @@ def folder_listings(tree: Tree, root: Path, known: Collection[str]) -> dict[str,
         folder = unwrapped(tree, folder, names)
         lone, *more = tree.image_folders(folder)
         if listings and not more and _names_no_class(lone) and class_name(lone.name) not in names:
-            tree.leave_out([lone], "as its images have no labels")
+            table = folder / f"{folder.name}_annotations.txt"
+            if table.is_file() and (listing := annotated(tree, table, lone)):
+                listings[part] = listing
+            else:
+                tree.leave_out([lone], "as its images have no labels")
         else:
             listings[part] = _classes(tree, folder)
     return listings
@@ -149,8 +155,17 @@ def _classes(tree: Tree, folder: Path) -> Listing:
             f"{' '.join(tree.notes)}".strip()
         )
     folders = [f for f in folders if not _holds_runs(tree, f)]
+    masks = [m for f in folders for m in tree[f].folders if m.name.lower() in _MASKS]
+    masks = (
+        masks
+        if len(masks) == len(folders) and all(len(tree[f].folders) > 1 for f in folders)
+        else []
+    )
+    tree.leave_out(masks, "as they hold masks and not pictures")
     listing: Listing = {}
-    for each, files in tree.images(folders).items():
+    for each, found in tree.images(folders).items():
+        own = [mask for mask in masks if mask.parent == each]
+        files = [file for file in found if not any(map(file.is_relative_to, own))]
         if files or not any(name[0] != "." for name in os.listdir(each)):
             listing.setdefault(class_name(each.name), []).extend(files)
         else:
@@ -160,7 +175,9 @@ def _classes(tree: Tree, folder: Path) -> Listing:
         tree.notes.append(
             f"These class folders are empty: {name_some(tree.name(folder / n) for n in empty)}."
         )
-    below = [frozenset(f.name for f in tree[each].folders) for each in folders]
+    below = [
+        frozenset(f.name for f in tree[each].folders) - {m.name for m in masks} for each in folders
+    ]
     if len(below) > 1 and len(set(below)) == 1 and len(below[0]) > 1:
         tree.notes.append(
             f"The classes are {name_some(listing)}, though each has the folders "
