@@ -189,6 +189,10 @@ def test_a_packed_projection_is_pruned_counted_and_scored():
             lambda: over_tokens(lambda x: (x @ x.mT + torch.zeros(16, 16)).softmax(-1) @ x),
             "a position bias, as Swin",
         ),
+        (
+            lambda: over_tokens(lambda x, rnn: rnn(x)[0], nn.GRU(8, 8, batch_first=True)),
+            "its layer",
+        ),
         (lambda: over_tokens(lambda x: (x @ x.mT).softmax(1) @ x), "plain self-attention"),
         (lambda: over_tokens(lambda x: (x @ x.mT).softmax(2).mT @ x), "plain self-attention"),
         (lambda: over_tokens(lambda x: (x @ x.mT) @ x), r"test_transformers.py, line \d+"),

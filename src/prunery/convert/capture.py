@@ -122,6 +122,13 @@ def _trace(model: nn.Module, tracer: Tracer, images: Tensor, observe: Observer) 
                 f"prunery cannot take this model: {_place(layers[-1])} calls {tracer.operation}"
                 f"{_users_line(error)}, and {cause}. {cure}"
             ) from None
+        except RuntimeError as error:
+            where = f"{_place(layers[-1])}{_users_line(error)}"
+            # If the model fails on its own too, that is the error to show.
+            model(torch.zeros_like(images))
+            raise UnsupportedModelError(
+                f"prunery cannot take this model: it cannot follow {where}. {Untraceable.cure}"
+            ) from None
     watch.warn_of_dropout()
     return output
 
