@@ -10,6 +10,7 @@ from torchvision import datasets, transforms
 
 import prunery
 from prunery.data.dataset import open_parts, prepare
+from prunery.jobs.class_order import likelier_order
 from prunery.jobs.inputs import Given, gather_inputs
 from prunery.models.weights import read_state
 from prunery.recipes.registry import settings_for
@@ -84,10 +85,32 @@ def test_a_checkpoints_own_class_order_is_used(beside, dense_weights):
     given = {"arch": "tests.nets:tiny", "dataset": str(write_folder("d")), "weights": "c.pth"}
     state, settings = read_state(dense_weights), settings_for("prune", given | {"seed": 1})
     torch.save({"state_dict": state} | beside, "c.pth")
-    assert gather_inputs(settings, Given()).data.classes == ("red", "green", "blue")
+    data = gather_inputs(settings, Given()).data
+    assert (data.classes, data.notes) == (("red", "green", "blue"), ())
     torch.save({"state_dict": state, "classes": ["ant", "bee", "cat"]}, "c.pth")
     with pytest.warns(prunery.PruneryWarning, match="ant, bee, cat.*--classes"):
-        assert gather_inputs(settings, Given()).data.classes == ("blue", "green", "red")
+        gather_inputs(settings, Given())
+
+
+def test_the_order_of_a_models_outputs_is_found_from_its_answers(dense_weights):
+    given = {"arch": "tests.nets:tiny", "dataset": str(write_folder("d")), "seed": 1}
+    given["weights"] = str(dense_weights)
+    with pytest.warns(prunery.PruneryWarning, match="0 is 'red', 2 is 'blue'. That order is used"):
+        data = gather_inputs(settings_for("prune", given), Given()).data
+    assert data.classes == ("red", "green", "blue")
+    assert data.classes[data.test.labels[0]] in data.test.name(0)
+    with pytest.warns(prunery.PruneryWarning, match="The stated order is kept"):
+        stated = settings_for("prune", given | {"classes": "green,red,blue"})
+        assert gather_inputs(stated, Given()).data.classes == ("green", "red", "blue")
+
+
+@pytest.mark.parametrize("count", [2, 5, 100])
+def test_mistakes_and_guesses_suggest_no_other_order(count):
+    random = np.random.default_rng(0)
+    for skill in np.linspace(0, 1, 50):
+        labels, guesses = random.integers(0, count, (2, 256))
+        found = np.where(random.random(256) < skill, labels, guesses)
+        assert likelier_order(labels, found, count) is None
 
 
 def test_copies_and_a_test_split_of_one_class_are_flagged(cli, dense_weights):

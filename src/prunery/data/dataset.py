@@ -48,6 +48,8 @@ class Data:
     val_from_train: bool = False
     # Nothing said how to normalise the images, so their own statistics do.
     self_normalised: bool = False
+    # By a setting, by the model, or by the user's own Dataset.
+    order_is_stated: bool = False
 
     @property
     def named_classes(self) -> tuple[str, ...] | None:
@@ -151,6 +153,7 @@ def prepare(
     """Draw the splits. Without `preprocess`, the training images give the normalisation."""
     by_name = source.names and {*(classes or source.names)} == {*source.names}
     own = source.names if by_name else source.classes
+    order_is_stated = bool(classes) or not source.repeatable
     classes = classes or own
     train, val, test = three_splits(source)
     if not source.unlabelled:
@@ -190,6 +193,7 @@ def prepare(
         source.unlabelled,
         val_from_train=source.val is None,
         self_normalised=self_normalised,
+        order_is_stated=order_is_stated,
     )
 
 

@@ -14,6 +14,7 @@ from prunery.data.classes import saved_names
 from prunery.data.dataset import Data
 from prunery.errors import PruneryError
 from prunery.images.preprocess import Preprocess
+from prunery.jobs.class_order import in_the_models_order
 from prunery.jobs.data_inputs import load_data
 from prunery.jobs.model_inputs import checked_model, training_layout
 from prunery.jobs.onnx_inputs import make_trainable, onnx_start
@@ -26,6 +27,7 @@ from prunery.models.weights import State, load_state, read_checkpoint, state_dig
 from prunery.models.working_copy import copy_of, working_copy
 from prunery.onnx_import.module import OnnxModel
 from prunery.paths import is_onnx
+from prunery.recipes.recipe import Recipe
 from prunery.settings.run import RunSettings
 from prunery.training.monitor import require_wandb
 
@@ -115,6 +117,9 @@ def gather_inputs(
     check_size(model, data)
     make_trainable(model, data)
     model, graph = checked_model(model, probes, classes, settings, rescale=rescale)
+    retrained = not isinstance(settings, Recipe) or settings.given.get("dense_epochs")
+    if trained and not retrained and not data.unlabelled:
+        data = in_the_models_order(model, data)
     layout = training_layout(model, probes)
     model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]
     has_attention = any(node.op == "attention" for node in graph.nodes)
