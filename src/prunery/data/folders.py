@@ -20,6 +20,7 @@ from prunery.data.layout import (
 )
 from prunery.data.loose_labels import by_file_names
 from prunery.data.split import CHUNK, Source, Split
+from prunery.data.split_lists import divided_by_lists
 from prunery.data.table_columns import NoLabelsError
 from prunery.data.tree import Listing, Tree
 from prunery.errors import PruneryError, PruneryWarning, name_some, suggestion
@@ -97,8 +98,13 @@ def _listings(
             "give it as the dataset."
         )
     loose = unlabelled_listings(tree, root, known)
-    found = by_file_names(tree, loose) or ({} if needs_labels else loose)
-    return found or folder_listings(tree, root, known)
+    if found := by_file_names(tree, loose, known) or ({} if needs_labels else loose):
+        return found
+    listings = folder_listings(tree, root, known)
+    if listings.keys() != {"train"}:
+        return listings
+    imageless = [f for each in wrappers for f in tree[each].folders if not tree.has_images(f)]
+    return divided_by_lists(tree, listings["train"], [*wrappers, *imageless])
 
 
 def _labelling(tables: list[Path]) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -97,8 +98,20 @@ def _rows(path: Path) -> list[Row]:
     return [(line, row + [""] * (width - len(row))) for line, row in rows]
 
 
+def _json_rows(path: Path) -> list[Row]:
+    """Hugging Face's metadata.jsonl, as a header and rows."""
+    try:
+        lines = enumerate(path.read_text("utf-8-sig").splitlines(), 1)
+        records = {n: dict(json.loads(line)) for n, line in lines if line.strip()}
+    except (ValueError, TypeError):
+        raise PruneryError(f"{path} is not UTF-8 text with a JSON object on each line.") from None
+    keys = list(dict.fromkeys(key for record in records.values() for key in record))
+    cells = ((n, [each.get(key) for key in keys]) for n, each in records.items())
+    return [(0, keys), *((n, ["" if v is None else str(v) for v in row]) for n, row in cells)]
+
+
 def _read(tree: Tree, path: Path) -> Table:
-    rows = _rows(path)
+    rows = _json_rows(path) if path.suffix == ".jsonl" else _rows(path)
     sample = [row for _, row in rows[:_ROWS_SAMPLED]]
     for finder in (by_path, by_name):
         find = finder(tree, path.parent)

@@ -76,7 +76,7 @@ def folder_listings(tree: Tree, root: Path, known: Collection[str]) -> dict[str,
     """`known` has the model's classes, where there is a model."""
     splits = _split_folders(tree, root, known)
     if not splits:
-        return {"train": _classes(tree, root)}
+        return _splits_within_classes(tree, root) or {"train": _classes(tree, root)}
     tree.leave_out(tree[root].images, "as they are in no split's folder")
     listings: dict[str, Listing] = {}
     for part, folder in sorted(splits.items(), key=lambda pair: pair[0] != "train"):
@@ -92,6 +92,22 @@ def folder_listings(tree: Tree, root: Path, known: Collection[str]) -> dict[str,
         else:
             listings[part] = _classes(tree, folder)
     return listings
+
+
+def _splits_within_classes(tree: Tree, root: Path) -> dict[str, Listing]:
+    """As in cat/train and cat/test. Empty unless every class is so divided, and only so."""
+    classes = tree.image_folders(root)
+    inner = [folder for each in classes for folder in tree.image_folders(each)]
+    parts = {folder: part_named(folder.name) or "" for folder in inner}
+    trained = {folder.parent for folder, part in parts.items() if part == "train"}
+    loose = any(tree[each].images for each in (root, *classes))
+    if loose or "" in parts.values() or len(trained) < max(2, len(classes)):
+        return {}
+    listings: dict[str, Listing] = {}
+    for folder, files in tree.images(inner).items():
+        listing = listings.setdefault(parts[folder], {})
+        listing.setdefault(class_name(folder.parent.name), []).extend(files)
+    return {part: dict(sorted(listing.items())) for part, listing in listings.items()}
 
 
 def _split_folders(tree: Tree, root: Path, known: Collection[str]) -> dict[str, Path]:
@@ -134,7 +150,7 @@ def _split_folders(tree: Tree, root: Path, known: Collection[str]) -> dict[str, 
     tree.leave_out(unlabelled, "as there are no class folders in it to give labels")
     tree.leave_out(
         [f for f in folders if f not in unlabelled and f not in found.values()],
-        f"as {name_some(f.name for f in found.values())} hold(s) the classes",
+        f"as the classes are in {name_some(f.name for f in found.values())}",
     )
     return found
 

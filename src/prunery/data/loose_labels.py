@@ -1,18 +1,29 @@
 """Labels of loose images, in the two forms that well-known datasets come in."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from prunery.data.tree import Listing, Tree, class_name
+from prunery.errors import name_some
 
-# Only with a dot: IMG_1 and DSC_2 are no classes.
-_CLASS_AND_NUMBER = re.compile(r"([^\W\d][^.]*)\.\d+")
+_CLASS_AND_NUMBER = re.compile(r"([^\W\d][^.]*)[._-]\d+")
 
 
-def by_file_names(tree: Tree, loose: dict[str, Listing]) -> dict[str, Listing]:
+def by_file_names(
+    tree: Tree, loose: dict[str, Listing], known: Collection[str]
+) -> dict[str, Listing]:
     """As in Kaggle's cat.0.jpg and dog.0.jpg. Empty unless every training image is so named."""
     listings = {part: _named(listing[""]) for part, listing in loose.items()}
-    if len(listings.get("train", ())) < 2:
+    if len(train := listings.get("train", {})) < 2:
+        return {}
+    # Without the dot, they may as well be cameras or places: IMG_1 and DSC_2.
+    dotted = all("." in file.stem for files in train.values() for file in files)
+    if not dotted and not train.keys() <= {*known}:
+        tree.notes.append(
+            f"The files' names begin with {name_some(train)}. If those are their classes, give "
+            "them as --classes."
+        )
         return {}
     tree.notes.append("The labels are the first words of the files' names.")
     unnamed = [loose[part][""][0].parent for part, listing in listings.items() if not listing]

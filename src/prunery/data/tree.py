@@ -111,7 +111,7 @@ def _contents(folder: Path) -> Contents:
             found.folders.append(path)
         elif (suffix := path.suffix.lower()) in SUFFIXES:
             found.images.append(path)
-        elif suffix in TABLE_SUFFIXES:
+        elif suffix in TABLE_SUFFIXES or entry.name == "metadata.jsonl":
             found.tables.append(path)
         elif suffix not in _NEVER_PICTURES:
             found.others.append(path)
