@@ -13,6 +13,7 @@ from prunery.data.augment import Normalise
 from prunery.data.classes import saved_names
 from prunery.data.dataset import Data
 from prunery.errors import PruneryError
+from prunery.graph.graph import Graph
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.class_order import in_the_models_order
 from prunery.jobs.data_inputs import load_data
@@ -22,7 +23,7 @@ from prunery.jobs.published import published_start, read_card
 from prunery.jobs.teacher import require_teacher, teachers_classes
 from prunery.models import build, inception
 from prunery.models.answers import answers, probe_images
-from prunery.models.surgery import input_channels
+from prunery.models.surgery import input_channels, weighted_layers
 from prunery.models.weights import State, load_state, read_checkpoint, state_digest
 from prunery.models.working_copy import copy_of, working_copy
 from prunery.onnx_import.module import OnnxModel
@@ -32,6 +33,7 @@ from prunery.settings.run import RunSettings
 from prunery.training.monitor import require_wandb
 
 _REAL_IMAGES = 16
+_SMALL_LAYER = 0.05
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Inputs:
     digests: dict[str, str | None]
     layout: torch.memory_format
     has_attention: bool
+    patch_embedding: str | None
 
 
 def gather_inputs(
@@ -123,7 +126,14 @@ def gather_inputs(
     layout = training_layout(model, probes)
     model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]
     has_attention = any(node.op == "attention" for node in graph.nodes)
-    return Inputs(model, data, pretrained, trained, digests, layout, has_attention)
+    first = _small_first_layer(model, graph) if has_attention else None
+    return Inputs(model, data, pretrained, trained, digests, layout, has_attention, first)
+
+
+def _small_first_layer(model: nn.Module, graph: Graph) -> str | None:
+    sizes = {node.name: node.tensors["weight"].size for node in graph.nodes if node.op == "conv"}
+    first = next((name for name in sizes if name in weighted_layers(model)), None)
+    return first if first and sizes[first] <= _SMALL_LAYER * sum(sizes.values()) else None
 
 
 def _model(

@@ -16,6 +16,9 @@ def suited_to(settings: S, inputs: Inputs, given: Given) -> S:
     facts: dict[str, Any] = {"pretrained": inputs.pretrained is not None}
     if inputs.has_attention:
         facts["optimizer"] = "adamw"
+    if inputs.patch_embedding:
+        # Its weights are the smallest, so it would be stripped first, and all else depends on it.
+        facts["exclude"] = (inputs.patch_embedding,)
     if (
         inputs.trained
         and not settings.starts_trained
