@@ -9,13 +9,13 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtr
 from torch import nn
 
-from prunery.data.augment import Normalise
 from prunery.data.classes import relabel
 from prunery.data.dataset import Data
 from prunery.errors import PruneryWarning, name_some
+from prunery.jobs.labelled import batches
 from prunery.models.answers import answers
 
-_IMAGES, _BATCH = 256, 32
+_IMAGES = 256
 _BY_LUCK = 0.01
 
 
@@ -23,8 +23,8 @@ def in_the_models_order(model: nn.Module, data: Data) -> Data:
     """Where the order was only the dataset's own, it becomes the one that the answers show."""
     sample = data.train.select(data.train.spread(_IMAGES))
     with torch.random.fork_rng(devices=[]):
-        batches = (sample.images(each) for each in torch.arange(len(sample)).split(_BATCH))
-        found = [answers(model, Normalise(data.preprocess)(each)).argmax(1) for each in batches]
+        images = map(torch.from_numpy, batches(sample, data.shape, data.preprocess))
+        found = [answers(model, each).argmax(1) for each in images]
     meanings = likelier_order(sample.labels.numpy(), torch.cat(found).numpy(), len(data.classes))
     if meanings is None:
         return data
