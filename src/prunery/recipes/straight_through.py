@@ -87,8 +87,9 @@ class StraightThrough(OneCycle, Unstructured):
         share *= 2 if self.goal else 1
         return float(f"{self.full_rate * min(1.0, max(_LEAST_SHARE_OF_RATE, share)):.3g}")
 
-    def rate(self, kept: float) -> float:
-        return self.lr or self._rate_to_keep(kept)
+    def rate(self, kept: float, epochs: int) -> float:
+        """For a stage of `epochs`. One that is shorter than the run has less time to repair."""
+        return self.lr or self._rate_to_keep(kept) * math.sqrt(epochs / self.epochs)
 
     def check(self) -> None:
         super().check()
@@ -106,7 +107,7 @@ class StraightThrough(OneCycle, Unstructured):
         return super().unused() | unless(self.goal, "without --for", "cost_exponent")
 
     def phases(self, context: Context) -> list[Phase]:
-        rate, pruner = self.rate(1 - self.amount), partial(self.pruner, context)
+        rate, pruner = self.rate(1 - self.amount, self.epochs), partial(self.pruner, context)
         return [self.phase("prune", context, self.epochs, rate, pruner)]
 
     def pruner_options(self) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class Course:
         def pruner(steps: int) -> CostPruner:
             return self.pruner(steps, removed, limits, gauge)
 
-        rate = self.settings.rate(1 - removed)
+        rate = self.settings.rate(1 - removed, epochs)
         self.trainer.run_stage(
             stage, [self.settings.phase(phase, self.context, epochs, rate, pruner)]
         )

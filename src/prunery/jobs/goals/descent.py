@@ -1,7 +1,8 @@
 """One descent to the cheapest model within an accuracy budget.
 
 It goes in legs. Each removes more from the last, and ends at a low rate, so that what is judged
-is a finished model and not a guess at one.
+is a finished model and not a guess at one. The first scouts, the second is long and does most of
+the work, and the rest adjust: short trainings do not add up to the long one that a deep cut needs.
 """
 
 import math
@@ -15,9 +16,9 @@ from prunery.pruning.cost_budget import Limit
 from prunery.runs.result import Point
 
 # With the measuring, the legs take less than twice a single run of --epochs.
-_EPOCHS_ALLOWED, _MOST_LEGS = 1.75, 5
+_EPOCHS_ALLOWED, _MOST_LEGS, _SHORT_SHARE = 1.75, 5, 1 / 7
 # Of the cost: what the first leg keeps, and what a later one keeps of its start.
-_FIRST, _BOLD, _WARY = 0.2, 0.45, 0.65
+_FIRST, _LONG, _BOLD, _WARY = 0.2, 1 / 3, 0.45, 0.65
 _LEAST = 0.001
 # Two models whose costs are this close are not worth a leg between them.
 _CLOSE = 0.87
@@ -35,8 +36,9 @@ class Leg(NamedTuple):
 
 def leg_epochs(epochs: int) -> list[int]:
     total = max(2, math.floor(_EPOCHS_ALLOWED * epochs))
-    count = min(total, _MOST_LEGS)
-    return [(total + number) // count for number in range(count)]
+    plan = [max(1, round(_SHORT_SHARE * total))] * min(total, _MOST_LEGS)
+    plan[1] += total - sum(plan)
+    return plan
 
 
 def descend(course: Course) -> tuple[list[Point], list[str]]:
@@ -94,6 +96,9 @@ def next_leg(points: Sequence[Point], max_drop: float | None, top: float, spare:
         return Leg(_FIRST * top, None)
     budget = math.inf if max_drop is None else max_drop
     *earlier, last = points
+    may_fit = last["fits"] or 0 < _excess(last, budget) < last["drop_error"]
+    if may_fit and spare and not earlier:
+        return Leg(_LONG * _cost(last), last["name"])
     if all(_cost(last) < _CLOSE * _cost(point) for point in earlier):
         if last["fits"]:
             kept = _cost(last) * (_BOLD if last["judged_drop"] <= budget / 2 else _WARY)
@@ -106,7 +111,7 @@ def next_leg(points: Sequence[Point], max_drop: float | None, top: float, spare:
 def _may_recover(last: Point, earlier: Sequence[Point], budget: float) -> bool:
     """A loss that does not grow on the way down is noise, or a want of training, which the next
     leg adds. It is no reason to turn back."""
-    if not 0 < last["judged_drop"] - budget < _HOPELESS:
+    if not 0 < _excess(last, budget) < _HOPELESS:
         return False
     least = min((point["drop"] for point in earlier), default=math.inf)
     return last["drop"] <= max(least, budget) + last["drop_error"] / 2
@@ -121,13 +126,17 @@ def _second_try(points: Sequence[Point], budget: float, top: float) -> Leg | Non
         return Leg(_WARY * high, start) if _WARY * high >= _LEAST else None
     nearest, closest = max(beyond, key=_cost), min(beyond, key=lambda point: point["drop"])
     deeper_is_better = _cost(closest) < _CLOSE * _cost(nearest)
-    if deeper_is_better or 0 < closest["judged_drop"] - budget < closest["drop_error"] / 2:
+    if deeper_is_better or 0 < _excess(closest, budget) < closest["drop_error"] / 2:
         return Leg(_cost(closest), closest["name"])
     if _cost(nearest) > _CLOSE * high:
         return None
-    slack, excess = budget - (best["judged_drop"] if best else 0), nearest["judged_drop"] - budget
+    slack, excess = budget - (best["judged_drop"] if best else 0), _excess(nearest, budget)
     way = min(0.7, max(0.3, slack / (slack + excess))) if excess > 0 else 0.5
     return Leg(high * (_cost(nearest) / high) ** way, start)
+
+
+def _excess(point: Point, budget: float) -> float:
+    return point["judged_drop"] - budget
 
 
 def _cost(point: Point) -> float:

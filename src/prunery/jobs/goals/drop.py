@@ -14,6 +14,8 @@ _STRAY, _STRAY_SHARE = 0.25, 0.15
 _MILD_DROP = 0.5
 # Each model that shows the same loss may put half a standard error of it down to luck.
 _MOST_WITNESSES = 3
+# In points. With a few dozen images, luck could otherwise excuse any loss.
+_MOST_LUCK = 1.5
 
 
 class Drop(NamedTuple):
@@ -67,5 +69,6 @@ def judged_drops(drops: Sequence[float], errors: Sequence[float]) -> list[float]
     trend = np.clip(isotonic_regression(capped).x, found - error / 2, found + error / 2)
     least, noise = trend.min(), error[trend.argmin()]
     witnesses = min(_MOST_WITNESSES, int(np.count_nonzero(found <= found.min() + noise)))
-    luck = np.clip(least * noise**2 / (noise**2 + _MILD_DROP**2), 0, witnesses * noise / 2)
+    most = min(_MOST_LUCK, witnesses * noise / 2)
+    luck = np.clip(least * noise**2 / (noise**2 + _MILD_DROP**2), 0, most)
     return (trend - luck).tolist()
