@@ -39,3 +39,15 @@ def test_each_of_bacps_anchors_is_the_network_that_it_is_named_for(context):
     anchors, images = settings.phases(context)[0].objective().anchors, torch.randn(2, 3, 8, 8)
     for name, network in (("pretrained", context.pretrained), ("finetuned", context.dense)):
         torch.testing.assert_close(anchors[name](images), Backbone(network)(images))
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_the_default_rate_rises_with_the_sparsity_and_a_given_one_stays(optimizer):
+    def settings(**more):
+        return settings_for("prune", {"optimizer": optimizer, "epochs": 4} | more)
+
+    rates = [settings(sparsity=each).lr for each in (0.1, 0.4, 0.6, 0.9, 0.999)]
+    assert rates == sorted(rates) and rates[-1] == pytest.approx(20 * rates[0])
+    aimed = settings(goal="speed")
+    assert aimed.rate(0.1, 1) == pytest.approx(aimed.rate(0.1, 4) / 2)
+    assert settings(goal="speed", lr=0.003).rate(0.1, 1) == 0.003

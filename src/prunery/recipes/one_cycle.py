@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # Less weight decay measured better on short runs; long ones keep the published value.
 _SHORT_RUN = 20
-_ADAMW_RATE, _ADAMW_CLIP = 2e-4, 1.0
+_ADAMW_RATE, _ADAMW_CLIP = 4e-4, 1.0
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,15 @@ class OneCycle(Distilling):
 
     @property
     def full_rate(self) -> float:
-        return 0.1 * min(1.0, self.length()[1] / 128)
+        share = min(1.0, self.length()[1] / 128)
+        return _ADAMW_RATE * share**0.5 if self.optimizer == "adamw" else 0.1 * share
 
     def defaults(self) -> dict[str, Any]:
         epochs, batch_size = self.length()
         rate = self.full_rate
         dense_rate = rate / 5 if self.pretrained or self.starts_trained else rate
         if self.optimizer == "adamw":
-            rate, dense_rate = _ADAMW_RATE * min(1.0, batch_size / 128) ** 0.5, self.adamw_rate
+            dense_rate = self.adamw_rate
         return super().defaults() | {
             "optimizer": "sgd",
             "epochs": epochs,

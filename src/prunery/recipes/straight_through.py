@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # A two-epoch run takes the full rate once it keeps this little, and never less than this share.
 _KEPT_AT_FULL_RATE, _LEAST_SHARE_OF_RATE = 0.02, 0.05
+# A transformer has less to spare, and is wrecked sooner.
+_KEPT_AT_FULL_ADAMW_RATE = 0.3
 _PRETRAINED_DENSE_EPOCHS = 6
 
 
@@ -68,8 +70,6 @@ class StraightThrough(OneCycle, Unstructured):
             values["goal"] = "size" if self.max_ms is None else "speed"
         elif self._descends and not self.searches:
             values["max_drop"] = 1.0
-        if self.optimizer == "adamw":
-            return values
         # Where the run itself finds the sparsity, the rate follows it.
         sparsity = values.get("sparsity") if self.sparsity is None else self.sparsity
         return values | {
@@ -82,9 +82,12 @@ class StraightThrough(OneCycle, Unstructured):
     def _rate_to_keep(self, kept: float) -> float:
         """A high rate rebuilds a model that pruning has wrecked, and wrecks one that it has
         hardly touched. More epochs repair more."""
-        share = _KEPT_AT_FULL_RATE / kept * math.sqrt(self.length()[0] / 2)
-        # A goal takes more from the early layers, on which all the others depend.
-        share *= 2 if self.goal else 1
+        if self.optimizer == "adamw":
+            share = (_KEPT_AT_FULL_ADAMW_RATE / kept) ** 3
+        else:
+            share = _KEPT_AT_FULL_RATE / kept * math.sqrt(self.length()[0] / 2)
+            # A goal takes more from the early layers, on which all the others depend.
+            share *= 2 if self.goal else 1
         return float(f"{self.full_rate * min(1.0, max(_LEAST_SHARE_OF_RATE, share)):.3g}")
 
     def rate(self, kept: float, epochs: int) -> float:
