@@ -74,6 +74,10 @@ def test_a_loss_that_every_model_shows_is_noise_only_if_the_images_are_few():
     assert chosen_by_a_descent(drop_of, 0.2) is None
 
 
+def test_luck_does_not_excuse_a_large_loss_on_a_few_dozen_images():
+    assert chosen_by_a_descent(lambda *_: 3.5, 2.5) is None
+
+
 def test_a_loss_from_too_little_training_does_not_turn_the_descent_back():
     kept = chosen_by_a_descent(lambda kept, legs: 4 / legs**2 + 10 * (kept < 0.03), 0.3)
     assert kept < 0.05
@@ -81,3 +85,8 @@ def test_a_loss_from_too_little_training_does_not_turn_the_descent_back():
 
 def test_the_legs_take_at_most_twice_the_epochs():
     assert all(min(plan := leg_epochs(n)) >= 1 and sum(plan) <= 2 * n for n in range(1, 300))
+
+
+def test_the_second_leg_is_the_long_one():
+    assert leg_epochs(8) == [2, 6, 2, 2, 2]
+    assert all((plan := leg_epochs(n))[1] == max(plan) for n in range(1, 300))
