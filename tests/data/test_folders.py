@@ -74,7 +74,8 @@ def test_labels_go_by_name(cli, pruned_run):
 def test_a_wrong_class_order_is_flagged_and_the_right_one_can_be_given(cli, dense_weights):
     write_folder("d", classes=["2", "10", "11"])
     command = f"prune {TINY} --dataset d --weights {dense_weights} --epochs 1 --sparsity 0.3"
-    assert "no better than chance" in cli(f"{command} --classes 10,11,2 --out wrong").err
+    warned = " ".join(cli(f"{command} --classes 10,11,2 --out wrong").err.split())
+    assert "no better than chance" in warned and "too few to be sure" in warned
     assert "chance" not in cli(f"{command} --classes 2,10,11 --out right").err
     assert result_of("right")["dense_test_accuracy"] == 100
 

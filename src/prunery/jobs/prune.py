@@ -26,6 +26,8 @@ from prunery.runs.record import Record
 from prunery.runs.result import JobFacts
 from prunery.training.loop import Trainer
 
+_ENOUGH_TO_TELL = 20
+
 
 def run_prune(
     settings: Recipe, out: str | Path | None = None, given: Given | None = None
@@ -93,6 +95,8 @@ def _chance_warning(inputs: Inputs, accuracy: float) -> str:
     advice = "Train it for longer (--dense-epochs)."
     if inputs.trained:
         advice = "Check the class order (--classes) and the normalisation (--mean, --std)."
+    if (count := len(inputs.data.val)) < _ENOUGH_TO_TELL:
+        advice += f" Or give more validation images (--val): {count} are too few to be sure."
     return (
         f"The dense model scores {accuracy:.1f}% in validation, no better than chance, "
         f"so nothing is distilled from it. {advice}"
