@@ -15,3 +15,8 @@ def user_path(text: str | os.PathLike[str]) -> Path:
 def is_onnx(model: object) -> bool:
     """Whether this `--arch` or MODEL names an ONNX file."""
     return str(model).lower().endswith(".onnx") and not os.path.isdir(user_path(str(model)))
+
+
+def is_hugging_face(model: str | os.PathLike[str]) -> bool:
+    """Whether this names a model on the Hub, or a folder that `save_pretrained` wrote."""
+    return str(model).startswith("hf:") or (user_path(model) / "config.json").is_file()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from prunery.errors import PruneryError, PruneryWarning
 from prunery.images.preprocess import PIXELS
-from prunery.paths import is_onnx
+from prunery.paths import is_hugging_face, is_onnx
 from prunery.recipes.registry import settings_for
 from prunery.runs.folder import RunFolder, model_path
 from prunery.settings.run import ONNX_SETTINGS
@@ -24,9 +24,7 @@ def model_file(arguments: Namespace, model: Path) -> Iterator[Path]:
         raise PruneryError(
             f"{flag(next(iter(given)))} is for ONNX files. A model file has its own."
         )
-    if str(model).startswith("hf:") or (
-        (model / "config.json").is_file() and not RunFolder(model).holds_run
-    ):
+    if is_hugging_face(model) and not RunFolder(model).holds_run:
         raise PruneryError(
             f"{model} is a Hugging Face model. `prunery prune --arch {model}` takes it, and "
             f"`{arguments.command}` then takes that run, or its dense.prunery."

@@ -171,17 +171,11 @@ def _classes(tree: Tree, folder: Path) -> Listing:
             f"{' '.join(tree.notes)}".strip()
         )
     folders = [f for f in folders if not _holds_runs(tree, f)]
-    masks = [m for f in folders for m in tree[f].folders if m.name.lower() in _MASKS]
-    masks = (
-        masks
-        if len(masks) == len(folders) and all(len(tree[f].folders) > 1 for f in folders)
-        else []
-    )
-    tree.leave_out(masks, "as they hold masks and not pictures")
+    masks = _mask_folders(tree, folders)
+    tree.leave_out([*masks.values()], "as they hold masks and not pictures")
     listing: Listing = {}
     for each, found in tree.images(folders).items():
-        own = [mask for mask in masks if mask.parent == each]
-        files = [file for file in found if not any(map(file.is_relative_to, own))]
+        files = [file for file in found if not (masks and file.is_relative_to(masks[each]))]
         if files or not any(name[0] != "." for name in os.listdir(each)):
             listing.setdefault(class_name(each.name), []).extend(files)
         else:
@@ -192,7 +186,7 @@ def _classes(tree: Tree, folder: Path) -> Listing:
             f"These class folders are empty: {name_some(tree.name(folder / n) for n in empty)}."
         )
     below = [
-        frozenset(f.name for f in tree[each].folders) - {m.name for m in masks} for each in folders
+        frozenset(f.name for f in tree[each].folders if f != masks.get(each)) for each in folders
     ]
     if len(below) > 1 and len(set(below)) == 1 and len(below[0]) > 1:
         tree.notes.append(
@@ -200,6 +194,12 @@ def _classes(tree: Tree, folder: Path) -> Listing:
             f"{name_some(sorted(below[0]))}. Splits go above classes, named train, val and test."
         )
     return dict(sorted(listing.items()))
+
+
+def _mask_folders(tree: Tree, classes: list[Path]) -> dict[Path, Path]:
+    """By class. Empty unless every class has one, beside another folder."""
+    masks = {c: f for c in classes for f in tree[c].folders if f.name.lower() in _MASKS}
+    return masks if all(c in masks and len(tree[c].folders) > 1 for c in classes) else {}
 
 
 def _holds_runs(tree: Tree, top: Path) -> bool:

@@ -24,7 +24,7 @@ from prunery.jobs.teacher import require_teacher, teachers_classes
 from prunery.models import build, inception
 from prunery.models.answers import answers, probe_images
 from prunery.models.surgery import input_channels, weighted_layers
-from prunery.models.weights import State, load_state, read_checkpoint, state_digest
+from prunery.models.weights import State, load_state, read_weights, state_digest
 from prunery.models.working_copy import copy_of, working_copy
 from prunery.onnx_import.module import OnnxModel
 from prunery.paths import is_onnx
@@ -76,7 +76,7 @@ def gather_inputs(
         require_wandb()
     if given.model is None:
         build.check_arch(settings.arch)
-    start, beside = read_checkpoint(settings.weights) if settings.weights else (None, {})
+    start, beside = read_weights(settings.weights) if settings.weights else (None, {})
     imagenet = None
     if settings.pretrained:
         imagenet = build.pretrained_state(settings.arch, settings.pretrained_weights)

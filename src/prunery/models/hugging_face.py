@@ -18,7 +18,7 @@ from prunery.models import resnet
 from prunery.models.image_processor import repeated
 from prunery.models.key_names import State
 from prunery.models.working_copy import innermost
-from prunery.paths import user_path
+from prunery.paths import is_hugging_face, user_path
 
 # Left to itself, a config may name a kernel on the Hub for attention, which is code.
 _OWN_CODE_ONLY: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
@@ -37,8 +37,7 @@ class Card:
 
 
 def names_one(arch: str) -> bool:
-    is_folder = arch not in resnet.NAMES and (user_path(arch) / "config.json").is_file()
-    return arch.startswith("hf:") or is_folder
+    return arch not in resnet.NAMES and is_hugging_face(arch)
 
 
 def read_config(arch: str) -> Any:

@@ -17,7 +17,7 @@ from prunery.atomic import write_atomically
 from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.models import inert_pickle
 from prunery.models.key_names import State, fitted
-from prunery.paths import user_path
+from prunery.paths import is_hugging_face, user_path
 from prunery.runs.folder import RunFolder
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net")
@@ -26,7 +26,7 @@ _SETTINGS = {"mean": "--mean", "std": "--std"}
 _DEEPEST = 4
 
 
-class Checkpoint(NamedTuple):
+class SavedWeights(NamedTuple):
     """`beside` has the entries that were saved around the state dict."""
 
     state: State
@@ -34,13 +34,13 @@ class Checkpoint(NamedTuple):
 
 
 def read_state(path: str | Path) -> State:
-    return read_checkpoint(path).state
+    return read_weights(path).state
 
 
-def read_checkpoint(path: str | Path) -> Checkpoint:
+def read_weights(path: str | Path) -> SavedWeights:
     """From a run folder, safetensors, or torch.save. No pickled code runs."""
     path = user_path(path)
-    if (path / "config.json").is_file() and not RunFolder(path).holds_run:
+    if is_hugging_face(path) and not RunFolder(path).holds_run:
         raise PruneryError(f"{path} is a Hugging Face model. Give it as --arch, with no --weights.")
     if path.is_dir():
         RunFolder(path).read_result()
@@ -49,7 +49,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
         raise PruneryError(f"There are no weights at {path}.")
     try:
         if path.suffix in (".safetensors", ".prunery"):
-            return Checkpoint(safetensors.torch.load_file(path), {})
+            return SavedWeights(safetensors.torch.load_file(path), {})
         saved = _unpickled(path)
     except Exception as error:  # Each way of being damaged has its own exception type.
         raise PruneryError(f"{path} cannot be read as weights: {error}") from None
@@ -68,7 +68,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
             f"{path} holds no state dict of plain tensors, and prunery runs no pickled code. "
             "Save one with torch.save(model.state_dict(), FILE)."
         )
-    return Checkpoint(state, beside)
+    return SavedWeights(state, beside)
 
 
 def _unpickled(path: Path) -> object:
