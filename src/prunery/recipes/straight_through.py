@@ -90,9 +90,9 @@ class StraightThrough(OneCycle, Unstructured):
             share *= 2 if self.goal else 1
         return float(f"{self.full_rate * min(1.0, max(_LEAST_SHARE_OF_RATE, share)):.3g}")
 
-    def rate(self, kept: float, epochs: int) -> float:
-        """For a stage of `epochs`. One that is shorter than the run has less time to repair."""
-        return self.lr or self._rate_to_keep(kept) * math.sqrt(epochs / self.epochs)
+    def rate(self, kept: float, share: float = 1.0) -> float:
+        """A given rate, or else that `share` of the default one."""
+        return self.lr or share * self._rate_to_keep(kept)
 
     def check(self) -> None:
         super().check()
@@ -110,7 +110,7 @@ class StraightThrough(OneCycle, Unstructured):
         return super().unused() | unless(self.goal, "without --for", "cost_exponent")
 
     def phases(self, context: Context) -> list[Phase]:
-        rate, pruner = self.rate(1 - self.amount, self.epochs), partial(self.pruner, context)
+        rate, pruner = self.rate(1 - self.amount), partial(self.pruner, context)
         return [self.phase("prune", context, self.epochs, rate, pruner)]
 
     def pruner_options(self) -> dict[str, Any]:

@@ -53,11 +53,12 @@ class Course:
         removed: float,
         limits: Sequence[Limit],
         gauge: Gauge | None = None,
+        rate_share: float = 1.0,
     ) -> None:
         def pruner(steps: int) -> CostPruner:
             return self.pruner(steps, removed, limits, gauge)
 
-        rate = self.settings.rate(1 - removed, epochs)
+        rate = self.settings.rate(1 - removed, rate_share)
         self.trainer.run_stage(
             stage, [self.settings.phase(phase, self.context, epochs, rate, pruner)]
         )

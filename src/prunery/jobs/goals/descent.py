@@ -20,6 +20,7 @@ _EPOCHS_ALLOWED, _MOST_LEGS, _SHORT_SHARE = 1.75, 5, 1 / 7
 # Of the cost: what the first leg keeps, and what a later one keeps of its start.
 _FIRST, _LONG, _BOLD, _WARY = 0.2, 1 / 3, 0.45, 0.65
 _LEAST = 0.001
+_LEAST_RATE_SHARE = 0.3
 # Two models whose costs are this close are not worth a leg between them.
 _CLOSE = 0.87
 _SAME = 1.01
@@ -39,6 +40,11 @@ def leg_epochs(epochs: int) -> list[int]:
     plan = [max(1, round(_SHORT_SHARE * total))] * min(total, _MOST_LEGS)
     plan[1] += total - sum(plan)
     return plan
+
+
+def rate_share(kept_of_start: float) -> float:
+    """A leg that cuts little would undo more at the full rate than it has time to mend."""
+    return min(1.0, max(_LEAST_RATE_SHARE, math.log(kept_of_start, _LONG)))
 
 
 def descend(course: Course) -> tuple[list[Point], list[str]]:
@@ -62,7 +68,8 @@ def descend(course: Course) -> tuple[list[Point], list[str]]:
         paths[name] = [*paths[leg.start], name]
         go_back_to(leg.start)
         most = leg.kept * meter.goal.of_dense(trainer.weights)
-        course.train(name, name, epochs, 1 - leg.kept, [Limit(meter.goal, most)])
+        share = rate_share(leg.kept / meter.cost_kept())
+        course.train(name, name, epochs, 1 - leg.kept, [Limit(meter.goal, most)], rate_share=share)
         points.append(meter.measure(name, settled=True))
         judge(points, settings.max_drop, settings.max_class_drop)
         course.announce(points[-1])
