@@ -83,10 +83,16 @@ def test_a_loss_from_too_little_training_does_not_turn_the_descent_back():
     assert kept < 0.05
 
 
-def test_the_legs_take_at_most_twice_the_epochs():
-    assert all(min(plan := leg_epochs(n)) >= 1 and sum(plan) <= 2 * n for n in range(1, 300))
+@pytest.mark.parametrize("images", [10, 2200, 5000, 45_000])
+def test_the_legs_take_at_most_twice_the_epochs(images):
+    for epochs in range(1, 300):
+        plan = leg_epochs(epochs, images)
+        assert min(plan) >= 1
+        assert sum(plan) <= 2 * epochs
 
 
-def test_the_second_leg_is_the_long_one():
-    assert leg_epochs(8) == [2, 6, 2, 2, 2]
-    assert all((plan := leg_epochs(n))[1] == max(plan) for n in range(1, 300))
+def test_the_later_legs_are_fewer_and_longer_on_a_small_dataset():
+    assert leg_epochs(8, 45_000) == [2, 6, 2, 2, 2]
+    assert leg_epochs(8, 5000) == [2, 6, 3, 3]
+    assert leg_epochs(8, 2200) == [2, 6, 6]
+    assert all((plan := leg_epochs(n, 45_000))[1] == max(plan) for n in range(1, 300))

@@ -17,6 +17,8 @@ from prunery.runs.result import Point
 
 # With the measuring, the legs take less than twice a single run of --epochs.
 _EPOCHS_ALLOWED, _MOST_LEGS, _SHORT_SHARE = 1.75, 5, 1 / 7
+# A later leg that sees fewer images has no time to recover from its cut, so such legs are joined.
+_LEAST_IMAGES = 12_800
 # Of the cost: what the first leg keeps, and what a later one keeps of its start.
 _FIRST, _LONG, _BOLD, _WARY = 0.2, 1 / 3, 0.45, 0.65
 _LEAST = 0.001
@@ -35,11 +37,12 @@ class Leg(NamedTuple):
     start: str | None
 
 
-def leg_epochs(epochs: int) -> list[int]:
+def leg_epochs(epochs: int, images: int) -> list[int]:
     total = max(2, math.floor(_EPOCHS_ALLOWED * epochs))
-    plan = [max(1, round(_SHORT_SHARE * total))] * min(total, _MOST_LEGS)
-    plan[1] += total - sum(plan)
-    return plan
+    short = max(1, round(_SHORT_SHARE * total))
+    later = short * (min(total, _MOST_LEGS) - 2)
+    legs = min(later // short, max(1, later * images // _LEAST_IMAGES))
+    return [short, total - short - later, *((later + each) // legs for each in range(legs))]
 
 
 def rate_share(kept_of_start: float) -> float:
@@ -52,7 +55,7 @@ def descend(course: Course) -> tuple[list[Point], list[str]]:
     settings, trainer, meter = course.settings, course.trainer, course.meter
     points: list[Point] = []
     paths: dict[str | None, list[str]] = {None: []}
-    plan, top = leg_epochs(settings.epochs), meter.cost_kept()
+    plan, top = leg_epochs(settings.epochs, len(meter.data.train)), meter.cost_kept()
 
     def go_back_to(name: str | None) -> None:
         if name is None:
