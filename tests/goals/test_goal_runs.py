@@ -12,8 +12,11 @@ from torch import nn
 
 import prunery
 from prunery.cli.main import main
+from prunery.data.dataset import three_splits
+from prunery.data.split import Source, Split
 from prunery.errors import PruneryWarning
 from prunery.jobs.goals import meter
+from prunery.recipes.registry import settings_for
 from prunery.reports.descent_plot import descent_rows
 from prunery.reports.verdict import verdict
 from prunery.runs.folder import RunFolder
@@ -59,6 +62,20 @@ def test_a_goal_alone_delivers_the_cheapest_int16_model_within_a_point(descent):
     assert "The way down" in (descent / "report.html").read_text()
     assert len(goal["stages"]) > 1
     assert not lost_files(RunFolder(descent), RunFolder(descent).read_result())
+
+
+@pytest.mark.parametrize(("images", "held_out"), [(2000, 400), (8000, 1000), (20_000, 2000)])
+def test_a_descent_holds_out_more_of_a_small_dataset_and_the_usual_tenth_among_them(
+    images, held_out
+):
+    split = Split(torch.zeros(images, 1, 1, 1), torch.arange(images), torch.arange(images))
+    source = Source(split, None, split, (), (1, 1, 1))
+    wanted = settings_for("prune", {"goal": "speed"}).val_wanted
+    train, val, _ = (set(each.labels.tolist()) for each in three_splits(source, wanted))
+    assert len(val) == held_out == images - len(train)
+    assert val >= set(three_splits(source)[1].labels.tolist())
+    assert not settings_for("prune", {"max_drop": 1}).val_wanted
+    assert not settings_for("prune", {"goal": "speed", "weights": "run"}).val_wanted
 
 
 def test_a_stopped_descent_resumes_to_the_same_bits_on_another_processor(

@@ -129,8 +129,11 @@ def open_parts(
     return source
 
 
-def three_splits(source: Source) -> tuple[Split, Split, Split]:
-    """A missing split is a tenth of the training images, or half of the validation ones."""
+def three_splits(source: Source, val_wanted: int = 0) -> tuple[Split, Split, Split]:
+    """A missing split is a tenth of the training images, or half of the validation ones.
+
+    Up to a fifth are held out for validation, if that comes nearer to `val_wanted` images.
+    """
     train, val, test = source.train, source.val, source.test
     if test is None and val is not None and len(val) > 1:
         # A model that arrives trained has seen the training images, so they cannot test it.
@@ -138,7 +141,7 @@ def three_splits(source: Source) -> tuple[Split, Split, Split]:
     if test is None:
         test, train = train.divide(max(1, len(train) // 10))
     if val is None:
-        val, train = train.divide(max(1, len(train) // 10))
+        val, train = train.divide(max(1, len(train) // 10, min(val_wanted, len(train) // 5)))
     return train, val, test
 
 
@@ -149,13 +152,14 @@ def prepare(
     preprocess: Preprocess | None = None,
     subset: int | None = None,
     memory_limit: int = 512,
+    val_wanted: int = 0,
 ) -> Data:
     """Draw the splits. Without `preprocess`, the training images give the normalisation."""
     by_name = source.names and {*(classes or source.names)} == {*source.names}
     own = source.names if by_name else source.classes
     order_is_stated = bool(classes) or not source.repeatable
     classes = classes or own
-    train, val, test = three_splits(source)
+    train, val, test = three_splits(source, val_wanted)
     if not source.unlabelled:
         train, val, test = (relabel(split, own, classes) for split in (train, val, test))
     if len(train) < 2:

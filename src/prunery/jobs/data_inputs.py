@@ -63,6 +63,7 @@ def load_data(
         preprocess=preprocess,
         subset=settings.subset,
         memory_limit=settings.memory_limit,
+        val_wanted=settings.val_wanted,
     )
 
 

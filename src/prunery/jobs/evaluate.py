@@ -15,7 +15,7 @@ from prunery.reports.accuracy import at_chance, class_table, percent_right
 
 
 def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[str, Any]:
-    """`part` is train, val, test or all. Splits are drawn as training draws them."""
+    """`part` is train, val, test or all. Splits are drawn as `prunery train` draws them."""
     engine = Engine(model, threads)
     read = read_model(model, keep_sparse=True)
     source, preprocess = open_for(read, model, dataset)

@@ -100,7 +100,7 @@ def _likeliest(outputs: np.ndarray, ending: str) -> np.ndarray:
 
 
 def open_images(model: ModelFile, path: Path, dataset: str) -> LabelledImages:
-    """Splits are drawn as training draws them. Without labels, the model's answers stand in."""
+    """Splits are drawn as `train` draws them. Without labels, the model's answers stand in."""
     source, preprocess = open_for(model, path, dataset, needs_labels=False)
     train, val, test = three_splits(source)
     if not source.unlabelled:

@@ -23,6 +23,8 @@ _KEPT_AT_FULL_RATE, _LEAST_SHARE_OF_RATE = 0.02, 0.05
 # A transformer has less to spare, and is wrecked sooner.
 _KEPT_AT_FULL_ADAMW_RATE = 0.3
 _PRETRAINED_DENSE_EPOCHS = 6
+# With fewer, a loss has a standard error of about the point that a descent is to resolve.
+_VAL_FOR_A_DESCENT = 1000
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ class StraightThrough(OneCycle, Unstructured):
     @property
     def _descends(self) -> bool:
         return self.goal is not None and not self.limited and self.sparsity is None
+
+    @property
+    def val_wanted(self) -> int:
+        # A model that arrives trained may have seen all but the usual tenth.
+        return _VAL_FOR_A_DESCENT if self._descends and not self.starts_trained else 0
 
     def length(self) -> tuple[int, int]:
         if self.goal is None and not self.limited:

@@ -119,6 +119,11 @@ class RunSettings(Settings):
         return False
 
     @property
+    def val_wanted(self) -> int:
+        """How many validation images the run's choices call for."""
+        return 0
+
+    @property
     def mixup_alpha(self) -> float | None:
         return self.alpha_mixup if "mixup" in self.regularize else None
 
