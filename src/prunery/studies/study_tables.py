@@ -73,8 +73,8 @@ def study_tables(
         ),
         Table(
             "time",
-            "Wall time",
-            "Minutes of training and validation for one run. A shared dense run is not included.",
+            "Wall time, in minutes",
+            "Training and validation of one run. A shared dense run is not included.",
             ("Model", "Protocol", "Arm", "Runs", "Mean", "Total"),
             _time_rows(cells),
         ),
