@@ -57,10 +57,11 @@ def _accuracy_plots(cells: Sequence[Cell]) -> list[str]:
                 xs, [cell.mean for cell in line], spread, fmt="o-", capsize=3, label=plain(arm)
             )
             kept.update(xs)
+        # A log axis cannot find its own limits round a single sparsity.
+        axes.set_xlim(max(kept) * 1.25, min(kept) / 1.25)
         axes.set(xscale="log", title=plain(title))
         axes.set_xticks(sorted(kept), [f"{1 - each:g}" for each in sorted(kept)])
         axes.minorticks_off()
-        axes.invert_xaxis()
         axes.legend(frameon=False)
         plots.append(data_uri(figure))
     return plots
