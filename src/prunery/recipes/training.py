@@ -1,7 +1,5 @@
 """Ordinary training, with soft filter pruning if it is asked for."""
 
-import math
-
 from torch import Tensor, nn
 
 from prunery.data.augment import Augmentation
@@ -24,7 +22,7 @@ def training_phase(name: str, settings: TrainSettings, model: nn.Module, example
             filters,
             rate=settings.pruning_rate,
             epochs=settings.epochs,
-            fixed_from=settings.epochs - math.ceil(settings.fixed_fraction * settings.epochs),
+            fixed_from=settings.fixed_from,
             start=settings.prune_start_epoch,
             period=settings.epoch_prune,
         )

@@ -1,5 +1,6 @@
 """The settings of `train`. The defaults are the soft filter paper's."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -42,6 +43,11 @@ class TrainSettings(RunSettings):
     @property
     def removes_filters(self) -> bool:
         return self.prune != "none"
+
+    @property
+    def fixed_from(self) -> int:
+        """The completed epochs after which pruned filters stay at zero."""
+        return self.epochs - math.ceil(self.fixed_fraction * self.epochs)
 
     def defaults(self) -> dict[str, Any]:
         rate = self.adamw_rate if self.optimizer == "adamw" else 0.1
