@@ -47,7 +47,8 @@ class TrainSettings(RunSettings):
     @property
     def fixed_from(self) -> int:
         """The completed epochs after which pruned filters stay at zero."""
-        return self.epochs - math.ceil(self.fixed_fraction * self.epochs)
+        # Rounded first, since in binary 0.07 * 100 is just over 7.
+        return self.epochs - math.ceil(round(self.fixed_fraction * self.epochs, 6))
 
     def defaults(self) -> dict[str, Any]:
         rate = self.adamw_rate if self.optimizer == "adamw" else 0.1
