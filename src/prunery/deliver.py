@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from prunery.convert.capture import capture
@@ -80,8 +81,9 @@ def save(
 
 def _as_int16(model: ModelFile, example: Tensor) -> ModelFile:
     """With no labels there is no accuracy to hold, so only the logits are checked."""
+    example = torch.as_tensor(example).detach().cpu().float()
     seen = calibrate(model.graph, [example])
-    if fault := _unlike_real_images(example.detach().cpu().float(), model.preprocess):
+    if fault := _unlike_real_images(example, model.preprocess):
         warnings.warn(
             f"int16 takes its ranges from the example, which {fault}. Accuracy may be far lower. "
             "Give a hundred or so real, normalised images.",

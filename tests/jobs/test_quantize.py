@@ -124,6 +124,13 @@ def test_save_warns_of_an_example_that_is_not_real_images(recwarn):
             save(example, "m")
 
 
+@pytest.mark.parametrize("number", ["none", "int16"])
+def test_an_array_as_the_example_gives_the_tensors_file(number):
+    images = torch.randn(16, 3, 8, 8)
+    save = partial(prunery.save, lived_in(tiny(), images), quantize=number)
+    assert save(images.double().numpy(), "array").read_bytes() == save(images, "m").read_bytes()
+
+
 def test_save_calibrates_on_the_example_and_refuses_a_blank_one():
     images = torch.randn(32, 3, 8, 8)
     model = lived_in(tiny(), images)
