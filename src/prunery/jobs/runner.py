@@ -10,7 +10,6 @@ from typing import TypeVar
 from prunery.errors import is_out_of_memory
 from prunery.jobs.finish import Outcome, finish_run
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
-from prunery.jobs.linear_probe import fit_classifier
 from prunery.jobs.restore import note_digests, restore
 from prunery.jobs.suited import suited_to
 from prunery.jobs.teacher import labelled_by
@@ -69,8 +68,6 @@ def run_job(
                 monitor = stack.enter_context(open_monitor(settings, folder.path))
         if not hardware.from_leader(folder.finished):
             model = inputs.model.to(hardware.device)
-            if inputs.has_attention and inputs.pretrained is not None and not inputs.trained:
-                fit_classifier(model, inputs.data)
             stack.enter_context(_naming_the_batch_if_memory_runs_out(folder, feed))
             trainer = Trainer(model, feed, folder, seed, monitor, settings.exclude, check_folder)
             outcome = train(settings, inputs, trainer)
