@@ -13,6 +13,8 @@ from prunery.data import named
 from prunery.data.arrays import array_source, read_npz
 from prunery.data.classes import only_count, relabel
 from prunery.data.folders import PHOTO_SIZE, folder_source
+from prunery.data.held_out import three_splits
+from prunery.data.history import History
 from prunery.data.split import CHUNK, Source, Split, unit_scale
 from prunery.data.torch_sets import torch_source
 from prunery.data.tree import TABLE_SUFFIXES, class_name
@@ -50,6 +52,8 @@ class Data:
     self_normalised: bool = False
     # By a setting, by the model, or by the user's own Dataset.
     order_is_stated: bool = False
+    # Of the run that the model comes from, if it comes from one.
+    history: History | None = None
 
     @property
     def named_classes(self) -> tuple[str, ...] | None:
@@ -70,10 +74,12 @@ def open_source(
     path, preprocess = user_path(name), preprocess or Preprocess()
     known = set(map(class_name, classes))
     if str(name) in named.ARRAY_NAMES:
-        return array_source(named.named_arrays(str(name)), channels, size, preprocess)
+        source = array_source(named.named_arrays(str(name)), channels, size, preprocess)
+        return replace(source, by_position=True)
     if str(name) == "imagenet":
         path, size = named.imagenet_folder(), size or (PHOTO_SIZE, PHOTO_SIZE)
-        return folder_source(path, channels, size, preprocess, known, check=False)
+        source = folder_source(path, channels, size, preprocess, known, check=False)
+        return replace(source, by_position=True)
     check_dataset_name(name)
     if path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES:
         return folder_source(
@@ -129,22 +135,6 @@ def open_parts(
     return source
 
 
-def three_splits(source: Source, val_wanted: int = 0) -> tuple[Split, Split, Split]:
-    """A missing split is a tenth of the training images, or half of the validation ones.
-
-    Up to a fifth are held out for validation, if that comes nearer to `val_wanted` images.
-    """
-    train, val, test = source.train, source.val, source.test
-    if test is None and val is not None and len(val) > 1:
-        # A model that arrives trained has seen the training images, so they cannot test it.
-        test, val = val.divide(len(val) // 2)
-    if test is None:
-        test, train = train.divide(max(1, len(train) // 10))
-    if val is None:
-        val, train = train.divide(max(1, len(train) // 10, min(val_wanted, len(train) // 5)))
-    return train, val, test
-
-
 def prepare(
     source: Source,
     *,
@@ -153,25 +143,33 @@ def prepare(
     subset: int | None = None,
     memory_limit: int = 512,
     val_wanted: int = 0,
+    val_from_test: bool = False,
+    history: History | None = None,
 ) -> Data:
     """Draw the splits. Without `preprocess`, the training images give the normalisation."""
     by_name = source.names and {*(classes or source.names)} == {*source.names}
     own = source.names if by_name else source.classes
     order_is_stated = bool(classes) or not source.repeatable
     classes = classes or own
-    train, val, test = three_splits(source, val_wanted)
+    notes = [*source.notes]
+    train, val, test = three_splits(
+        source, val_wanted, history, val_from_test=val_from_test, notes=notes
+    )
     if not source.unlabelled:
         train, val, test = (relabel(split, own, classes) for split in (train, val, test))
-    if len(train) < 2:
-        raise PruneryError("The dataset needs a training split of at least 4 images.")
     if len(classes) == 1 or not (classes or source.unlabelled):
         raise PruneryError(f"A classifier needs two classes or more; found {name_some(classes)}.")
+    if len(train) < 2 or not (val and test):
+        seen = " Those that the model was trained on cannot be held out." if history else ""
+        raise PruneryError(
+            f"The dataset has too few different images: {len(train):,} to train on, {len(val):,} "
+            f"to validate on and {len(test):,} to test on. It needs 2, 1 and 1.{seen} Add more."
+        )
     sample = train.divide(4 * CHUNK)[0]
     train = train.divide(subset)[0] if subset else train
     digest = _digest(source, (train, val, test), sample if source.repeatable else None)
-    notes = source.notes
     if source.unlabelled and preprocess is None:
-        notes += (GUESSED_NORMALISATION,)
+        notes.append(GUESSED_NORMALISATION)
     self_normalised = not (source.normalised_by or preprocess)
     preprocess = source.normalised_by or preprocess or _statistics(sample, source.shape)
     preprocess = replace(preprocess, **source.resizing)
@@ -193,11 +191,12 @@ def prepare(
         drawn,
         read_ahead,
         digest,
-        notes,
+        tuple(notes),
         source.unlabelled,
-        val_from_train=source.val is None,
+        val_from_train=source.val is None and not val_from_test,
         self_normalised=self_normalised,
         order_is_stated=order_is_stated,
+        history=history,
     )
 
 
@@ -223,6 +222,7 @@ def _digest(source: Source, splits: tuple[Split, ...], sample: Split | None) -> 
 
 def _resident(split: Split, shape: ImageShape) -> Split:
     images = torch.cat(list(split.chunks(shape)))
-    names = [split.name(i) for i in range(len(split))]
     originals, rows = split.originals, split.rows.tolist()
-    return Split.whole(images, split.labels, names, originals and (lambda n: originals(rows[n])))
+    files, marks = (each and [each[row] for row in rows] for each in (split.files, split.marks))
+    original = originals and (lambda n: originals(rows[n]))
+    return Split.whole(images, split.labels, files, original, marks)

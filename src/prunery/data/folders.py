@@ -19,6 +19,7 @@ from prunery.data.layout import (
     unwrapped,
 )
 from prunery.data.loose_labels import by_file_names
+from prunery.data.marks import mark
 from prunery.data.split import CHUNK, Source, Split
 from prunery.data.split_lists import divided_by_lists
 from prunery.data.table_columns import NoLabelsError
@@ -59,7 +60,8 @@ def folder_source(
         size = sizes.pop() if uniform else (PHOTO_SIZE, PHOTO_SIZE)
     shape = (channels or 3, *size)
     splits = {
-        part: _split(tree, each, number, shape, preprocess) for part, each in listings.items()
+        part: _split(tree, each, number, shape, preprocess, check)
+        for part, each in listings.items()
     }
     train = splits.get("train") or Split.whole(torch.empty(0, *shape, dtype=torch.uint8), [])
     # As with ImageNet, a lone held-out folder is the one to report on, whatever its name.
@@ -151,7 +153,12 @@ def _decoded_sizes(files: list[Path]) -> set[tuple[int, int]]:
 
 
 def _split(
-    tree: Tree, listing: Listing, number: dict[str, int], shape: ImageShape, preprocess: Preprocess
+    tree: Tree,
+    listing: Listing,
+    number: dict[str, int],
+    shape: ImageShape,
+    preprocess: Preprocess,
+    check: bool,
 ) -> Split:
     files = [str(file) for each in listing.values() for file in each]
     labels = np.repeat([number[name] for name in listing], [*map(len, listing.values())])
@@ -161,4 +168,6 @@ def _split(
             pictures = pool.map(lambda row: preprocess.fit(files[row], shape), rows)
             return torch.from_numpy(np.stack(list(pictures)))
 
-    return Split.whole(read, labels, [tree.name(file) for file in files], files.__getitem__)
+    names = [tree.name(file) for file in files]
+    marks = [*map(mark, files if check else map(os.fsencode, names))]
+    return Split.whole(read, labels, names, files.__getitem__, marks)

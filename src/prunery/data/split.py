@@ -24,7 +24,7 @@ class Split:
     """Images are NCHW, either uint8 or floats on a scale of 0 to 1.
 
     `rows` says which images of `source` belong to this split. `originals` gives a row's picture
-    as the user has it, at its own size.
+    as the user has it, at its own size. `marks` has each row's `mark`, unless they are random.
     """
 
     source: Tensor | Reader
@@ -32,6 +32,7 @@ class Split:
     labels: Tensor
     files: Sequence[str] | None = None
     originals: Originals | None = None
+    marks: Sequence[str] | None = None
 
     @classmethod
     def whole(
@@ -40,9 +41,10 @@ class Split:
         labels: Sequence[int] | np.ndarray | Tensor,
         files: Sequence[str] | None = None,
         originals: Originals | None = None,
+        marks: Sequence[str] | None = None,
     ) -> "Split":
         rows = torch.arange(len(labels))
-        return cls(source, rows, torch.as_tensor(labels).long(), files, originals)
+        return cls(source, rows, torch.as_tensor(labels).long(), files, originals, marks)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -122,6 +124,8 @@ class Source:
     notes: tuple[str, ...] = ()
     # Then there are no classes, and every label is 0 until a model gives them.
     unlabelled: bool = False
+    # A published dataset never changes, and its protocol holds out an exact number of images.
+    by_position: bool = False
 
 
 def unit_scale(images: Tensor) -> Tensor:

@@ -12,11 +12,13 @@ from torch.utils import data as torch_data
 from prunery.data import pipelines
 from prunery.data.classes import declared_names, relabel
 from prunery.data.folders import PHOTO_SIZE
-from prunery.data.split import Source, Split
+from prunery.data.marks import mark
+from prunery.data.split import Originals, Source, Split
 from prunery.errors import PruneryError, name_some
 from prunery.images.preprocess import ImageShape, Preprocess
 
 _ITEM_KEYS = (("image", "img", "pixel_values", "x"), ("label", "labels", "target", "y"))
+_READ_TWICE = 32
 _EACH_ONCE = (
     "A WeightedRandomSampler's weights are not used: each image counts once. "
     "balanced=True draws each class equally often."
@@ -202,4 +204,19 @@ def _split(
         )
         return images.float() * std + mean
 
-    return Split.whole(read, labels, originals=pipelines.originals(dataset))
+    originals = pipelines.originals(dataset)
+    return Split.whole(read, labels, originals=originals, marks=_marks(dataset, originals))
+
+
+def _marks(dataset: Any, originals: Originals | None) -> list[str] | None:
+    """None if the Dataset changes its images at random, and shows no others."""
+
+    def item(row: int) -> Image.Image | Tensor:
+        image = _pair(dataset[row])[0]
+        return image.float() if isinstance(image, Tensor) else image
+
+    image = originals or item
+    with torch.random.fork_rng(devices=[]):
+        marks = [mark(image(row)) for row in range(len(dataset))]
+        again = np.linspace(0, len(marks) - 1, _READ_TWICE, dtype=int).tolist()
+        return marks if all(mark(image(row)) == marks[row] for row in again) else None

@@ -7,11 +7,13 @@ from typing import Any
 
 from prunery.data.classes import only_count
 from prunery.data.dataset import Data, open_parts, prepare
+from prunery.data.history import History
 from prunery.data.split import Source
 from prunery.data.tree import class_name
-from prunery.errors import PruneryError, PruneryWarning, name_some
+from prunery.errors import PruneryWarning, name_some
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.published import are_among_labels
+from prunery.jobs.split_record import drawn_again, history_of, read_split, run_of
 from prunery.models.hugging_face import Card
 from prunery.runs.folder import RunFolder
 from prunery.settings.run import RunSettings
@@ -27,7 +29,12 @@ def load_data(
     recorded: Preprocess | None = None,
     saved_classes: tuple[str, ...] = (),
 ) -> Data:
-    """`channels` is what the model takes, and `library` its library's normalisation of colour."""
+    """`channels` is what the model takes, and `library` its library's normalisation of colour.
+
+    `given` has the parts that came from Python, and as `resumed` a folder that holds this run.
+    """
+    given = dict(given)
+    resumed = given.pop("resumed", None)
     preprocess = Preprocess(settings.mean, settings.std) if settings.mean and settings.std else None
     side = settings.image_size
     size = (side, side) if isinstance(side, int) else side
@@ -49,8 +56,13 @@ def load_data(
         preprocess = _normalised_as(preprocess, _at_size(card.preprocess, card.shape[1:], size))
     parts = ({"val": settings.val} if settings.val else {}) | (given or {"train": settings.dataset})
     source = open_parts(parts, channels, size, preprocess, classes or ())
-    if settings.val_from_test:
-        source = _validating_on_half_of_the_test(source)
+    val_wanted, history = settings.val_wanted, None
+    if resumed and (begun := drawn_again(resumed, replace(source, by_position=True))):
+        # Earlier releases drew every split by position.
+        source, val_wanted = replace(source, by_position=True), len(begun.val)
+    else:
+        source, history = _with_history(source, settings, parts)
+        history = (resumed and read_split(resumed)) or history
     if preprocess is None and source.shape[0] == 3:
         preprocess = library
     if saved_classes and not classes:
@@ -63,8 +75,39 @@ def load_data(
         preprocess=preprocess,
         subset=settings.subset,
         memory_limit=settings.memory_limit,
-        val_wanted=settings.val_wanted,
+        val_wanted=val_wanted,
+        val_from_test=settings.val_from_test,
+        history=history,
     )
+
+
+def _with_history(
+    source: Source, settings: RunSettings, parts: dict[str, Any]
+) -> tuple[Source, History | None]:
+    """What the run that the weights come from has seen, if they come from one."""
+    start = settings.weights or settings.pretrained_weights
+    if not (start and (run := run_of(start))):
+        return source, None
+
+    def as_it_had_it() -> Source:
+        earlier = run.read_result() if run.finished else None
+        if earlier is None or tuple(earlier.input_shape) == source.shape or not source.repeatable:
+            return source
+        channels, height, width = earlier.input_shape
+        own = Preprocess(**earlier.preprocess or {})
+        with warnings.catch_warnings(action="ignore", category=PruneryWarning):
+            return open_parts(parts, channels, (height, width), own, earlier.classes)
+
+    if history := history_of(run, as_it_had_it):
+        return source, history
+    if source.test is None or source.val is None:
+        note = (
+            f"{run.path} has no record of its split, and its dataset was not this one as it is "
+            "now. It may have been trained on the images that are held out here."
+        )
+        warnings.warn(note, PruneryWarning, 1)
+        source = replace(source, notes=(*source.notes, note))
+    return source, History(complete=False)
 
 
 def _if_the_datasets(
@@ -87,13 +130,6 @@ def _if_the_datasets(
 
 def _normalised_as(asked: Preprocess | None, own: Preprocess) -> Preprocess:
     return replace(own, mean=asked.mean, std=asked.std) if asked else own
-
-
-def _validating_on_half_of_the_test(source: Source) -> Source:
-    if source.test is None or len(source.test) < 2:
-        raise PruneryError("--val-from-test needs a dataset with a test split of its own.")
-    val, test = source.test.divide(len(source.test) // 2)
-    return replace(source, val=val, test=test)
 
 
 def _at_size(preprocess: Preprocess, was: tuple[int, int], now: tuple[int, int]) -> Preprocess:

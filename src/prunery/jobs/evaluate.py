@@ -6,25 +6,50 @@ from typing import Any
 
 import numpy as np
 
-from prunery.data.dataset import three_splits
+from prunery.data.history import TRAIN
 from prunery.engine.engine import Engine
 from prunery.errors import PruneryError, PruneryWarning
 from prunery.graph.model_file import read_model
-from prunery.jobs.labelled import open_for, predictions, with_models_classes
+from prunery.jobs.labelled import (
+    MAY_BE_SEEN,
+    held_out_of,
+    joint_history,
+    open_for,
+    predictions,
+    with_models_classes,
+)
+from prunery.jobs.split_record import run_of
 from prunery.reports.accuracy import at_chance, class_table, percent_right
+from prunery.terminal import say
 
 
 def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[str, Any]:
-    """`part` is train, val, test or all. Splits are drawn as `prunery train` draws them."""
+    """`part` is train, val, test or all. Images keep the side that the model's run gave them."""
     engine = Engine(model, threads)
     read = read_model(model, keep_sparse=True)
     source, preprocess = open_for(read, model, dataset)
+    history = joint_history(source, model)
+    drawn = part in ("val", "test") and getattr(source, part) is None
+    if drawn and not history.images and (run := run_of(model)):
+        raise PruneryError(
+            f"{run.path} has no record of its split, and its dataset was not {dataset} as it is "
+            "now, so nothing shows which of these images it was trained on. Give a folder of "
+            "images that it has not seen, with --split all."
+        )
     if part == "all":
         splits = [each for each in (source.train, source.val, source.test) if each]
     else:
-        splits = [three_splits(source)[("train", "val", "test").index(part)]]
+        splits = held_out_of(source, history, part)
     if not all(splits):
-        raise PruneryError(f"{dataset} has no {part} images. Try --split all.")
+        new = " that the model has not seen" if history.images and part != "train" else ""
+        raise PruneryError(f"{dataset} has no {part} images{new}. Try --split all.")
+    sides = np.concatenate([history.sides(split) for split in splits])
+    trained_on = int((sides == TRAIN).sum())
+    if trained_on and part == "all":
+        say(f"The model was trained on {trained_on:,} of these {len(sides):,} images.")
+    sure = history.covers(source.train)
+    if drawn and not sure:
+        say(MAY_BE_SEEN)
     named, classes = with_models_classes(splits, source, read, model)
     labels = np.concatenate([split.labels.numpy() for split in named])
     shape, ending = engine.input_shape, read.ending
@@ -39,7 +64,9 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
         )
     return {
         "split": part,
-        "drawn": part == "test" and source.test is None,
+        "drawn": drawn,
+        "held_out": sure and part in ("val", "test"),
+        "trained_on": trained_on if trained_on or sure else None,
         "images": len(labels),
         "accuracy": accuracy,
         **({"test_accuracy": accuracy} if part == "test" else {}),

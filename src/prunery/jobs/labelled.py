@@ -11,17 +11,24 @@ from rich.progress import Progress
 
 from prunery.convert.to_engine import to_engine
 from prunery.data.classes import relabel
-from prunery.data.dataset import Data, open_source, three_splits
+from prunery.data.dataset import Data, open_source
+from prunery.data.held_out import three_splits, unseen
+from prunery.data.history import PARTS, History
 from prunery.data.split import Source, Split, unit_scale
 from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.graph.model_file import ModelFile
 from prunery.images.preprocess import ImageShape, Preprocess
+from prunery.jobs.split_record import history_of, run_of
 from prunery.reports.accuracy import at_chance, percent_right
-from prunery.terminal import messages
+from prunery.terminal import messages, say
 from prunery.timing.peers import Runner
 
 _CALIBRATION_IMAGES = 256
 _PROBES = 32
+MAY_BE_SEEN = (
+    "The images that are scored were drawn from the dataset, and no run's record shows whether the "
+    "model was trained on them. If it was, it scores too high."
+)
 
 
 @dataclass(frozen=True)
@@ -99,10 +106,21 @@ def _likeliest(outputs: np.ndarray, ending: str) -> np.ndarray:
     return (outputs[:, 0] > (0.5 if ending == "probabilities" else 0)).astype(np.int64)
 
 
-def open_images(model: ModelFile, path: Path, dataset: str) -> LabelledImages:
-    """Splits are drawn as `train` draws them. Without labels, the model's answers stand in."""
+def open_images(model: ModelFile, path: Path, dataset: str, *rivals: Path) -> LabelledImages:
+    """Images are held out of `rivals` too. Without labels, the model's answers stand in."""
     source, preprocess = open_for(model, path, dataset, needs_labels=False)
-    train, val, test = three_splits(source)
+    history = joint_history(source, path, *rivals)
+    train, val, test = held_out_of(source, history, *PARTS)
+    if not (val and test) and all(drawn := three_splits(source)):
+        # Two forms of one model can still be compared on them.
+        train, val, test = drawn
+        warnings.warn(
+            f"{path} was trained on the images that score it here, so its accuracy reads too high.",
+            PruneryWarning,
+            1,
+        )
+    elif source.test is None and not (source.unlabelled or history.covers(source.train)):
+        say(MAY_BE_SEEN)
     if not source.unlabelled:
         (train, val, test), _ = with_models_classes((train, val, test), source, model, path)
     if not (train and val and test):
@@ -116,6 +134,25 @@ def open_images(model: ModelFile, path: Path, dataset: str) -> LabelledImages:
         for split in (val, test)
     )
     return replace(images, val=val, test=test, unlabelled=True)
+
+
+def joint_history(source: Source, *models: Path) -> History:
+    joint = History()
+    for run in map(run_of, models):
+        own = (run and history_of(run, lambda: source)) or History(complete=False)
+        joint = joint.joined(own)
+    return joint
+
+
+def held_out_of(source: Source, history: History, *parts: str) -> list[Split]:
+    """These splits as `train` draws them, with no copy of an image that the model has seen."""
+    notes: list[str] = []
+    own = parts == ("test",) and source.test is not None
+    splits = source if own else three_splits(source, 0, history, notes=notes)
+    found = [unseen(getattr(splits, p), PARTS.index(p), history, notes) for p in parts]
+    for note in notes:
+        say(note)
+    return found
 
 
 def open_for(

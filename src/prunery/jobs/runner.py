@@ -7,10 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from prunery.data.history import History
 from prunery.errors import is_out_of_memory
 from prunery.jobs.finish import Outcome, finish_run
 from prunery.jobs.inputs import Given, Inputs, gather_inputs
 from prunery.jobs.restore import note_digests, restore
+from prunery.jobs.split_record import write_split
 from prunery.jobs.suited import suited_to
 from prunery.jobs.teacher import labelled_by
 from prunery.runs.claim import choose_seed, claimed
@@ -47,7 +49,12 @@ def run_job(
         seed = hardware.from_leader(choose_seed(folder, settings.seed))
         settings = dataclasses.replace(settings, seed=seed)
         batch_size = 0 if folder.finished else settings.batch_size
-        inputs = gather_inputs(settings, given, partial(check_batch_fits, hardware, batch_size))
+        resumed = {"resumed": folder} if hardware.from_leader(folder.holds_training) else {}
+        inputs = gather_inputs(
+            settings,
+            dataclasses.replace(given, data=given.data | resumed),
+            partial(check_batch_fits, hardware, batch_size),
+        )
         settings = suited_to(settings, inputs, given)
         check(settings, inputs)
         feed = Feed(inputs.data, hardware, settings.batch_size, settings.balanced, inputs.layout)
@@ -64,6 +71,9 @@ def run_job(
                 say(f"{folder.path} is finished already.")
                 restore(folder, inputs)
             else:
+                data = inputs.data
+                history = data.history or History(complete=not inputs.trained)
+                write_split(folder, history.after((data.train, data.val, data.test)))
                 _announce(settings, inputs, folder)
                 monitor = stack.enter_context(open_monitor(settings, folder.path))
         if not hardware.from_leader(folder.finished):
@@ -99,6 +109,6 @@ def _announce(settings: S, inputs: Inputs, folder: RunFolder) -> None:
         f"{len(data.test):,} test images of {'x'.join(map(str, data.shape))}, "
         f"{len(data.classes)} classes, seed {settings.seed}"
     )
-    if data.test_from_train and inputs.trained and not data.unlabelled:
+    if data.test_from_train and inputs.trained and not (data.unlabelled or data.history):
         say("There is no test split, so one is drawn. A model trained on it will score too high.")
     say(f"{'Resuming' if folder.checkpoint.exists() else 'Writing to'} {folder.path}")

@@ -1,0 +1,121 @@
+"""Drawing the splits that a dataset lacks, so that what is held out stays held out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from prunery.data.history import NEW, PARTS, TEST, TRAIN, VAL, History
+from prunery.data.split import Source, Split
+from prunery.errors import PruneryError
+
+# CIFAR's numbers of training and test images, in whatever form it comes.
+_CIFAR = (50_000, 10_000)
+
+
+class Splits(NamedTuple):
+    train: Split
+    val: Split
+    test: Split
+
+
+def three_splits(
+    source: Source,
+    val_wanted: int = 0,
+    history: History | None = None,
+    *,
+    val_from_test: bool = False,
+    notes: list[str] | None = None,
+) -> Splits:
+    """A missing split is a tenth of the training images, or half of the validation ones.
+
+    Up to a fifth are held out for validation, if that comes nearer to `val_wanted` images.
+    Images keep the side that they have in `history`. `notes` is told what that changed.
+    """
+    train, val, test = source.train, source.val, source.test
+    history, notes = history or History(), [] if notes is None else notes
+    if 2 * np.isin(history.sides(train), (VAL, TEST)).sum() > len(train):
+        # A held-out split, given as a dataset of its own.
+        history = history.training_alone()
+    by_position = source.by_position or (len(train), len(test or ())) == _CIFAR
+
+    def draw(pool: Split, side: int, one_in: int, least: int = 1) -> tuple[Split, Split]:
+        if by_position or pool.marks is None:
+            return pool.divide(max(least, len(pool) // one_in))
+        lots = _lots(pool, side, history, to_train=pool is train)
+        return _below(pool, lots, 1 / one_in, least, limit=1)
+
+    if val_from_test:
+        if test is None or len(test) < 2:
+            raise PruneryError("--val-from-test needs a dataset with a test split of its own.")
+        val, test = draw(test, VAL, 2)
+    if test is None and val is not None and len(val) > 1:
+        # A model that arrives trained has seen the training images, so they cannot test it.
+        test, val = draw(val, TEST, 2)
+    if test is None:
+        test, train = draw(train, TEST, 10)
+    if val is None:
+        val, train = draw(train, VAL, 10, max(1, min(val_wanted, len(train) // 5)))
+    # Copies within the dataset stay, since a run counts them and scores the rest as well.
+    val = unseen(val, VAL, history, notes, but=[train])
+    if not val and len(test) > 1:
+        val, test = _halves(test, VAL, history, notes)
+    test = unseen(test, TEST, history, notes, but=[train, val])
+    if not test and len(val) > 1:
+        test, val = _halves(val, TEST, history, notes)
+    return Splits(train, val, test)
+
+
+def unseen(
+    split: Split, side: int, history: History, notes: list[str], but: Sequence[Split] = ()
+) -> Split:
+    """Without the images that the model was trained on, or for a test, validated on."""
+    seen = history.sides(split) < side
+    if seen.any():
+        seen &= History().after(but).sides(split) == NEW
+    if seen.any():
+        used = "trained" if side == VAL else "trained or validated"
+        notes.append(
+            f"Left out of the {PARTS[side]} split, as the model was {used} on them: "
+            f"{seen.sum():,} of {len(split):,} images, such as {split.name(int(seen.argmax()))}."
+        )
+    return _where(split, ~seen)
+
+
+def _halves(pool: Split, side: int, history: History, notes: list[str]) -> tuple[Split, Split]:
+    other = PARTS[VAL + TEST - side]
+    notes.append(f"No other images are left for the {PARTS[side]} split, so it is half of {other}.")
+    if pool.marks is None:
+        return pool.divide(len(pool) // 2)
+    lots = _lots(pool, side, history, to_train=False)
+    return _below(pool, lots, 0, 1 if (lots < 0).any() else len(pool) // 2, limit=2)
+
+
+def _lots(pool: Split, side: int, history: History, *, to_train: bool) -> np.ndarray:
+    """Each image's own number from 0 to 1; less if it must go to `side`, and more if it must not.
+
+    Copies get the same one. If the rest of the pool is `to_train` on, each class keeps an image.
+    """
+    marks, digits = pool.marks or (), slice(0, 8) if side == TEST else slice(8, 16)
+    lots = np.array([int(marks[row][digits], 16) / 16**8 for row in pool.rows.tolist()])
+    sides = history.sides(pool, by_name=to_train)
+    lots += np.select([sides == side, sides == TRAIN, sides != NEW], [-1, 2, 1], 0)
+    if to_train and len(pool):
+        highest = np.zeros(int(pool.labels.max()) + 1)
+        np.maximum.at(highest, pool.labels.numpy(), lots)
+        lots[np.isin(lots, highest)] += 2
+    return lots
+
+
+def _below(
+    pool: Split, lots: np.ndarray, share: float, least: int, limit: float
+) -> tuple[Split, Split]:
+    """Those with lots below `share`, or the `least` lowest below `limit`; and the rest."""
+    highest = np.sort(lots[lots < limit])[:least].max(initial=-1)
+    held = (lots < share) | (lots <= highest)
+    return _where(pool, held), _where(pool, ~held)
+
+
+def _where(split: Split, chosen: np.ndarray) -> Split:
+    return split.select(torch.from_numpy(np.flatnonzero(chosen)))

@@ -1,0 +1,71 @@
+"""Which images a model was trained, validated and tested on."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from prunery.data.split import Split
+
+PARTS = ("train", "val", "test")
+TRAIN, VAL, TEST, NEW = range(4)
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class History:
+    """The side of each image, by its mark and its file's name. Of two sides, the lower counts."""
+
+    images: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    # Otherwise the model may have been trained on other images too.
+    complete: bool = True
+
+    def after(self, splits: Sequence[Split]) -> "History":
+        """The history once a run has had these three splits."""
+        images = _lowest((i, side) for side, split in enumerate(splits) for i in _images(split))
+        return self.joined(History(images, all(split.marks is not None for split in splits)))
+
+    def joined(self, other: "History") -> "History":
+        images = _lowest([*self.images.items(), *other.images.items()])
+        return History(images, self.complete and other.complete)
+
+    def training_alone(self) -> "History":
+        return replace(self, images={i: s for i, s in self.images.items() if s == TRAIN})
+
+    def covers(self, split: Split) -> bool:
+        """Whether it can vouch for these images. Resaved under other names, none would be known."""
+        return self.complete and bool((self.sides(split, by_name=True) != NEW).any())
+
+    def sides(self, split: Split, *, by_name: bool = False) -> np.ndarray:
+        """With `by_name`, an unknown file that has a known one's name is taken for it, edited."""
+        if split.marks is None:
+            return np.full(len(split), NEW)
+        (marks, names), images = self._index, _images(split)
+        if by_name:
+            marks = _lowest((m, names.get(_stem(name), NEW)) for m, name in images) | marks
+        return np.array([marks.get(m, NEW) for m, _ in images], int)
+
+    @cached_property
+    def _index(self) -> tuple[dict[str, int], dict[str, int]]:
+        entries = self.images.items()
+        return (
+            _lowest((m, side) for (m, _), side in entries),
+            _lowest((_stem(name), side) for (_, name), side in entries if name),
+        )
+
+
+def _images(split: Split) -> list[tuple[str, str]]:
+    if split.marks is None:
+        return []
+    return [(split.marks[r], split.files[r] if split.files else "") for r in split.rows.tolist()]
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(name)[0].replace(os.sep, "/")
+
+
+def _lowest(pairs: Iterable[tuple[Key, int]]) -> dict[Key, int]:
+    return dict(sorted(pairs, key=lambda pair: -pair[1]))
