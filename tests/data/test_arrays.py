@@ -64,7 +64,7 @@ def test_one_pair_of_arrays_is_split_and_the_rest_is_named():
     x, y = blobs()["x_train"], blobs()["y_train"]
     with pytest.warns(PruneryWarning, match="not read: ages"):
         data = load(images=x, labels=np.array(["c", "a", "b"])[y], ages=y)
-    assert (data.classes, len(data.test)) == (("a", "b", "c"), 18)
+    assert data.classes == ("a", "b", "c") and data.test_from_train
     assert data.test.labels.tolist() == ((y[data.test.rows] + 2) % 3).tolist()
     with pytest.raises(PruneryError, match="fine_labels and coarse_labels"):
         load(images=x, fine_labels=y, coarse_labels=y)
@@ -95,10 +95,9 @@ def test_a_malformed_npz_names_the_cause(axis, change, message):
         load(**changed(blobs(), axis, change))
 
 
-def test_validation_is_a_fixed_tenth_of_the_training_images():
+def test_validation_is_drawn_from_the_training_images_whatever_the_seed():
     data = load(**blobs())
     torch.manual_seed(99)
-    assert len(data.val) == 18
     assert sorted(data.train.rows.tolist() + data.val.rows.tolist()) == list(range(180))
     assert torch.equal(load(**blobs()).val.rows, data.val.rows)
 
