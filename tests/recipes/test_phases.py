@@ -51,3 +51,16 @@ def test_the_default_rate_rises_with_the_sparsity_and_a_given_one_stays(optimize
     aimed = settings(goal="speed")
     assert aimed.rate(0.1, 0.5) == pytest.approx(aimed.rate(0.1) / 2)
     assert settings(goal="speed", lr=0.003).rate(0.1, 0.5) == 0.003
+
+
+@pytest.mark.parametrize(
+    ("recipe", "papers"), [("iterative", 0.01), ("ce-only", 0.1), ("bacp", 0.1)]
+)
+def test_the_papers_rates_follow_the_batch_size(recipe, papers):
+    def rates(**given):
+        settings = settings_for("prune", {"recipe": recipe, "pretrained": True} | given)
+        return settings.lr, settings.dense_lr
+
+    assert rates() == rates(batch_size=512) == (papers, 0.01)
+    assert rates(batch_size=32) == (papers / 16, 0.01 / 16)
+    assert rates(batch_size=32, lr=0.3, dense_lr=0.2) == (0.3, 0.2)

@@ -55,6 +55,12 @@ class SoftFilterPruner(FilterMaskPruner):
         self.filters, self.rate, self.epochs = filters, rate, epochs
         self.fixed_from, self.start, self.period = fixed_from, start, period
         self.completed = 0
+        owners = {name: model.get_submodule(name.rpartition(".")[0]) for name in names}
+        self.normalised = {
+            weight: (owners[weight], norm)
+            for weight, behind in filters.items()
+            if behind and isinstance(norm := owners[behind[-1]], nn.BatchNorm2d)
+        }
 
     @property
     def at_target(self) -> bool:
@@ -71,6 +77,8 @@ class SoftFilterPruner(FilterMaskPruner):
             order = weight.flatten(1).norm(dim=1).argsort(stable=True)
             weakest = order[: removed_count(len(weight), 1 - self.rate)]
             weight[weakest] = 0
+            if name in self.normalised:
+                _keep_gain(*self.normalised[name], weakest)
             # With no epoch left to adapt in, BatchNorm's constant must stay as it is.
             if completed == self.fixed_from < self.epochs:
                 for each in (name, *behind):
@@ -83,3 +91,17 @@ class SoftFilterPruner(FilterMaskPruner):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.completed = state["completed"]
+
+
+def _keep_gain(conv: nn.Module, norm: nn.BatchNorm2d, zeroed: Tensor) -> None:
+    """Leave BatchNorm's gain, scale / sqrt(variance + eps), as it was before the filters went.
+
+    With no variance it would leap some hundredfold, and the gradient with it: a zeroed filter
+    would come back as its layer's longest, and the next pruning would take a good one.
+    """
+    if norm.running_var is None or norm.running_mean is None:
+        return
+    norm.weight[zeroed] *= (norm.eps / (norm.running_var[zeroed] + norm.eps)).sqrt()
+    norm.running_var[zeroed] = 0
+    bias = getattr(conv, "bias", None)
+    norm.running_mean[zeroed] = 0 if bias is None else bias[zeroed]

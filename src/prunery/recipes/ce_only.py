@@ -27,7 +27,8 @@ class CrossEntropyOnly(PaperArm):
     )
 
     def defaults(self) -> dict[str, Any]:
-        return super().defaults() | {"lr": 0.05 if "vgg" in self.arch else 0.1}
+        rate = 0.05 if "vgg" in self.arch else 0.1
+        return super().defaults() | {"lr": self.rate_for_batch(rate)}
 
     def check(self) -> None:
         super().check()

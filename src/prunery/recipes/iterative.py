@@ -15,4 +15,4 @@ class Iterative(PaperArm, Distilling):
 
     def defaults(self) -> dict[str, Any]:
         rate = 0.1 if "mobilenet" in self.arch else 0.01
-        return super().defaults() | {"lr": rate, "distill": 0.0}
+        return super().defaults() | {"lr": self.rate_for_batch(rate), "distill": 0.0}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 WANDA_BATCHES = 8
 PAPER_CLIP = 10.0
+PAPER_BATCH = 512
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class PaperArm(Unstructured):
         return super().defaults() | {
             "epochs": epochs,
             "dense_epochs": 0 if self.starts_trained else round(epochs * 100 / 75),
-            "batch_size": 512,
-            "dense_lr": 0.01,
+            "batch_size": PAPER_BATCH,
+            "dense_lr": self.rate_for_batch(0.01),
             "ramp": "cubic",
             "ramp_end": 0.8,
             "decay": 5e-4,
@@ -42,6 +43,10 @@ class PaperArm(Unstructured):
             "layer_floor": 0,
             "rescale": False,
         }
+
+    def rate_for_batch(self, papers: float) -> float:
+        """SGD's rate for each image stays the paper's."""
+        return papers * (self.batch_size or PAPER_BATCH) / PAPER_BATCH
 
     def unused(self) -> dict[str, str]:
         return super().unused() | unless(self.epochs > 1, "in a single epoch", "finetune_lr")

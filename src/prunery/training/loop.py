@@ -112,6 +112,8 @@ class Trainer:
             epoch += 1
             started = time.perf_counter()
             record = {"stage": stage, **self._train_epoch(phase, epoch, step)}
+            # A pruner may change weights by the statistics, which each rank gathers for itself.
+            self.hardware.share_buffers(self.model)
             pruner.end_epoch(epoch)
             record["val_accuracy"] = self.feed.validation_accuracy(self.model)
             record["sparsity"] = sparsity_of(self.weights.values())
