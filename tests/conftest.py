@@ -6,9 +6,10 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from prunery.cli.main import main
-from prunery.jobs import finish
+from prunery.jobs import deliverable, finish
 from prunery.reports import pages, run_page
 from prunery.timing import interleave
+from prunery.training.loop import Trainer
 from tests.helpers import ROOT, TINY, blobs
 
 settings.register_profile(
@@ -22,7 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
-finish.TIMING_SECONDS, interleave.TURN_SECONDS = 0, 1e-3
+finish.TIMING_SECONDS, deliverable.TIMING_SECONDS, interleave.TURN_SECONDS = 0, 0, 1e-3
 # Hundreds of tiny runs have no use for their rival. The fixture `rival` brings it back.
 dense_int8, finish.dense_int8 = finish.dense_int8, lambda *_: (None, None)
 # Drawing its plots is the largest cost of a tiny run. They are still built, and the fixture
@@ -38,6 +39,35 @@ def drawn(monkeypatch):
 @pytest.fixture
 def rival(monkeypatch):
     monkeypatch.setattr(finish, "dense_int8", dense_int8)
+
+
+@pytest.fixture
+def weighing_clock(monkeypatch):
+    """A budget's clock that charges a millisecond for each weight."""
+
+    def to_engine(model):
+        engine = original(model)
+        convs = [node for node in model.graph.nodes if node.op == "conv"]
+        engine.ms = sum(np.count_nonzero(np.asarray(node.tensors["weight"])) for node in convs)
+        return engine
+
+    original = deliverable.to_engine
+    monkeypatch.setattr(deliverable, "to_engine", to_engine)
+    monkeypatch.setattr(deliverable, "busy_ms", lambda engine, _: float(engine.ms))
+
+
+@pytest.fixture
+def wrecking(monkeypatch):
+    """Every stage of pruning ends on a model with one answer. Gives a function that stops this."""
+
+    def run_stage(trainer, stage, phases):
+        original(trainer, stage, phases)
+        if phases and not stage.startswith(("dense", "train")):
+            [*trainer.model.parameters()][-1].data[0] = 1e3
+
+    original = Trainer.run_stage
+    monkeypatch.setattr(Trainer, "run_stage", run_stage)
+    return lambda: monkeypatch.setattr(Trainer, "run_stage", original)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,12 @@ def write_folder(root, splits=(("train", "train"), ("test", "test")), classes=No
 
 def result_of(folder):
     return json.loads(Path(folder, "result.json").read_text())
+
+
+def follow_next_step(cli, printed, status=0):
+    """Run the command under `Next:` as a shell would. Gives what its last part printed."""
+    (line,) = re.findall(r"^Next: .*\n  (prunery .*)$", printed, re.M)
+    return [cli(shlex.split(each)[1:], status) for each in line.split(" && ")][-1]
 
 
 def metrics_of(folder):

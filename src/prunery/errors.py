@@ -20,6 +20,10 @@ class RunBusyError(PruneryError):
     """A run folder that another process is writing."""
 
 
+class RunFailedError(PruneryError):
+    """A run that finished with no model to deliver. The command line exits with 1."""
+
+
 class PruneryWarning(UserWarning):
     """The work goes on, but its result is probably not what the user wants."""
 

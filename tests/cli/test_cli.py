@@ -67,10 +67,15 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_demo_ends_with_the_table_and_the_report(cli, monkeypatch):
-    short = training_commands.DEMO | {"epochs": 1, "dense_epochs": 1, "subset": 64, "image_size": 8}
+    short = training_commands.DEMO | {
+        "epochs": 1,
+        "dense_epochs": 3,
+        "subset": 512,
+        "image_size": 8,
+    }
     monkeypatch.setattr(training_commands, "DEMO", short)
     printed = cli("demo").out
-    assert "judged to fit" in printed
+    assert "within the budget" in printed
     assert printed.endswith("Report: runs/demo/report.html\n")
 
 

@@ -1,8 +1,8 @@
 """Runs with --for, --max-size and --max-ms, from the command line and from Python."""
 
 import json
+import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +15,9 @@ from prunery.cli.main import main
 from prunery.data.dataset import three_splits
 from prunery.data.split import Source, Split
 from prunery.errors import PruneryWarning
+from prunery.jobs import deliverable
 from prunery.jobs.goals import meter
 from prunery.recipes.registry import settings_for
-from prunery.reports.descent_plot import descent_rows
-from prunery.reports.verdict import verdict
 from prunery.runs.folder import RunFolder
 from prunery.runs.losses import lost_files
 from prunery.training.step import TrainingStep
@@ -53,12 +52,15 @@ def test_a_goal_alone_delivers_the_cheapest_int16_model_within_a_point(descent):
     goal = result["goal"]
     assert (goal["max_drop"], result["quantization"]["number"]) == (1, "int16")
     best = min((p for p in goal["points"] if p["fits"]), key=lambda p: (p["cost_kept"], p["drop"]))
-    assert best["judged_drop"] <= 1 and best["name"] == result["stage"]
+    assert best["name"] == result["stage"]
+    assert result["dense_val_accuracy"] - result["val_accuracy"] == pytest.approx(best["drop"])
     kept = descent / "stages" / f"{best['name']}.prunery"
     assert kept.read_bytes() == (descent / "model.prunery").read_bytes()
     assert best["val_accuracy"] == result["val_accuracy"]
     assert len(metrics_of(descent)) <= 2 * 2
-    assert "sure to be within --max-drop 1" in " ".join(result["verdict"]["reasons"])
+    said = " ".join(result["verdict"]["reasons"])
+    assert f"On {goal['val_images']} validation images it lost nothing, within --max-drop 1" in said
+    assert re.search(r"too few to be sure: .* About [\d,]+ would tell", said)
     assert "The way down" in (descent / "report.html").read_text()
     assert len(goal["stages"]) > 1
     assert not lost_files(RunFolder(descent), RunFolder(descent).read_result())
@@ -74,7 +76,6 @@ def test_a_descent_holds_out_more_of_a_small_dataset_and_the_usual_tenth_among_t
     train, val, _ = (set(each.labels.tolist()) for each in three_splits(source, wanted))
     assert len(val) == held_out == images - len(train)
     assert val >= set(three_splits(source)[1].labels.tolist())
-    assert not settings_for("prune", {"max_drop": 1}).val_wanted
     assert not settings_for("prune", {"goal": "speed", "weights": "run"}).val_wanted
 
 
@@ -109,20 +110,20 @@ def test_max_size_is_the_real_file_and_survives_a_stop(cli, command, monkeypatch
     assert Path("o/model.prunery").read_bytes() == Path("whole/model.prunery").read_bytes()
 
 
-def test_max_ms_follows_the_clock_and_not_the_formula(cli, command, monkeypatch):
-    """This clock charges a millisecond for each weight."""
+def test_max_ms_is_steered_and_judged_by_one_clock(cli, command, weighing_clock):
+    printed = cli(f"{command} --max-ms 300 --max-size 1MB --epochs 2 --out o").out
+    result = result_of("o")
+    weights = sum(p.count_nonzero() for p in prunery.load("o").parameters() if p.ndim > 1)
+    assert 240 < result["latency_ms"]["engine"] == weights <= 300
+    assert f"It takes {weights} ms, within --max-ms 300 ms" in printed
+    assert result["speedup"] == pytest.approx(result["latency_ms"]["dense_onnxruntime"] / weights)
 
-    def to_engine(model):
-        engine = original(model)
-        convs = [node for node in model.graph.nodes if node.op == "conv"]
-        engine.ms = sum(np.count_nonzero(np.asarray(node.tensors["weight"])) for node in convs)
-        return engine
 
-    original = meter.to_engine
-    monkeypatch.setattr(meter, "to_engine", to_engine)
-    monkeypatch.setattr(meter, "busy_ms", lambda engine, _: float(engine.ms))
-    cli(f"{command} --max-ms 300 --max-size 1MB --epochs 2 --out o")
-    assert 240 < result_of("o")["goal"]["points"][-1]["latency_ms"] <= 300
+def test_a_limit_that_the_clock_meets_is_met_however_slow_the_last_timing(
+    cli, command, monkeypatch
+):
+    monkeypatch.setattr(deliverable, "busy_ms", lambda *_: 1e-9)
+    assert "within --max-ms" in cli(f"{command} --max-ms 1e-8 --out o").out
 
 
 def test_a_limit_out_of_reach_is_refused_before_training_and_frees_the_folder(cli, command):
@@ -131,46 +132,47 @@ def test_a_limit_out_of_reach_is_refused_before_training_and_frees_the_folder(cl
     assert "nothing was pruned" in cli(f"{command} --max-size 1MB --out o").out
 
 
-def test_when_nothing_fits_the_closest_is_named_and_no_result_is_shown(cli, command):
-    printed = cli(f"{command} --for size --epochs 1 --lr 3 --decay 0.3 --out o").out
-    assert "The closest is stages/leg-" in printed and "--epochs" in printed
-    assert "Model:" not in printed and result_of("o")["verdict"]["level"] == "bad"
-    page = Path("o/report.html").read_text()
-    assert not any(words in page for words in ("Time, engine", "In the engine it", "The star"))
+def test_if_no_leg_fits_an_untrained_cut_that_does_is_delivered(cli, command, wrecking):
+    command += " --for size --epochs 1 --out o"
+    printed, result = cli(command).out, result_of("o")
+    assert result["stage"].startswith("trim-") and result["sparsity"] > 0
+    assert result["val_accuracy"] >= result["dense_val_accuracy"] - 1
+    assert "No trained leg was within the budget" in printed
+    built = Path("o/model.prunery").read_bytes()
+    for name in ("model.prunery", "weights.safetensors"):
+        Path("o", name).unlink()
+    cli(command)
+    assert Path("o/model.prunery").read_bytes() == built
 
 
-def altered(run, goal=(), point=(), **changes):
-    result = RunFolder(run).read_result()
-    points = [each | dict(point) for each in result.goal["points"]]
-    return replace(result, goal=result.goal | {"points": points} | dict(goal), **changes)
-
-
-@pytest.mark.parametrize(
-    ("share", "level", "words"), [(1, "bad", "no faster and no smaller"), (2, "caution", "slower")]
-)
-def test_a_slower_model_is_not_called_good(descent, share, level, words):
-    slow = {"latency_ms": {"engine": 2.0, "dense_onnxruntime": 1.0}, "speedup_intervals": None}
-    said = verdict(altered(descent, file_bytes=1000, dense_bytes=1000 * share, **slow))
-    assert said["level"] == level and words in said["headline"]
-
-
-def test_a_loss_that_is_put_down_to_noise_is_not_shown_as_within_the_budget(descent):
-    for drop, word in (0.9, "yes"), (2.5, "maybe"):
-        goal = altered(descent, point={"drop": drop, "fits": True}).goal
-        assert {row[-1] for row in descent_rows(goal)} == {word}
-
-
-def test_a_limit_just_missed_is_told_even_under_a_worse_headline(descent):
-    said = verdict(altered(descent, {"max_size": 1300}, file_bytes=1313, at_chance=True))
-    assert "1,313 bytes, 1.0% over --max-size 1,300 bytes" in " ".join(said["reasons"])
-
-
-def test_the_closest_model_is_closest_to_the_budget_that_was_given(descent):
-    result = altered(descent, {"stages": [], "max_drop": None, "max_class_drop": 1.0})
-    for point in result.goal["points"]:
-        point.update(drop=0.0, judged_drop=0.0, class_drop=30.0)
-    result.goal["points"][1].update(drop=0.5, class_drop=2.0)
-    assert "stages/leg-2.prunery" in " ".join(verdict(result)["reasons"])
+def test_a_weak_models_loss_is_counted():
+    """A few pixels tell a pair of classes, and a faint texture which of the two. Pruning takes
+    the texture, which costs many answers and hardly moves a probability."""
+    random = np.random.default_rng(0)
+    signs = random.choice([-1.0, 1.0], 768)
+    coarse, fine = (signs * ((np.arange(768) < 40) == first) for first in (True, False))
+    arrays = {}
+    for part, count in ("train", 64), ("val", 600), ("test", 60):
+        labels = arrays[f"y_{part}"] = random.integers(0, 4, count)
+        pair, twin = (2.0 * each[:, None] - 1 for each in divmod(labels, 2))
+        pixels = random.normal(128 + 2.7 * pair * coarse + 0.6 * twin * fine, 20)
+        arrays[f"x_{part}"] = pixels.round().astype(np.uint8).reshape(-1, 16, 16, 3)
+    np.savez("d.npz", **arrays)
+    model = nn.Sequential(nn.Conv2d(3, 2, 16, bias=False), nn.Flatten(), nn.Linear(2, 4, False))
+    filters = np.stack([0.5 * coarse, 4e-4 * fine * random.uniform(0.9, 1.1, 768)])
+    with torch.no_grad():
+        model[0].weight.copy_(torch.tensor(filters).view(2, 16, 16, 3).permute(0, 3, 1, 2))
+        model[2].weight.copy_(torch.tensor([[-1, -1], [-1, 1], [1, -1], [1, 1]]))
+    options = {"mean": 128 / 255, "std": 0.25, "augment": False, "tensorboard": False, "seed": 1}
+    result = prunery.prune(model, "d.npz", goal="size", max_drop=2, epochs=1, **options)
+    assert max(point["counted_drop"] for point in result.goal["points"]) > 5
+    images = (arrays["x_val"].transpose(0, 3, 1, 2).astype(np.float32) - 128) / 255 / 0.25
+    before, after = (
+        model(torch.tensor(images)).detach().numpy(),
+        prunery.Engine(result.path)(images),
+    )
+    right = [100 * np.mean(each.argmax(1) == arrays["y_val"]) for each in (before, after)]
+    assert right[0] - right[1] <= 2 + 1e-9
 
 
 def test_a_goal_from_python_with_a_sparsity_keeps_the_count_exact(npz, dense_weights):
@@ -208,10 +210,14 @@ def test_validation_images_that_the_model_has_learned_are_noticed_and_can_be_rep
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(images), torch.from_numpy(arrays["y_train"])).backward()
         optimizer.step()
-    options = {"goal": "size", "epochs": 1, "mean": 0.5, "std": 1, "tensorboard": False}
+    options = {"goal": "size", "seed": 1, "epochs": 1, "mean": 0.5, "std": 1, "tensorboard": False}
     with pytest.warns(PruneryWarning, match="trained on the validation images"):
         seen = prunery.prune(model, "noise.npz", **options)
     assert "--val-from-test" in json.dumps(seen.verdict)
-    unseen = prunery.prune(model, "noise.npz", val_from_test=True, **options)
-    assert not hasattr(unseen, "val_was_seen")
-    assert (unseen.goal["val_images"], unseen.test_images, unseen.train_images) == (60, 60, 300)
+    # On images that it has not learned, this model shows what it is worth.
+    with pytest.raises(prunery.PruneryError, match="no better than chance"):
+        prunery.prune(model, "noise.npz", val_from_test=True, out="o", **options)
+    unseen = RunFolder("o").read_result()
+    assert not unseen.val_was_seen
+    assert (unseen.goal["val_images"] + unseen.test_images, unseen.train_images) == (120, 300)
+    assert abs(unseen.test_images - 60) < 20

@@ -1,35 +1,9 @@
-"""The estimate of a loss, and the way that a descent takes, on made-up models."""
+"""The way that a descent takes, on made-up models."""
 
-import numpy as np
 import pytest
 
-from prunery.jobs.goals.descent import best_fit, judge, leg_epochs, next_leg
-from prunery.jobs.goals.drop import estimate_drop
-
-
-def two_models(count, random):
-    """Both see the same evidence through noise of their own, the second through more."""
-    labels = random.integers(0, 5, count)
-    evidence = 3 * np.eye(5)[labels] + random.normal(size=(count, 5))
-    return labels, *(evidence + each * random.normal(size=(count, 5)) for each in (0.4, 0.6))
-
-
-def test_the_estimate_is_steadier_than_a_count_and_its_interval_holds():
-    random = np.random.default_rng(0)
-    labels, dense, pruned = two_models(200_000, random)
-    truth = 100 * np.mean((dense.argmax(1) == labels) * 1 - (pruned.argmax(1) == labels))
-    counted, estimate, error = np.array(
-        [estimate_drop(*two_models(300, random)) for _ in range(100)]
-    ).T
-    assert np.mean((estimate - truth) ** 2) < 0.75 * np.mean((counted - truth) ** 2)
-    assert np.mean(abs(estimate - truth) < 1.96 * error) > 0.88
-
-
-def test_mere_confidence_is_no_loss_and_a_perfect_yardstick_gives_the_count():
-    labels, dense, pruned = two_models(300, np.random.default_rng(0))
-    assert estimate_drop(labels, dense, dense / 7)[:2] == pytest.approx((0, 0), abs=1e-3)
-    agreement = estimate_drop(dense.argmax(1), dense, pruned)
-    assert agreement.estimate == pytest.approx(agreement.counted, abs=0.1)
+from prunery.jobs.goals.descent import best_fit, leg_epochs, next_leg
+from prunery.reports.accuracy import fits_budget
 
 
 def chosen_by_a_descent(drop_of, error):
@@ -49,7 +23,7 @@ def chosen_by_a_descent(drop_of, error):
                 "class_drop": 0,
             }
         )
-        judge(points, 1.0, None)
+        points[-1]["fits"] = fits_budget(points[-1], 1.0, None)
     return min((point["cost_kept"] for point in points if point["fits"]), default=None)
 
 
@@ -66,16 +40,10 @@ def test_a_descent_ends_just_inside_the_budget(edge):
     assert 0.95 * edge <= kept <= 1.5 * edge
 
 
-def test_a_loss_that_every_model_shows_is_noise_only_if_the_images_are_few():
-    def drop_of(kept, _):
-        return 2 + 10 * (kept < 0.03)
-
-    assert 0.03 <= chosen_by_a_descent(drop_of, 1.1) < 0.05
-    assert chosen_by_a_descent(drop_of, 0.2) is None
-
-
-def test_luck_does_not_excuse_a_large_loss_on_a_few_dozen_images():
-    assert chosen_by_a_descent(lambda *_: 3.5, 2.5) is None
+@pytest.mark.parametrize("error", [0.2, 1.1, 2.5])
+@pytest.mark.parametrize("drop", [1.01, 2.4, 3.5])
+def test_noise_excuses_no_loss(drop, error):
+    assert chosen_by_a_descent(lambda *_: drop, error) is None
 
 
 def test_a_loss_from_too_little_training_does_not_turn_the_descent_back():

@@ -149,15 +149,6 @@ def test_the_search_delivers_the_sparsest_model_that_fits(cli, npz, dense_weight
     assert curves >= {"prune", "Training loss"}
 
 
-def test_a_search_in_which_nothing_fits_says_so(cli, npz, dense_weights):
-    printed = cli(
-        f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 1 --max-drop 0 "
-        "--lr 3 --decay 0.3 --out o"
-    )
-    assert "No pruned model fits" in printed.out
-    assert result_of("o")["sparsity"] == 0
-
-
 def test_a_cut_network_is_named_at_once_and_flagged(cli, npz, dense_weights):
     printed = cli(
         f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 2 "
@@ -189,11 +180,12 @@ def test_prune_from_python_leaves_the_callers_model_alone(form, npz):
         "path": lambda: npz,
     }[form]()
     before, random_state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
-    result = prunery.prune(model, data, sparsity=0.5, exclude=["3.*"], dense_epochs=5, **QUICK)
+    result = prunery.prune(model, data, sparsity=0.5, exclude=["3.*"], dense_epochs=10, **QUICK)
     assert model.training
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
     assert torch.equal(torch.get_rng_state(), random_state)
-    assert result.train_images == {"sampler": 81, "pictures": 49, "path": 162}.get(form, 146)
+    images = result.train_images + result.copies["val_images"] + result.test_images
+    assert images == {"sampler": 100, "pictures": 60, "path": 241}.get(form, 180)
     assert result.model[3][2].weight.all()
     assert result.nonzero_weights == 792 // 2
     images = tensors.tensors[0][:4]

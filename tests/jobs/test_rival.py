@@ -15,11 +15,13 @@ from prunery.convert.capture import capture
 from prunery.convert.to_onnx import to_onnx
 from prunery.graph.fold import fold
 from prunery.graph.model_file import ModelFile
+from prunery.jobs import finish
 from prunery.models.build import build_model
 from prunery.quantization import int8
+from prunery.reports.rival import beaten_by_int8
 from prunery.reports.verdict import verdict
 from prunery.runs.folder import RunFolder
-from tests.helpers import ROOT, blobs, lived_in, relative_error, result_of
+from tests.helpers import ROOT, blobs, follow_next_step, lived_in, relative_error, result_of
 
 
 def finish_again(cli, run):
@@ -85,7 +87,7 @@ def test_every_layer_runs_as_an_int8_kernel(monkeypatch, reduced):
 def test_the_verdict_says_when_int8_wins(pruned_run, speedup, int8_bytes, accuracy, wins, level):
     result = replace(
         RunFolder(pruned_run).read_result(),
-        by_class=[{"name": "cat", "images": 1000, "lost": 0, "gained": 0}] * 2,
+        by_class=[{"name": "cat", "images": 1000, "correct": 900, "lost": 0, "gained": 0}] * 2,
         test_images=2000,
         test_accuracy=90,
         dense_test_accuracy=90,
@@ -97,10 +99,22 @@ def test_the_verdict_says_when_int8_wins(pruned_run, speedup, int8_bytes, accura
     )
     said = verdict(result)
     assert said["level"] == level
-    assert ("--quantize int16" in said["reasons"][-1]) == bool(wins)
-    assert said["reasons"][-1].startswith(
-        f"Dense int8 wins on {wins}," if wins else "In the engine"
-    )
+    assert said["headline"].startswith("Ship: the dense model as int8") == (level == "caution")
+    won = [each for each in said["reasons"] if each.startswith("Dense int8 wins")]
+    assert won == [f"Dense int8 wins on {wins}, and scores {accuracy}.00%."] * bool(wins)
+
+
+def test_the_verdicts_int8_command_exports_the_rival(cli, pruned_run, rival, monkeypatch):
+    monkeypatch.setattr(finish, "deciding", lambda result: next(beaten_by_int8(slow(result))))
+    follow_next_step(cli, finish_again(cli, pruned_run))
+    assert Path("o/dense-int8.onnx").stat().st_size == result_of("o")["int8_file_bytes"]
+    stored = map(onnx.numpy_helper.to_array, onnx.load("o/dense-int8.onnx").graph.initializer)
+    assert all(np.count_nonzero(each) > 0.9 * each.size for each in stored if each.ndim == 4)
+
+
+def slow(result):
+    latency = result.latency_ms | {"engine": 1e3}
+    return replace(result, file_bytes=10**6, latency_ms=latency, speedup_intervals=None)
 
 
 def test_bench_shows_int8_and_says_where_accuracy_is_not_measured(cli, npz, pruned_run):

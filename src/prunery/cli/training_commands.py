@@ -4,10 +4,13 @@ from argparse import Namespace
 
 from prunery.cli.flags import given_settings
 from prunery.cli.output import print_json, print_line, print_table
+from prunery.errors import RunFailedError
 from prunery.recipes.recipe import Recipe
 from prunery.recipes.registry import settings_for
 from prunery.runs.folder import RunFolder, versioned
+from prunery.runs.result import Result
 from prunery.settings.train import TrainSettings
+from prunery.terminal import say
 
 _EVERY_DEMO = {"arch": "resnet20", "dataset": "fashion-sample", "batch_size": 64, "seed": 1}
 DEMO = _EVERY_DEMO | {"goal": "speed", "epochs": 5, "dense_epochs": 8, "dense_lr": 0.1}
@@ -15,59 +18,68 @@ FIRST_DEMO = _EVERY_DEMO | {"sparsity": 0.95, "epochs": 8, "lr": 0.1, "dense_lr"
 _PAPER_RATES = (0.9, 0.8, 0.7)
 
 
-def demo_command(arguments: Namespace) -> None:
+def demo_command(arguments: Namespace) -> int:
     from prunery.runs.identity import as_recorded
-    from prunery.terminal import say
 
     first = settings_for("prune", FIRST_DEMO)
     if begun := as_recorded(RunFolder(arguments.out), first, first):
         say(f"{arguments.out} holds an earlier demo. Today's, with --for speed, needs a new --out.")
-    _run(begun or settings_for("prune", DEMO), arguments)
+    return _run(begun or settings_for("prune", DEMO), arguments)
 
 
-def prune_command(arguments: Namespace) -> None:
-    _run(given_settings(arguments), arguments)
+def prune_command(arguments: Namespace) -> int:
+    return _run(given_settings(arguments), arguments)
 
 
 train_command = prune_command
 
 
-def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> None:
+def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> int:
     from prunery.jobs.prune import run_prune
     from prunery.jobs.train import run_train
+    from prunery.reports.failures import require_success
 
     if isinstance(settings, Recipe):
-        _show(run_prune(settings, arguments.out), arguments.json)
+        folder = run_prune(settings, arguments.out)
     else:
-        _show(run_train(settings, arguments.out), arguments.json)
-
-
-def _show(folder: RunFolder | None, as_json: bool) -> None:
-    from prunery.reports import summary
-    from prunery.reports.budgets import budget_doubts, found_nothing
-
+        folder = run_train(settings, arguments.out)
     if folder is None:
-        return
+        return 0
     result = folder.read_result()
-    if as_json:
+    if arguments.json:
         print_json(versioned(result.as_dict()) | {"out": str(folder.path)})
-        return
-    if found_nothing(result):
-        print_line(result.verdict["headline"])
-        for doubt in budget_doubts(result):
-            print_line(f"  {doubt.reason}")
-        print_line(f"Report: {folder.report}")
-        return
-    for header, rows in summary.tables(result):
-        print_line()
-        print_table(header, rows)
-    print_line(summary.timing_note(result))
+    else:
+        _show(folder, result)
+    try:
+        require_success(folder, result)
+    except RunFailedError as error:
+        # Not raised on, since the JSON is still to be printed.
+        say(f"Error: {error}")
+        return 1
+    return 0
+
+
+def _show(folder: RunFolder, result: Result) -> None:
+    from prunery.reports import summary
+    from prunery.reports.budgets import found_nothing
+
+    if not found_nothing(result):
+        for header, rows in summary.tables(result):
+            print_line()
+            print_table(header, rows)
+        print_line(summary.timing_note(result))
     print_line()
     print_line(result.verdict["headline"])
     for reason in result.verdict["reasons"]:
         print_line(f"  {reason}")
+    if step := result.next_step:
+        print_line()
+        print_line(f"Next: {step['text']}")
+        if step["command"]:
+            print_line(f"  {step['command']}")
     print_line()
-    print_line(f"Model:  {folder.model}")
+    if not result.failure:
+        print_line(f"Model:  {folder.model}")
     print_line(f"Report: {folder.report}")
 
 

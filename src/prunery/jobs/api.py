@@ -19,7 +19,7 @@ from prunery.models.weights import read_state, restore_state
 from prunery.models.working_copy import copy_of, refresh_computed_weights
 from prunery.paths import is_onnx, user_path
 from prunery.recipes.registry import settings_for, warn_of_ignored
-from prunery.reports.budgets import budget_doubts
+from prunery.reports.failures import require_success
 from prunery.runs.folder import versioned
 from prunery.settings.yaml_file import read_yaml
 
@@ -49,6 +49,7 @@ def prune(
 
     `data` is what `--dataset` takes, or a Dataset or DataLoader. Other keywords are the
     settings of `prunery prune`, with `goal` for --for.
+    A missed budget or a collapsed model raises RunFailedError.
     Under torchrun, only the first rank gets a result.
     """
     model = str(model) if isinstance(model, Path) else model
@@ -76,8 +77,9 @@ def prune(
     if folder is None:
         return None
     result = folder.read_result()
-    for missed in (doubt for doubt in budget_doubts(result) if doubt.level):
-        warnings.warn(f"{missed.headline} {missed.reason}", PruneryWarning, stacklevel=2)
+    require_success(folder, result)
+    if result.verdict["level"] == "bad":
+        warnings.warn(result.verdict["headline"], PruneryWarning, stacklevel=2)
     channels, height, width = result.input_shape
     if module is None and is_onnx(parsed.arch):
         module = load(parsed.arch, image_size=(height, width))

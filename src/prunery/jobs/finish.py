@@ -5,47 +5,54 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from onnx import ModelProto
-from torch import Tensor, nn
+from torch import nn
 
 from prunery import __version__
-from prunery.convert.capture import capture
+from prunery.atomic import write_atomically
 from prunery.convert.logit_error import LARGEST_LOGIT_ERROR, logit_error
 from prunery.convert.to_onnx import to_onnx
 from prunery.data.copies import find_copies
 from prunery.data.dataset import Data
-from prunery.deliver import save
+from prunery.data.split import Split
 from prunery.engine.engine import Engine
 from prunery.errors import PruneryError, PruneryWarning
-from prunery.graph.fold import fold
 from prunery.graph.model_file import ModelFile, write_model
 from prunery.graph.shrink import ignores_input, shrink
 from prunery.jobs.changes import changed_images
+from prunery.jobs.deliverable import as_model_file, folded
 from prunery.jobs.labelled import LabelledImages
+from prunery.jobs.next_step import next_step
 from prunery.jobs.picture_check import check_pictures
 from prunery.jobs.quantize import quantize
-from prunery.jobs.weight_counts import weight_counts
-from prunery.models.weights import read_state, restore_state, state_digest, write_state
+from prunery.jobs.weight_counts import given_bytes, given_nonzero, weight_counts
+from prunery.models.weights import state_digest, write_state
 from prunery.models.working_copy import copy_of
 from prunery.quantization.int8 import QuantizerError, static_int8
-from prunery.reports.accuracy import at_chance, class_table, percent_right
+from prunery.reports.accuracy import at_chance, class_table, has_collapsed, percent_right
+from prunery.reports.budgets import delivered_point
 from prunery.reports.doubts import doubts, picture_doubts
+from prunery.reports.failures import failures
 from prunery.reports.run_page import write_run_page
-from prunery.reports.verdict import verdict
+from prunery.reports.verdict import deciding, verdict
 from prunery.runs.folder import RunFolder, write_versioned
-from prunery.runs.result import Copies, JobFacts, Result, Trial, stages_to
+from prunery.runs.result import Copies, JobFacts, Result, stages_to
+from prunery.settings.prune import PruneSettings
 from prunery.settings.run import RunSettings
 from prunery.terminal import say
-from prunery.timing.compare import compare
+from prunery.timing.compare import anchored, compare
 from prunery.timing.peers import onnx_runtime
 from prunery.training.feed import Feed
 from prunery.training.hardware import Hardware
 from prunery.training.loop import Trainer
 
 TIMING_SECONDS = 1.5
+# On fewer held-out images, a poor score may be a fair model's bad luck.
+_FEWEST_FOR_A_COLLAPSE = 100
 
 
 @dataclass(frozen=True)
@@ -57,45 +64,78 @@ class Outcome:
     facts: JobFacts
 
 
+class _Answers(NamedTuple):
+    labels: np.ndarray
+    found: np.ndarray
+    # The dense model's.
+    before: np.ndarray | None
+
+
 def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> None:
+    """The model file comes into the folder only once it has been judged, and has passed."""
     say("Building, checking and timing the model file")
-    folder, data = trainer.folder, trainer.feed.data
+    folder = trainer.folder
+    folder.model.unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, folder.model.name)
+        result = _measure(settings, trainer, outcome, file)
+        content = file.read_bytes()
+    if failure := next(failures(result), None):
+        result.failure = f"{failure.headline} {failure.reason}"
+    result.verdict = verdict(result)
+    result.next_step = next_step(deciding(result).step, settings, folder, result)
+    _voice_doubts(result)
+    write_run_page(folder, result)
+    if not failure:
+        write_atomically(folder.model, content)
+    write_versioned(folder.result, result.as_dict())
+
+
+def _measure(settings: RunSettings, trainer: Trainer, outcome: Outcome, file: Path) -> Result:
+    """Build the deliverable as `file`, and take its figures."""
+    folder, data, goal = trainer.folder, trainer.feed.data, outcome.facts.get("goal")
     model = copy_of(trainer.model).cpu().eval()
     write_state(model, folder.weights)
     threads = torch.get_num_threads()
-    whole = fold(capture(model, _example(data)))
+    whole = folded(model, data)
     shrunk = shrink(whole)
-    unpruned = whole if outcome.dense is None else fold(capture(outcome.dense, _example(data)))
-    delivered = ModelFile(
-        shrunk, data.named_classes, data.preprocess if data.normalisation_known else None
-    )
-    write_model(delivered, folder.model)
-    dense_file = folder.model
+    unpruned = whole if outcome.dense is None else folded(outcome.dense, data)
+    delivered = as_model_file(shrunk, data)
+    dense_file = file
     if outcome.dense is not None or unpruned.macs() != shrunk.macs() or settings.quantize != "none":
         dense_file = folder.dense_model
         write_model(replace(delivered, graph=unpruned), dense_file)
-    engine = Engine(folder.model, threads)
-    images, quantization = LabelledImages.of_run(data), None
+    images, quantization, quantization_error = LabelledImages.of_run(data), None, None
+    write_model(delivered, file)
+    engine = Engine(file, threads)
     error = _check_engine(engine, model, images.probes(), folder)
     if settings.quantize == "int16":
-        search, for_goal = outcome.facts.get("search"), "goal" in outcome.facts
-        delivered, quantization = quantize(delivered, images, search, for_goal=for_goal)
-        write_model(delivered, folder.model)
-        engine = Engine(folder.model, threads)
-    labels, found = data.test.labels.numpy(), images.predictions(engine, data.test)
-    val = data.val.labels.numpy(), images.predictions(engine, data.val)
-    before = None if outcome.dense is None else _dense_predictions(outcome.dense, trainer)
+        try:
+            for_goal = bool(goal or "search" in outcome.facts)
+            delivered, quantization = quantize(delivered, images, for_goal=for_goal)
+        except PruneryError as refusal:
+            quantization_error = str(refusal)
+        else:
+            write_model(delivered, file)
+            engine = Engine(file, threads)
+    val, test = (_answers(split, engine, outcome.dense, trainer) for split in (data.val, data.test))
+    labels, found, before = test
     if before is not None:
         write_versioned(folder.changes, changed_images(data, before, found))
     layers = weight_counts(trainer.weights, settings.removes_filters, whole, shrunk)
     total, kept = sum(each["weights"] for each in layers), sum(each["nonzero"] for each in layers)
-    stages = stages_to(outcome.stage, outcome.facts.get("goal"))
+    stages = stages_to(outcome.stage, goal)
     phases = [each["phase"] for each in trainer.history if each["stage"] in stages]
-    int8, int8_error = dense_int8(
-        ModelFile(unpruned, delivered.classes, delivered.preprocess), images
-    )
+    int8, int8_error = dense_int8(as_model_file(unpruned, data), images)
     int8_accuracy = images.accuracy(onnx_runtime(int8, threads), data.test) if int8 else None
-    result = Result(
+    timing = compare(file, dense_file, seconds=TIMING_SECONDS, int8=int8)
+    if goal and goal["max_ms"] and (point := delivered_point(goal)):
+        # A second timing would differ, and could put a model that met its limit over it.
+        timing = anchored(timing, point["latency_ms"])
+    dense_bytes = 4 * sum(parameter.numel() for parameter in model.parameters())
+    # A start that was trained here is no longer the one that was given.
+    start = None if "dense" in phases else outcome.dense
+    return Result(
         prunery_version=__version__,
         command=settings.command,
         arch=settings.arch,
@@ -108,6 +148,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         unlabelled=data.unlabelled or None,
         weights_digest=state_digest(model.state_dict()),
         **outcome.facts,
+        experiment=_is_experiment(settings) or None,
         stage=outcome.stage,
         epochs=dict(Counter(phases)),
         train_seconds=sum(record["seconds"] for record in trainer.history),
@@ -116,10 +157,12 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         data_notes=list(data.notes),
         macs=shrunk.macs(),
         dense_macs=unpruned.macs(),
-        file_bytes=folder.model.stat().st_size,
+        file_bytes=file.stat().st_size,
         ignores_input=ignores_input(shrunk),
-        dense_bytes=4 * sum(parameter.numel() for parameter in model.parameters()),
+        dense_bytes=dense_bytes,
+        given_bytes=given_bytes(settings, dense_bytes),
         prunable_weights=total,
+        given_nonzero_weights=None if start is None else given_nonzero(start, settings.exclude),
         nonzero_weights=kept,
         sparsity=1 - kept / total,
         layers=layers,
@@ -128,27 +171,23 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         and _came_trained(settings, outcome, phases),
         logit_error=error,
         quantization=quantization,
+        quantization_error=quantization_error,
         test_images=len(labels),
         test_accuracy=percent_right(labels, found),
         dense_test_accuracy=None if before is None else percent_right(labels, before),
-        val_accuracy=percent_right(*val),
-        at_chance=at_chance(*val) if labels.min() == labels.max() else at_chance(labels, found),
-        by_class=class_table(data.classes, labels, found, before),
+        val_accuracy=percent_right(*val[:2]),
+        at_chance=at_chance(*(val if labels.min() == labels.max() else test)[:2]),
+        collapsed=ignores_input(shrunk) or _collapsed(val, test, settings) or None,
+        by_class=class_table(data.classes, *test),
+        val_by_class=None if before is None else class_table(data.classes, *val),
         copies=_copies(data, found),
         picture_check=check_pictures(engine, data, found),
-        **compare(folder.model, dense_file, seconds=TIMING_SECONDS, int8=int8),
+        **timing,
         int8_test_accuracy=int8_accuracy,
         int8_file_bytes=int8.ByteSize() if int8 else None,
         int8_error=int8_error,
         verdict={"level": "", "headline": "", "reasons": []},
     )
-    for trial in result.search["trials"] if result.search else ():
-        restore_state(model, read_state(folder.stage_weights(trial["stage"])))
-        _measure_trial(trial, model, data, settings.quantize, dense_file)
-    result.verdict = verdict(result)
-    _voice_doubts(result)
-    write_run_page(folder, result)
-    write_versioned(folder.result, result.as_dict())
 
 
 def dense_int8(dense: ModelFile, images: LabelledImages) -> tuple[ModelProto | None, str | None]:
@@ -157,6 +196,26 @@ def dense_int8(dense: ModelFile, images: LabelledImages) -> tuple[ModelProto | N
         return static_int8(to_onnx(dense), images.calibration()), None
     except QuantizerError as error:
         return None, str(error)
+
+
+def _is_experiment(settings: RunSettings) -> bool:
+    """Whether the user said by number how much to remove."""
+    rate = settings.removes_filters and "pruning_rate" in settings.given
+    return rate or bool(settings.given.keys() & {"sparsity", "keep"})
+
+
+def _collapsed(val: _Answers, test: _Answers, settings: RunSettings) -> bool:
+    """Validation must show it. The test images can only confirm it, and choose nothing."""
+    if len(val.labels) + len(test.labels) < _FEWEST_FOR_A_COLLAPSE:
+        return False
+    pairs = zip(val, test, strict=True)
+    both = _Answers._make(None if a is None else np.concatenate([a, b]) for a, b in pairs)
+    # Any loss that an accuracy budget allows was asked for.
+    budgeted = isinstance(settings, PruneSettings) and settings.searches
+    return all(
+        has_collapsed(labels, found, None if budgeted else before)
+        for labels, found, before in (val, both)
+    )
 
 
 def _came_trained(settings: RunSettings, outcome: Outcome, phases: list[str]) -> bool:
@@ -169,21 +228,17 @@ def _came_trained(settings: RunSettings, outcome: Outcome, phases: list[str]) ->
 def _voice_doubts(result: Result) -> None:
     """From Python, nothing prints the verdict."""
     for doubt in doubts(result):
-        if doubt.level:
-            warnings.warn(doubt.reason, PruneryWarning, 1)
+        if doubt.call:
+            cure = "" if doubt.step.action else f" {doubt.step.text}"
+            warnings.warn(doubt.reason + cure, PruneryWarning, 1)
         elif doubt in picture_doubts(result):
             say(doubt.reason)
-
-
-def _example(data: Data) -> Tensor:
-    return torch.zeros(1, *data.shape)
 
 
 @torch.no_grad()
 def _check_engine(engine: Engine, model: nn.Module, images: np.ndarray, folder: RunFolder) -> float:
     error = logit_error(engine(images), model(torch.from_numpy(images)).numpy())
     if not error <= LARGEST_LOGIT_ERROR:
-        folder.model.unlink()
         raise PruneryError(
             f"The engine's logits differ from the trained model's by {error:.1e}, so no model file "
             f"was kept. The trained weights are safe in {folder.weights}. Please report this."
@@ -191,12 +246,14 @@ def _check_engine(engine: Engine, model: nn.Module, images: np.ndarray, folder: 
     return error
 
 
-def _dense_predictions(dense: nn.Module, trainer: Trainer) -> np.ndarray:
-    if trainer.feed.data.unlabelled:
-        return trainer.feed.data.test.labels.numpy()
-    feed, alone = trainer.feed, Hardware(trainer.hardware.device)
+def _answers(split: Split, engine: Engine, dense: nn.Module | None, trainer: Trainer) -> _Answers:
+    feed, labels = trainer.feed, split.labels.numpy()
+    found = LabelledImages.of_run(feed.data).predictions(engine, split)
+    if dense is None or (feed.data.unlabelled and split is feed.data.test):
+        return _Answers(labels, found, None if dense is None else labels)
+    alone = Hardware(trainer.hardware.device)
     feed = Feed(feed.data, alone, feed.rank_batch, False, feed.normalise.layout)
-    return feed.predict(dense, feed.data.test).numpy()
+    return _Answers(labels, found, feed.predict(dense, split).numpy())
 
 
 def _copies(data: Data, found: np.ndarray) -> Copies:
@@ -210,15 +267,3 @@ def _copies(data: Data, found: np.ndarray) -> Copies:
         "example": data.test.name(int(seen.argmax())) if seen.any() else None,
         "accuracy_on_the_rest": None if seen.all() else percent_right(labels[~seen], found[~seen]),
     }
-
-
-def _measure_trial(
-    trial: Trial, model: nn.Module, data: Data, number: str, dense_file: Path
-) -> None:
-    example = torch.from_numpy(LabelledImages.of_run(data).probes())
-    with tempfile.TemporaryDirectory() as scratch:
-        # Only its size and time are wanted.
-        with warnings.catch_warnings(action="ignore", category=PruneryWarning):
-            path = save(model, example, Path(scratch, "trial"), data.classes, quantize=number)
-        latency = compare(path, dense_file, seconds=TIMING_SECONDS / 3)["latency_ms"]["engine"]
-        trial |= {"file_bytes": path.stat().st_size, "latency_ms": latency}

@@ -42,6 +42,22 @@ def note_digests(folder: RunFolder, *models: Path) -> None:
 def restore(folder: RunFolder, inputs: Inputs) -> None:
     result = folder.read_result()
     lost, weights = lost_files(folder, result), _restore_weights(folder, result)
+    if not result.failure:
+        _restore_models(folder, result, inputs, weights)
+    if folder.changes in lost:
+        _restore_changes(folder, inputs)
+    if folder.metrics in lost:
+        _restore_metrics(folder)
+    # `prunery report` may have written the page while these were lost.
+    stale = {folder.changes, folder.metrics} & {*lost} - {*lost_files(folder, result)}
+    if stale or not folder.report.exists() or b"</html>" not in folder.report.read_bytes():
+        say(f"Building {folder.report} again.")
+        write_run_page(folder, result)
+
+
+def _restore_models(
+    folder: RunFolder, result: Result, inputs: Inputs, weights: State | None
+) -> None:
     if not _is_whole(folder, folder.model):
         if not weights:
             raise PruneryError(
@@ -53,15 +69,6 @@ def restore(folder: RunFolder, inputs: Inputs) -> None:
         _give_up(folder.weights)
     if had_dense_model(result) and not _is_whole(folder, folder.dense_model):
         _restore_dense_model(folder, result, inputs, weights)
-    if folder.changes in lost:
-        _restore_changes(folder, inputs)
-    if folder.metrics in lost:
-        _restore_metrics(folder)
-    # `prunery report` may have written the page while these were lost.
-    stale = {folder.changes, folder.metrics} & {*lost} - {*lost_files(folder, result)}
-    if stale or not folder.report.exists() or b"</html>" not in folder.report.read_bytes():
-        say(f"Building {folder.report} again.")
-        write_run_page(folder, result)
 
 
 def _restore_weights(folder: RunFolder, result: Result) -> State | None:
@@ -82,9 +89,8 @@ def _restore_model(folder: RunFolder, result: Result, trained: nn.Module, inputs
             save(trained, example, path, inputs.data.named_classes, result.preprocess)
         )
     if result.quantization:
-        model, _ = quantize(
-            model, LabelledImages.of_run(inputs.data), result.search, for_goal=bool(result.goal)
-        )
+        budgeted = bool(result.goal or result.search)
+        model, _ = quantize(model, LabelledImages.of_run(inputs.data), for_goal=budgeted)
     _replace_model(folder, folder.model, model)
 
 

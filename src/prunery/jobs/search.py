@@ -1,11 +1,15 @@
 """Finding the sparsest model within an accuracy budget, on the validation split."""
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+import torch
+
+from prunery.jobs.deliverable import Candidates
 from prunery.models.weights import restore_state
 from prunery.recipes.context import Context
 from prunery.recipes.recipe import Recipe
-from prunery.reports.accuracy import class_table, percent_right, worst_class_drop
+from prunery.reports.accuracy import fits_budget
 from prunery.runs.result import Search, Trial
 from prunery.terminal import say
 from prunery.training.loop import Trainer
@@ -17,34 +21,25 @@ def search_within_budget(
     """Bisect the ladder, each trial a whole recipe from the dense model. The model is left as
     the best trial ended it, or dense if none fits."""
     model, feed, name = trainer.model, trainer.feed, settings.amount_name
-    labels = feed.data.val.labels.numpy()
+    candidates = Candidates(trainer, dense_found, settings.quantize == "int16")
     ladder = settings.ladder(trainer.weights)
     trials: list[Trial] = []
     while ladder:
         middle = len(ladder) // 2
-        stage = f"{name}-{ladder[middle]}"
+        amount = ladder[middle]
+        stage = f"{name}-{amount}"
         restore_state(model, context.dense.state_dict())
-        trainer.run_stage(stage, settings.at(ladder[middle]).phases(context))
-        found = feed.predict(model, feed.data.val).numpy()
-        accuracy = percent_right(labels, found)
-        drop = percent_right(labels, dense_found) - accuracy
-        class_drop = worst_class_drop(class_table(feed.data.classes, labels, found, dense_found))
-        limits = (drop, settings.max_drop), (class_drop, settings.max_class_drop)
-        fits = all(limit is None or lost <= limit + 1e-9 for lost, limit in limits)
-        trials.append(
-            Trial(
-                stage=stage,
-                amount=ladder[middle],
-                val_accuracy=accuracy,
-                drop=drop,
-                class_drop=class_drop,
-                fits=fits,
-            )
-        )
+        trainer.run_stage(stage, settings.at(amount).phases(context))
+        with torch.random.fork_rng(devices=[]):
+            measured: Any = candidates.keep(stage) if feed.hardware.leads else None
+        trial: Trial = feed.hardware.from_leader(measured) | {"stage": stage, "amount": amount}
+        fits = trial["fits"] = fits_budget(trial, settings.max_drop, settings.max_class_drop)
+        trials.append(trial)
         if feed.hardware.leads:
             say(
-                f"{name} {ladder[middle]}: {-drop:+.1f} points, worst class {-class_drop:+.1f}: "
-                f"{'within' if fits else 'over'} the budget"
+                f"{name} {amount}: {0 - trial['drop']:+.1f} points, worst class "
+                f"{0 - trial['class_drop']:+.1f}: "
+                + trial.get("fault", f"{'within' if fits else 'over'} the budget")
             )
         ladder = ladder[middle + 1 :] if fits else ladder[:middle]
     best = next((trial for trial in reversed(trials) if trial["fits"]), None)

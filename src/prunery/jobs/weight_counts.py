@@ -1,12 +1,20 @@
-"""How many weights a run removed."""
+"""How many weights a run removed, and what it started from."""
 
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
-from torch import Tensor
+import onnx
+from onnx.external_data_helper import ExternalDataInfo
+from torch import Tensor, nn
 
 from prunery.graph.graph import Graph
+from prunery.paths import is_onnx, user_path
+from prunery.pruning.scope import count_weights, prunable_weights
+from prunery.runs.folder import RunFolder
 from prunery.runs.result import Layer
+from prunery.settings.run import RunSettings
 
 
 def weight_counts(
@@ -18,6 +26,25 @@ def weight_counts(
         left = _nonzero(delivered)
         kept |= {name: min(kept[name], left[name]) for name in kept.keys() & _nonzero(whole)}
     return [Layer(name=name, weights=w.numel(), nonzero=kept[name]) for name, w in weights.items()]
+
+
+def given_nonzero(start: nn.Module, exclude: Sequence[str]) -> int:
+    return count_weights(prunable_weights(start, exclude).values())[1]
+
+
+def given_bytes(settings: RunSettings, dense_bytes: int) -> int | None:
+    """The size of the model that the run was given as a file or a run folder, if it still is."""
+    with suppress(OSError):
+        if settings.weights:
+            run = RunFolder(settings.weights)
+            # A checkpoint may also hold an optimiser, which is no part of the model.
+            return min(dense_bytes, (run.model if run.path.is_dir() else run.path).stat().st_size)
+        if is_onnx(settings.arch):
+            path = user_path(settings.arch)
+            tensors = onnx.load(path, "protobuf", load_external_data=False).graph.initializer
+            beside = {ExternalDataInfo(each).location for each in tensors if each.external_data}
+            return sum((path.parent / name).stat().st_size for name in {path.name, *beside})
+    return None
 
 
 def _nonzero(graph: Graph) -> Counter[str]:

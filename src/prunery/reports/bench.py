@@ -1,9 +1,10 @@
 """What `bench` found, as a table and in words."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from prunery.reports.rival import advice, int8_wins, speed_words
+from prunery.reports.rival import int8_wins, speed_words
 from prunery.reports.summary import UNSTEADY, Row, ms_text, size_text
 from prunery.timing.noise import claimed_speedup, is_unsteady
 
@@ -43,4 +44,5 @@ def bench_lines(found: dict[str, Any]) -> Iterator[str]:
         speedup = claimed_speedup(latency, found["speedup_intervals"], fastest, "engine")
         yield f"The engine {speed_words(speedup, f'the fastest dense {number} runtime')}."
     if wins := int8_wins(speedup, found["file_bytes"], found["int8_file_bytes"]):
-        yield f"Dense int8 wins on {wins}. {advice(found['number'] == 'int16')}"
+        export = f"prunery export {shlex.quote(found['dense'])} --quantize int8 --out int8.onnx"
+        yield f"Dense int8 wins on {wins}. `{export}` writes it, given your --dataset."

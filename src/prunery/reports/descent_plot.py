@@ -3,37 +3,28 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from prunery.reports.budgets import delivered_point, fit_word
+from prunery.reports.budgets import delivered_point
 from prunery.reports.pages import data_uri, new_plot
 from prunery.reports.summary import ms_text, size_text
 from prunery.runs.result import Goal, Point, Result
 
-_COLOURS = {"": "tab:blue", "yes": "tab:green", "maybe": "tab:orange", "no": "tab:red"}
-DESCENT_HEADER = (
-    "Model",
-    "Sparsity",
-    "Time",
-    "File",
-    "Estimated change",
-    "Counted",
-    "Worst class",
-    "Fits",
-)
+_COLOURS = {None: "tab:blue", True: "tab:green", False: "tab:red"}
+_FITS = {None: "", True: "yes", False: "no"}
+DESCENT_HEADER = ("Model", "Sparsity", "Time", "File", "Change", "Worst class", "Fits")
 
 
 def descent_rows(goal: Goal) -> list[tuple[str, ...]]:
-    """The finished models, each of which the run folder keeps."""
+    """The finished models, of which the run folder keeps each sound one."""
     settled = sorted((p for p in goal["points"] if p["settled"]), key=lambda p: -p["cost_kept"])
     return [
         (
-            f"stages/{point['name']}.prunery",
+            point["name"] if "fault" in point else f"stages/{point['name']}.prunery",
             f"{point['sparsity']:.2%}",
             ms_text(point["latency_ms"]),
             size_text(point["file_bytes"]),
-            f"{-point['drop']:+.1f} ± {point['drop_error']:.1f}",
-            f"{-point['counted_drop']:+.1f}",
+            f"{0 - point['counted_drop']:+.1f} ± {point['drop_error']:.1f}",
             f"{0 - point['class_drop']:+.1f}",
-            fit_word(point, goal["max_drop"]),
+            _FITS[point.get("fits")],
         )
         for point in settled
     ]
@@ -42,7 +33,7 @@ def descent_rows(goal: Goal) -> list[tuple[str, ...]]:
 def descent_plot(result: Result, goal: Goal) -> str:
     label = f"Change in {result.measure}, points"
     figure, (time, size) = new_plot(("Time for an image, ms", label), ("File, KB", label))
-    rivals = [("dense", result.latency_ms["dense_onnxruntime"], result.dense_bytes, 0.0, "o")]
+    rivals = [("dense", result.latency_ms["dense_onnxruntime"], result.bytes_before, 0.0, "o")]
     if result.int8_file_bytes and result.int8_test_accuracy is not None:
         change = result.int8_test_accuracy - (result.dense_test_accuracy or 0)
         ms = result.latency_ms["dense_onnxruntime_int8"]
@@ -50,9 +41,10 @@ def descent_plot(result: Result, goal: Goal) -> str:
     for name, ms, count, change, marker in rivals:
         time.plot(ms, change, marker, color="grey", label=name)
         size.plot(count / 1e3, change, marker, color="grey")
+    chosen = None if result.failure else delivered_point(goal)
     for point in goal["points"]:
-        _draw(time, point["latency_ms"], point, goal)
-        _draw(size, point["file_bytes"] / 1e3, point, goal)
+        _draw(time, point["latency_ms"], point, point is chosen)
+        _draw(size, point["file_bytes"] / 1e3, point, point is chosen)
     for panel, limit in (time, goal["max_ms"]), (size, goal["max_size"] and goal["max_size"] / 1e3):
         if limit:
             panel.axvline(limit, ls="--", color="grey")
@@ -67,17 +59,17 @@ def descent_plot(result: Result, goal: Goal) -> str:
     return data_uri(figure)
 
 
-def _draw(panel: Axes, x: float, point: Point, goal: Goal) -> None:
-    colour, chosen = _COLOURS[fit_word(point, goal["max_drop"])], point is delivered_point(goal)
-    if "fits" in point:
+def _draw(panel: Axes, x: float, point: Point, chosen: bool) -> None:
+    colour = _COLOURS[point.get("fits")]
+    if "fits" in point and point["name"].startswith("leg-"):
         # Odd legs to the left, since a second try lands on the leg before it.
         number = point["name"].removeprefix("leg-")
         aside = (-11 if int(number) % 2 else 11, 0)
-        place = x, -point["drop"]
+        place = x, -point["counted_drop"]
         panel.annotate(number, place, aside, textcoords="offset points", ha="center", va="center")
     panel.errorbar(
         x,
-        -point["drop"],
+        -point["counted_drop"],
         point["drop_error"],
         marker="*" if chosen else "o",
         markersize=14 if chosen else 6,

@@ -1,5 +1,8 @@
-"""A model against the dense one as int8: who wins, and what to try."""
+"""A model against the dense one as int8."""
 
+from collections.abc import Iterator
+
+from prunery.reports.steps import Call, Finding, Step
 from prunery.runs.result import Result, score_words
 from prunery.timing.noise import claimed_speedup
 
@@ -20,32 +23,32 @@ def int8_wins(speedup: float | None, file_bytes: int, int8_bytes: int) -> str:
     return " and ".join(what for what in wins if wins[what])
 
 
-def advice(is_int16: bool, is_narrowed: bool = False) -> str:
-    if is_narrowed:
-        return (
-            "Try this model as int8 too (`prunery export --quantize int8`), or keep fewer filters."
-        )
-    first = "" if is_int16 else "int16 (--quantize int16, or `prunery quantize`), or "
-    return f"Try {first}removing more weights. `prunery export --quantize int8` writes the rival."
-
-
-def against_int8(result: Result) -> tuple[str | None, list[str]]:
-    """A headline if this model has nothing over int8, and the reasons."""
-    if result.int8_file_bytes is None or result.int8_test_accuracy is None:
-        why = result.int8_error
-        return None, [f"Dense int8 is not measured. {why}"] if why else []
-    speedup = claimed_speedup(
-        result.latency_ms, result.speedup_intervals, "dense_onnxruntime_int8", "engine"
-    )
-    reasons = [f"In the engine it {speed_words(speedup, 'the dense model as int8')}."]
-    if wins := int8_wins(speedup, result.file_bytes, result.int8_file_bytes):
-        is_int16 = bool(result.quantization and result.quantization["number"] == "int16")
-        scores = score_words(result.int8_test_accuracy, result.unlabelled)
-        reasons.append(
-            f"Dense int8 wins on {wins}, and {scores}. "
-            + advice(is_int16, result.filters is not None)
-        )
+def beaten_by_int8(result: Result) -> Iterator[Finding]:
+    """If pruning has nothing over int8."""
+    if not result.recipe or result.int8_file_bytes is None or result.int8_test_accuracy is None:
+        return
     as_good = result.int8_test_accuracy >= result.test_accuracy - _POINTS
-    if result.recipe and as_good and "size" in wins and (speedup or 1) <= 1:
-        return "The dense model as int8 is smaller, and this one is not measurably faster.", reasons
-    return None, reasons
+    if as_good and result.int8_file_bytes < result.file_bytes and (_speedup(result) or 1) <= 1:
+        yield Finding(
+            list(int8_reasons(result))[-1],
+            Call.SHIP_WITH_CARE,
+            "the dense model as int8, not this one. It is smaller, as good, and no slower.",
+            Step("Export the dense model as int8.", "int8"),
+        )
+
+
+def int8_reasons(result: Result) -> Iterator[str]:
+    if result.int8_file_bytes is None or result.int8_test_accuracy is None:
+        if result.int8_error:
+            yield f"Dense int8 is not measured. {result.int8_error}"
+        return
+    speedup = _speedup(result)
+    yield f"In the engine it {speed_words(speedup, 'the dense model as int8')}."
+    if wins := int8_wins(speedup, result.file_bytes, result.int8_file_bytes):
+        scores = score_words(result.int8_test_accuracy, result.unlabelled)
+        yield f"Dense int8 wins on {wins}, and {scores}."
+
+
+def _speedup(result: Result) -> float | None:
+    intervals = result.speedup_intervals
+    return claimed_speedup(result.latency_ms, intervals, "dense_onnxruntime_int8", "engine")

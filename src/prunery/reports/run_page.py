@@ -82,7 +82,7 @@ def _trials(result: Result, search: Search) -> str:
     label = f"Validation {result.measure}, %"
     figure, axes = new_plot(("File, KB", label), ("Time for an image, ms", label))
     dense: dict[str, Any] = {
-        "file_bytes": result.dense_bytes,
+        "file_bytes": result.bytes_before,
         "latency_ms": result.latency_ms["dense_onnxruntime"],
     }
     dense |= {"val_accuracy": result.dense_val_accuracy, "amount": "dense"}

@@ -31,15 +31,17 @@ def file_row(before: int, after: int) -> Row:
 
 
 def _before_and_after(result: Result) -> list[Row]:
+    before = result.given_nonzero_weights or result.prunable_weights
+    removed = 1 - result.nonzero_weights / before
     rows = [
         accuracy_row(result.dense_test_accuracy, result.test_accuracy, result.measure),
         (
             "Weights",
-            f"{result.prunable_weights:,}",
+            f"{before:,}",
             f"{result.nonzero_weights:,}",
-            f"{result.sparsity:.2%} removed",
+            f"{abs(removed):.2%} {'removed' if removed >= 0 else 'added'}",
         ),
-        file_row(result.dense_bytes, result.file_bytes),
+        file_row(result.bytes_before, result.file_bytes),
         (
             "MACs by shape",
             f"{result.dense_macs:,}",

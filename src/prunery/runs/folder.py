@@ -133,8 +133,15 @@ def model_path(model: str | Path) -> Path:
     """The model file that a MODEL argument means: itself, or a run folder's."""
     folder = RunFolder(model)
     if not folder.path.is_dir():
-        return folder.path
+        run = RunFolder(folder.path.parent)
+        if folder.path != run.model or not run.holds_run:
+            return folder.path
+        folder = run
     if not folder.model.exists():
-        folder.read_result()
+        if failure := folder.read_result().failure:
+            raise PruneryError(
+                f"{folder.path} has no model, because its run failed: {failure} "
+                f"See {folder.report}."
+            )
         raise PruneryError(f"{folder.model} is lost. The run's own command builds it again.")
     return folder.model

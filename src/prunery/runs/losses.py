@@ -17,7 +17,8 @@ def had_dense_model(result: Result) -> bool:
 
 
 def lost_files(folder: RunFolder, result: Result) -> list[Path]:
-    """Those that are gone or cannot be read. The report, which is made from them, is left out."""
+    """Those that are gone or cannot be read. The report, which is made from them, is left out,
+    and so are the model files of a run that failed."""
     checks: dict[Path, Callable[[], bool]] = {
         folder.identity: lambda: bool(Record.read(folder)),
         folder.config: folder.config.exists,
@@ -29,6 +30,9 @@ def lost_files(folder: RunFolder, result: Result) -> list[Path]:
         ),
         folder.metrics: lambda: _has_every_epoch(folder, result),
     }
+    if result.failure:
+        for path in folder.model, folder.dense_model, folder.changes:
+            del checks[path]
     return [path for path, check in checks.items() if not _passes(check)]
 
 

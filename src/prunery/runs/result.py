@@ -4,6 +4,9 @@ import re
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, NotRequired, Self, TypedDict
 
+# The point of a model that met its limits as it came.
+WHOLE = "whole"
+
 
 def measure(unlabelled: bool | None) -> str:
     """Without labels, every accuracy here is agreement with the dense model, and is called so."""
@@ -54,15 +57,24 @@ class DenseStart(TypedDict):
     verified: bool
 
 
-class Trial(TypedDict):
-    stage: str
-    amount: float
+class Measured(TypedDict):
+    """A model file that a run might deliver. Drops are counted on the validation images."""
+
+    file_bytes: int
+    latency_ms: float
     val_accuracy: float
     drop: float
+    drop_error: float
     class_drop: float
-    fits: bool
-    file_bytes: NotRequired[int]
-    latency_ms: NotRequired[float]
+    # Why it cannot be delivered, whatever its figures.
+    fault: NotRequired[str]
+    # With an accuracy budget.
+    fits: NotRequired[bool]
+
+
+class Trial(Measured):
+    stage: str
+    amount: float
 
 
 class Search(TypedDict):
@@ -74,25 +86,16 @@ class Search(TypedDict):
     stage: str
 
 
-class Point(TypedDict):
-    """A model that a run with a goal measured. Drops are in points, on the validation images."""
+class Point(Measured):
+    """A model that a run with a goal passed."""
 
     name: str
     # False in mid-training, before the falling rate has won accuracy back.
     settled: bool
     cost_kept: float
     sparsity: float
-    file_bytes: int
-    latency_ms: float
-    val_accuracy: float
+    # The same as `drop`, which in some older runs is an estimate.
     counted_drop: float
-    class_drop: float
-    # The steadier estimate, and its standard error.
-    drop: float
-    drop_error: float
-    # With an accuracy budget: the estimate in the light of the other models.
-    judged_drop: NotRequired[float]
-    fits: NotRequired[bool]
 
 
 class Goal(TypedDict):
@@ -155,6 +158,11 @@ class Verdict(TypedDict):
     reasons: list[str]
 
 
+class NextStep(TypedDict):
+    text: str
+    command: str | None
+
+
 class JobFacts(TypedDict, total=False):
     """The fields of a Result that a job or its recipe gives."""
 
@@ -191,6 +199,7 @@ class Result:
     search: Search | None = None
     goal: Goal | None = None
     filters: KeptFilters | None = None
+    experiment: bool | None = None
     stage: str
     epochs: dict[str, int]
     train_seconds: float
@@ -202,19 +211,24 @@ class Result:
     file_bytes: int
     ignores_input: bool
     dense_bytes: int
+    given_bytes: int | None = None
     prunable_weights: int
+    given_nonzero_weights: int | None = None
     nonzero_weights: int
     sparsity: float
     layers: list[Layer]
     start_may_know_test: bool | None = None
     logit_error: float
     quantization: Quantization | None = None
+    quantization_error: str | None = None
     test_images: int
     test_accuracy: float
     dense_test_accuracy: float | None
     val_accuracy: float
     at_chance: bool
+    collapsed: bool | None = None
     by_class: list[ClassRow]
+    val_by_class: list[ClassRow] | None = None
     copies: Copies | None = None
     picture_check: PictureCheck | None = None
     latency_ms: dict[str, float]
@@ -227,10 +241,30 @@ class Result:
     processor: str
     isa: str
     verdict: Verdict
+    next_step: NextStep | None = None
+    failure: str | None = None
 
     @property
     def measure(self) -> str:
         return measure(self.unlabelled)
+
+    @property
+    def bytes_before(self) -> int:
+        return self.given_bytes or self.dense_bytes
+
+    @property
+    def accuracy_budget(self) -> tuple[float | None, float | None]:
+        """--max-drop and --max-class-drop."""
+        asked = self.goal or self.search
+        return (asked["max_drop"], asked["max_class_drop"]) if asked else (None, None)
+
+    @property
+    def candidates(self) -> list[tuple[str, Measured]]:
+        """The models that were held to an accuracy budget, each with its stage."""
+        if self.search:
+            return [(trial["stage"], trial) for trial in self.search["trials"]]
+        points = self.goal["points"] if self.goal else []
+        return [(point["name"], point) for point in points if "fits" in point]
 
     @classmethod
     def required(cls) -> list[str]:

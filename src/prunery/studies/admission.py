@@ -75,6 +75,9 @@ def _read_run(root: Path, key: str, manifest: Manifest) -> tuple[Admitted, Resul
 
 def mismatches(run: Admitted, dense: Result | None) -> Iterator[str]:
     settings, result = run.settings, run.result
+    # A collapse is a finding, and leaving it out would flatter its arm.
+    if result.failure and not result.collapsed:
+        yield f"failed: {result.failure}"
     if result.unlabelled:
         yield "it had no labels, so it has no accuracy"
     epochs = sum(count for phase, count in result.epochs.items() if phase != "dense")

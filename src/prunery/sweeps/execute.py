@@ -7,6 +7,7 @@ from pathlib import Path
 from prunery.errors import PruneryError, RunBusyError
 from prunery.jobs.prune import run_prune
 from prunery.jobs.train import run_train
+from prunery.reports.failures import failures, require_success
 from prunery.runs.claim import locked
 from prunery.runs.folder import RunFolder
 from prunery.runs.losses import lost_files
@@ -49,21 +50,24 @@ def run_sweep(runs: Sequence[Run], out: Path, executor: Executor) -> dict[str, l
 def _is_whole(folder: RunFolder) -> bool:
     """A quick look. The job itself looks closer, and builds again what a finished run has lost."""
     try:
-        return not lost_files(folder, folder.read_result())
+        result = folder.read_result()
+        return not lost_files(folder, result) and not any(failures(result))
     except (PruneryError, OSError):
         return False
 
 
 def attempt(run: Run, out: Path) -> str | None:
     """Run or resume one run. A failure comes back as its reason, and stops nothing else."""
-    if run.dense and not RunFolder(out / run.dense).finished:
-        return DENSE_FAILED
-    settings = run.settings_in(out)
+    settings, folder = run.settings_in(out), RunFolder(out / run.key)
     try:
+        dense = RunFolder(out / run.dense) if run.dense else None
+        if dense and (not dense.finished or dense.read_result().failure):
+            return DENSE_FAILED
         if isinstance(settings, TrainSettings):
-            run_train(settings, out / run.key)
+            run_train(settings, folder.path)
         else:
-            run_prune(settings, out / run.key)
+            run_prune(settings, folder.path)
+        require_success(folder, folder.read_result())
     except RunBusyError:
         raise
     except PruneryError as error:

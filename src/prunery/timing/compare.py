@@ -25,6 +25,13 @@ class Timing(TypedDict):
     isa: str
 
 
+def anchored(timing: Timing, engine_ms: float) -> Timing:
+    """With another measurement of the engine, to which the rivals keep their measured ratios."""
+    latency = timing["latency_ms"]
+    scaled = {name: ms / latency["engine"] * engine_ms for name, ms in latency.items()}
+    return timing | {"latency_ms": scaled}
+
+
 def compare(
     model: Path,
     dense: Path,

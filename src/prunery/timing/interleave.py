@@ -18,20 +18,28 @@ TURN_SECONDS = 0.02
 
 
 def interleaved_ms(
-    rivals: Mapping[Name, Callable[[], object]], seconds: float, rest: float = 0.0
+    rivals: Mapping[Name, Callable[[], object]],
+    seconds: float,
+    rest: float = 0.0,
+    clock: Callable[[], float] | None = None,
 ) -> dict[Name, float]:
     """Median milliseconds a call."""
-    return {name: statistics.median(ms) for name, ms in rounds_ms(rivals, seconds, rest).items()}
+    rounds = rounds_ms(rivals, seconds, rest, clock)
+    return {name: statistics.median(ms) for name, ms in rounds.items()}
 
 
 def rounds_ms(
-    rivals: Mapping[Name, Callable[[], object]], seconds: float, rest: float = 0.0
+    rivals: Mapping[Name, Callable[[], object]],
+    seconds: float,
+    rest: float = 0.0,
+    clock: Callable[[], float] | None = None,
 ) -> dict[Name, list[float]]:
     """Milliseconds a call in each round. Rivals take turns, so a slow spell hits them all.
 
     Each turn starts with an untimed call, which refills the caches. `rest` lets the last
-    rival's threads stop spinning.
+    rival's threads stop spinning. The `clock` is by default the wall's.
     """
+    clock = clock or time.perf_counter
     turns: dict[Name, list[float]] = {name: [] for name in rivals}
     end, rounds = time.perf_counter() + seconds, 0
     # In a fixed order, a neighbour with a rhythm of its own can hit one rival in every round.
@@ -41,10 +49,10 @@ def rounds_ms(
         for name, call in order.sample(list(rivals.items()), len(rivals)):
             time.sleep(rest)
             call()
-            marks = [time.perf_counter()]
+            marks = [clock()]
             while marks[-1] - marks[0] < TURN_SECONDS:
                 call()
-                marks.append(time.perf_counter())
+                marks.append(clock())
             turns[name].append(1e3 * (marks[-1] - marks[0]) / (len(marks) - 1))
     return turns
 

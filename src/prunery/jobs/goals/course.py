@@ -4,22 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prunery.jobs.goals.meter import Meter
+from prunery.models.weights import write_state
 from prunery.pruning.by_cost import CostPruner, Gauge
 from prunery.pruning.cost_budget import CostBudget, Limit
 from prunery.recipes.context import Context
 from prunery.recipes.straight_through import StraightThrough
-from prunery.reports.budgets import fit_word
 from prunery.reports.summary import ms_text, size_text
 from prunery.runs.result import Point
 from prunery.terminal import say
 from prunery.training.loop import Trainer
 
-_FITS = {
-    "": "",
-    "yes": ": within the budget",
-    "maybe": ": over the budget, but that may be noise",
-    "no": ": over the budget",
-}
+_FITS = {None: "", True: ": within the budget", False: ": over the budget"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +58,16 @@ class Course:
             stage, [self.settings.phase(phase, self.context, epochs, rate, pruner)]
         )
 
+    def cut(self, limits: Sequence[Limit], stage: str | None = None) -> None:
+        """Zero the weights that the limits have no room for, and leave the others as they are."""
+        pruner = self.pruner(1, 0.0, limits)
+        scores = {name: w.abs() / pruner.handicap(name) for name, w in pruner.dense.items()}
+        masks = pruner.budget.masks(scores, 0)
+        for weight, mask in zip(pruner.weights.values(), masks, strict=True):
+            weight.detach().mul_(mask)
+        if stage and self.trainer.hardware.leads:
+            write_state(self.trainer.model, self.trainer.folder.stage_weights(stage))
+
     def announce(self, point: Point) -> None:
         if self.trainer.hardware.leads:
             worst = ""
@@ -71,6 +76,6 @@ class Course:
             say(
                 f"{point['name']}: {ms_text(point['latency_ms'])}, "
                 f"{size_text(point['file_bytes'])}, "
-                f"{-point['drop']:+.1f} points (standard error {point['drop_error']:.1f}){worst}"
-                f"{_FITS[fit_word(point, self.settings.max_drop)]}"
+                f"{0 - point['drop']:+.1f} points (standard error {point['drop_error']:.1f}){worst}"
+                + (f". {point['fault']}" if "fault" in point else _FITS[point.get("fits")])
             )

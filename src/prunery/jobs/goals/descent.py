@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from prunery.jobs.goals.course import Course
-from prunery.jobs.goals.drop import judged_drops
 from prunery.models.weights import restore_state
 from prunery.pruning.cost_budget import Limit
+from prunery.reports.accuracy import fits_budget
 from prunery.runs.result import Point
 
 # With the measuring, the legs take less than twice a single run of --epochs.
@@ -28,6 +28,8 @@ _CLOSE = 0.87
 _SAME = 1.01
 # Points over the budget that more training will not win back.
 _HOPELESS = 8.0
+# Of the start's cost: what is kept by the untrained cuts that are tried if no leg fits.
+_TRIMS = (0.5, 0.7, 0.85, 0.95)
 
 
 class Leg(NamedTuple):
@@ -63,6 +65,14 @@ def descend(course: Course) -> tuple[list[Point], list[str]]:
         else:
             trainer.run_stage(name, [])
 
+    def limits(kept: float) -> list[Limit]:
+        return [Limit(meter.goal, kept * meter.goal.of_dense(trainer.weights))]
+
+    def judge(name: str) -> None:
+        points.append(point := meter.measure(name, settled=True))
+        point["fits"] = fits_budget(point, settings.max_drop, settings.max_class_drop)
+        course.announce(point)
+
     for number, epochs in enumerate(plan, 1):
         leg = next_leg(points, settings.max_drop, top, len(plan) - number)
         if leg is None:
@@ -70,12 +80,17 @@ def descend(course: Course) -> tuple[list[Point], list[str]]:
         name = f"leg-{number}"
         paths[name] = [*paths[leg.start], name]
         go_back_to(leg.start)
-        most = leg.kept * meter.goal.of_dense(trainer.weights)
         share = rate_share(leg.kept / meter.cost_kept())
-        course.train(name, name, epochs, 1 - leg.kept, [Limit(meter.goal, most)], rate_share=share)
-        points.append(meter.measure(name, settled=True))
-        judge(points, settings.max_drop, settings.max_class_drop)
-        course.announce(points[-1])
+        course.train(name, name, epochs, 1 - leg.kept, limits(leg.kept), rate_share=share)
+        judge(name)
+    for number, kept in enumerate(_TRIMS, 1):
+        if best_fit(points):
+            break
+        name = f"trim-{number}"
+        paths[name] = [name]
+        go_back_to(None)
+        course.cut(limits(kept * top), name)
+        judge(name)
     best = best_fit(points)
     chosen = best["name"] if best else None
     go_back_to(chosen)
@@ -90,16 +105,6 @@ def best_fit(points: Sequence[Point]) -> Point | None:
     return min(cheapest, key=lambda point: point["drop"], default=None)
 
 
-def judge(points: Sequence[Point], max_drop: float | None, max_class_drop: float | None) -> None:
-    """Say of each point, in place, whether it fits."""
-    ordered = sorted(points, key=_cost, reverse=True)
-    drops = judged_drops([p["drop"] for p in ordered], [p["drop_error"] for p in ordered])
-    for point, drop in zip(ordered, drops, strict=True):
-        limits = (drop, max_drop), (point["class_drop"], max_class_drop)
-        point["judged_drop"] = drop
-        point["fits"] = all(limit is None or lost <= limit + 1e-9 for lost, limit in limits)
-
-
 def next_leg(points: Sequence[Point], max_drop: float | None, top: float, spare: int) -> Leg | None:
     """From the judged points so far. The start costs `top`, and `spare` legs follow this one."""
     if not points:
@@ -111,7 +116,7 @@ def next_leg(points: Sequence[Point], max_drop: float | None, top: float, spare:
         return Leg(_LONG * _cost(last), last["name"])
     if all(_cost(last) < _CLOSE * _cost(point) for point in earlier):
         if last["fits"]:
-            kept = _cost(last) * (_BOLD if last["judged_drop"] <= budget / 2 else _WARY)
+            kept = _cost(last) * (_BOLD if last["drop"] <= budget / 2 else _WARY)
             return Leg(kept, last["name"]) if kept >= _LEAST else None
         if spare and _may_recover(last, earlier, budget):
             return Leg(_BOLD * _cost(last), last["name"])
@@ -140,13 +145,13 @@ def _second_try(points: Sequence[Point], budget: float, top: float) -> Leg | Non
         return Leg(_cost(closest), closest["name"])
     if _cost(nearest) > _CLOSE * high:
         return None
-    slack, excess = budget - (best["judged_drop"] if best else 0), _excess(nearest, budget)
+    slack, excess = budget - (best["drop"] if best else 0), _excess(nearest, budget)
     way = min(0.7, max(0.3, slack / (slack + excess))) if excess > 0 else 0.5
     return Leg(high * (_cost(nearest) / high) ** way, start)
 
 
 def _excess(point: Point, budget: float) -> float:
-    return point["judged_drop"] - budget
+    return point["drop"] - budget
 
 
 def _cost(point: Point) -> float:

@@ -2,14 +2,13 @@
 
 from prunery.errors import PruneryError
 from prunery.jobs.goals.course import Course
-from prunery.models.weights import restore_state, write_state
+from prunery.models.weights import restore_state
 from prunery.pruning.cost_budget import Limit
-from prunery.reports.budgets import LIMIT_FLAGS, limit_text, smaller_advice
-from prunery.runs.result import Point
+from prunery.reports.budgets import LIMIT_FLAGS, limit_text
+from prunery.runs.result import WHOLE, Point
 
 # The share of a limit that is aimed for. A time wanders from one measurement to the next.
 _AIM = {"speed": 0.95, "size": 0.995}
-_KEEP = {"speed": 0.98, "size": 1.0}
 # Cutting more than this from a trained model needs training again.
 _TRIM = 1.04
 # Each cut that falls short aims lower by this share more.
@@ -37,13 +36,15 @@ class _Limits:
         whole = meter.cost_kept()
         for name in ("trial-1", "trial-2"):
             point = self._trial(name, self.all)
-            if point["cost_kept"] >= whole and self.excess(point) <= 1:
+            uncut = point["cost_kept"] >= whole and self.excess(point) <= 1
+            # A trial is quantised in haste, and the delivered file may have wider layers.
+            if uncut and self.excess(self.measure(WHOLE, settled=True)) <= 1:
                 return None
         return 1 - min(point["cost_kept"], 0.99 * whole)
 
     def excess(self, point: Point) -> float:
         """Above 1, the model does not fit."""
-        shares = (_measured(point, g) / (_KEEP[g] * most) for g, most in self.most.items())
+        shares = (_measured(point, g) / most for g, most in self.most.items())
         return max(shares, default=0.0)
 
     def measure(self, name: str, *, settled: bool) -> Point:
@@ -56,16 +57,8 @@ class _Limits:
                 limit.scale = added / limit.costs.of_weights(masks)
         return point
 
-    def cut(self, limits: list[Limit]) -> None:
-        """Zero the weights that the limits have no room for, and leave the others as they are."""
-        pruner = self.course.pruner(1, 0.0, limits)
-        scores = {name: w.abs() / pruner.handicap(name) for name, w in pruner.dense.items()}
-        masks = pruner.budget.masks(scores, 0)
-        for weight, mask in zip(pruner.weights.values(), masks, strict=True):
-            weight.detach().mul_(mask)
-
     def _trial(self, name: str, limits: list[Limit]) -> Point:
-        self.cut(limits)
+        self.course.cut(limits)
         point = self.measure(name, settled=False)
         restore_state(self.course.trainer.model, self.course.context.dense.state_dict())
         return point
@@ -74,20 +67,21 @@ class _Limits:
         dense = self.course.trainer.folder.stage_weights("dense")
         for goal, most in self.most.items():
             if (measured := _measured(least, goal)) >= most:
+                also = " or --image-size" if goal == "speed" else ""
                 raise PruneryError(
                     f"No model fits {LIMIT_FLAGS[goal]} {limit_text(goal, most)}: with next to no "
                     f"weights left, this one still takes {limit_text(goal, measured)}. "
-                    + smaller_advice(goal)
+                    f"Raise {LIMIT_FLAGS[goal]}, or choose a smaller --arch{also}."
                     + (f" --weights {dense} reuses the dense model." if dense.exists() else "")
                 )
 
 
 def fit_limits(course: Course) -> tuple[list[Point], list[str]]:
     """The models passed, and the stages that led to the last, where the model is left."""
-    settings, trainer, limits = course.settings, course.trainer, _Limits(course)
+    settings, limits = course.settings, _Limits(course)
     removed = limits.plan() if settings.limited else settings.sparsity
     if removed is None:
-        return [], []
+        return course.meter.recorded(WHOLE), []
 
     def gauge(stop: int) -> None:
         limits.measure(f"stop-{stop}", settled=False)
@@ -97,6 +91,8 @@ def fit_limits(course: Course) -> tuple[list[Point], list[str]]:
     points = [limits.measure("pruned", settled=True)]
     while (excess := limits.excess(points[-1])) > 1 and len(stages) <= _MOST_CUTS:
         course.announce(points[-1])
+        if "fault" in points[-1]:
+            break
         for limit in limits.all:
             limit.most *= 1 - _FIRMER * (len(stages) - 1)
         stages.append(name := f"cut-{len(stages)}")
@@ -104,9 +100,7 @@ def fit_limits(course: Course) -> tuple[list[Point], list[str]]:
             removed = 1 - points[-1]["cost_kept"] / excess
             course.train(name, name, max(1, settings.epochs // 4), removed, limits.all)
         else:
-            limits.cut(limits.all)
-            if trainer.hardware.leads:
-                write_state(trainer.model, trainer.folder.stage_weights(name))
+            course.cut(limits.all, name)
         points.append(limits.measure(name, settled=True))
     return course.meter.recorded("stop-") + points, stages
 

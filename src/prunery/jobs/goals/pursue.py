@@ -21,7 +21,7 @@ def pursue(settings: StraightThrough, trainer: Trainer, context: Context) -> Goa
         max_class_drop=settings.max_class_drop,
         max_ms=settings.max_ms,
         max_size=settings.max_size,
-        val_images=len(meter.val),
+        val_images=len(meter.data.val),
         points=points,
         stages=stages,
     )
