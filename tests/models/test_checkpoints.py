@@ -1,7 +1,6 @@
 """Checkpoints as people save them."""
 
 import argparse
-import collections
 import os
 from pathlib import Path
 
@@ -9,10 +8,12 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from PIL import Image
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import prunery
+from prunery.images.decode import decode
 from prunery.models import inception
 from prunery.models.build import library_normalisation, module_normalisation
 from prunery.models.weights import load_state, read_state, restore_state, state_copy
@@ -27,10 +28,6 @@ class MakesAFolder:
         return os.mkdir, ("ran",)
 
 
-class Config(dict):
-    pass
-
-
 def loads_as(source, saved, tolerance=1e-5, **options):
     torch.save(saved, "c.pth", **options)
     model = tiny().eval()
@@ -42,15 +39,24 @@ def renamed(state, old, new):
     return {name.replace(old, new, 1): value for name, value in state.items()}
 
 
+@pytest.mark.parametrize("options", [{}, {"_use_new_zipfile_serialization": False}])
 @pytest.mark.parametrize(
-    "options", [{}, {"pickle_protocol": 4}, {"_use_new_zipfile_serialization": False}]
+    ("extra", "named"),
+    [(MakesAFolder(), "mkdir"), (argparse.Namespace(), "Namespace"), (np.ones(2), "numpy")],
 )
-def test_metadata_of_any_class_is_passed_over_and_never_run(options):
+def test_only_what_torchs_safe_loader_takes_is_read(options, extra, named):
     source = lived_in(tiny(), IMAGES)
-    extras = [argparse.Namespace(lr=1), np.float64(1), np.ones(2), Path("x"), MakesAFolder()]
-    extras += [collections.defaultdict(list, a=[1]), collections.deque([1]), {range(2)}, nn.ReLU()]
-    assert loads_as(source, Config(weights=source.state_dict(), extras=extras), **options)
-    assert not Path("ran").exists()
+    saved = {"weights": source.state_dict(), "epoch": 3, "names": ["a"]}
+    assert loads_as(source, saved, **options)
+    with pytest.raises(prunery.PruneryError, match=rf"{named}.*model\.state_dict\(\)") as refusal:
+        loads_as(source, saved | {"extra": extra}, **options)
+    assert "weights_only" not in str(refusal.value) and not Path("ran").exists()
+
+
+def test_a_picture_that_is_a_program_is_not_run():
+    Image.new("RGB", (4, 4)).save("a.jpg", "EPS")
+    with pytest.raises(prunery.PruneryError, match="EPS, which may hold code"):
+        decode("a.jpg")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ MAX_PIXELS = 120_000_000
 SUFFIXES = frozenset(
     ".avif .bmp .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()
 )
+# Pillow knows a format by its content. It has these run as programs, and IPTC may hold any other.
+_PROGRAMS = ("EPS", "WMF", "IPTC")
 _LONGEST_NAME = 300
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -60,6 +62,10 @@ def decode(image: ImageLike) -> Image.Image:
                 f"{name} is no picture. Give a path, a PIL image, an array, bytes or a binary file."
             )
         with Image.open(user_path(source) if is_path else source) as opened:
+            if opened.format in _PROGRAMS:
+                raise PruneryError(
+                    f"{name} is {opened.format}, which may hold code. Save it as PNG or JPEG."
+                )
             if opened.width * opened.height > MAX_PIXELS:
                 raise PruneryError(too_large)
             return _upright_rgb(opened)

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import re
 import warnings
 import zipfile
 from collections import OrderedDict
@@ -15,7 +16,6 @@ from torch import Tensor, nn
 
 from prunery.atomic import write_atomically
 from prunery.errors import PruneryError, PruneryWarning, name_some
-from prunery.models import inert_pickle
 from prunery.models.key_names import State, fitted
 from prunery.paths import is_hugging_face, user_path
 from prunery.runs.folder import RunFolder
@@ -24,6 +24,7 @@ _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net"
 # Entries beside the weights that bear on the answers, and the flags that say the same.
 _SETTINGS = {"mean": "--mean", "std": "--std"}
 _DEEPEST = 4
+_HOW_TO_SAVE = "torch.save(model.state_dict(), FILE)"
 
 
 class SavedWeights(NamedTuple):
@@ -64,10 +65,7 @@ def read_weights(path: str | Path) -> SavedWeights:
             beside |= saved
             saved = beside.pop(key)
     if not (state := _tensors(saved)):
-        raise PruneryError(
-            f"{path} holds no state dict of plain tensors, and prunery runs no pickled code. "
-            "Save one with torch.save(model.state_dict(), FILE)."
-        )
+        raise PruneryError(f"{path} holds no state dict. Save one with {_HOW_TO_SAVE}.")
     return SavedWeights(state, beside)
 
 
@@ -79,11 +77,17 @@ def _unpickled(path: Path) -> object:
                     "it is TorchScript, which holds code. If you trust it, save its weights with "
                     "torch.save(torch.jit.load(FILE).state_dict(), NEW_FILE)."
                 )
-    with warnings.catch_warnings(action="ignore"):
-        try:
+    try:
+        with warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError:
-            return torch.load(path, "cpu", pickle_module=inert_pickle, weights_only=False)
+    except pickle.UnpicklingError as error:
+        # torch's own message advises turning the safe loader off.
+        named = re.search(r"GLOBAL ([\w.]+)", str(error))
+        held = named[1] if named else "its format, which is not what torch.save writes by default"
+        raise ValueError(
+            f"torch's safe loader refuses {held}, and prunery runs no pickled code. "
+            f"Where you trust the file, load it and save the weights alone: {_HOW_TO_SAVE}."
+        ) from None
 
 
 def _tensors(saved: object, depth: int = _DEEPEST) -> State:
