@@ -45,6 +45,13 @@ def write(body, shape=("n", 4, 7, 8), opset=17, path="model.onnx", kind=FLOAT, *
     return path
 
 
+def with_metadata(path, **entries):
+    model = onnx.load(path)
+    helper.set_model_props(model, {f"Image.{key}": value for key, value in entries.items()})
+    onnx.save(model, path)
+    return path
+
+
 def in_onnx_runtime(path, images):
     """The first output, in as many runs as the file's batch demands."""
     options = onnxruntime.SessionOptions()

@@ -15,7 +15,7 @@ from prunery.graph.model_file import read_model
 from prunery.images.preprocess import PIXELS
 from prunery.recipes.registry import declared
 from tests.helpers import blobs
-from tests.onnx_import.files import write
+from tests.onnx_import.files import with_metadata, write
 
 RUN = {"sparsity": 0.5, "epochs": 1, "layer_floor": 0, "lr": 1e-4, "seed": 1, "tensorboard": False}
 
@@ -46,9 +46,25 @@ def test_eval_says_which_scaling_it_assumed_and_follows_one_that_is_given(cli, n
     assert json.loads(cli(f"{command} --pixels 0-1").out)["accuracy"] < 40
 
 
-def test_no_accuracy_is_given_where_no_scaling_fits(cli, npz):
-    printed = cli(f"eval {colour_model(offsets=[300] * 3)} --dataset {npz}", 2)
-    assert "no better than chance" in " ".join(printed.err.split()) and not printed.out
+@pytest.mark.parametrize("command", ["eval", "train --out o --arch", "prune --out o --arch"])
+@pytest.mark.parametrize("offset", [300, 0], ids=["none fits", "several fit"])
+def test_a_scaling_that_is_in_doubt_must_be_given(cli, npz, command, offset):
+    printed = cli(f"{command} {colour_model(offsets=[offset] * 3)} --dataset {npz}", 2)
+    assert "proves none of them. Give --pixels" in " ".join(printed.err.split())
+    assert not printed.out and not Path("o").exists()
+
+
+@pytest.mark.parametrize("flags", ["", "--pixels 0-255", f"--mean 0 --std {1 / 255}"])
+def test_a_file_that_says_blue_first_is_fed_so(cli, npz, flags):
+    said = {"BitmapPixelFormat": "Bgr8", "NominalPixelRange": "NominalRange_0_255"}
+    path = with_metadata(colour_model(order=(2, 1, 0)), **said)
+    assert json.loads(cli(f"eval {path} --dataset {npz} {flags} --json").out)["accuracy"] == 100
+
+
+def test_a_loaded_file_that_says_blue_first_is_pruned_on_rgb(npz):
+    path = with_metadata(colour_model(order=(2, 1, 0)), BitmapPixelFormat="Bgr8")
+    result = prunery.prune(prunery.load(path), npz, pixels="0-255", **RUN)
+    assert (result.dense_test_accuracy, list(result.classes)) == (100, ["red", "green", "blue"])
 
 
 def test_pictures_without_labels_need_the_scaling_given(cli):

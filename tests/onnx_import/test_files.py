@@ -20,7 +20,7 @@ from prunery.models.surgery import weighted_layers
 from prunery.onnx_import.batch_norm import restore_batch_norm
 from prunery.onnx_import.names import layer_name
 from tests.helpers import lived_in
-from tests.onnx_import.files import in_onnx_runtime, keras_style, write
+from tests.onnx_import.files import in_onnx_runtime, keras_style, with_metadata, write
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
@@ -128,6 +128,70 @@ def test_a_free_size_is_the_users_and_a_fixed_one_is_the_files():
         prunery.load(write(keras_style, NHWC), image_size=9)
     with pytest.raises(PruneryError, match=r"at 224x224 \(--image-size sets that\)"):
         prunery.load(write(keras_style, ("n", 3, "h", "w")))
+
+
+@pytest.mark.parametrize(("channels", "order"), [(3, None), (1, None), (3, [0, 3, 1, 2])])
+def test_free_channels_are_those_of_the_first_convolution(channels, order):
+    def body(w, x):
+        x = w.Cast(w.Transpose(x, perm=order) if order else x, to=1)
+        return w.Flatten(w.Conv(x, w.random(2, channels, 3, 3)))
+
+    path, images = write(body, ("n", "a", "b", "c")), torch.randn(2, channels, 5, 6)
+    expected = in_onnx_runtime(path, (images.permute(0, 2, 3, 1) if order else images).numpy())
+    found = prunery.load(path, image_size=(5, 6))(images)
+    np.testing.assert_allclose(found.detach(), expected, atol=1e-5)
+
+
+def test_an_axis_that_is_denoted_as_the_channels_is_them():
+    model = onnx.load(write(lambda w, x: w.Flatten(x), ("n", 3, 8, 1)))
+    model.graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_CHANNEL"
+    onnx.save(model, "model.onnx")
+    assert prunery.load("model.onnx").interface.shape == (3, 8, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "black", "white"),
+    [
+        ("NominalRange_0_255", 0, 255),
+        ("normalized_0_1", 0, 1),
+        ("Normalized_1_1", -1, 1),
+        ("NominalRange_16_235", 16, 235),
+    ],
+)
+def test_the_standard_metadata_gives_the_scaling(name, black, white):
+    path = with_metadata(write(keras_style, NHWC), NominalPixelRange=name)
+    found = prunery.load(path).interface.preprocess.normalise(np.uint8([[[0, 255]]]))
+    np.testing.assert_allclose(found.ravel(), [black, white], atol=1e-4)
+
+
+def test_metadata_that_we_cannot_follow_is_refused():
+    with pytest.raises(PruneryError, match="ColorSpaceGamma is 'Linear'"):
+        prunery.load(with_metadata(write(keras_style, NHWC), ColorSpaceGamma="Linear"))
+
+
+@pytest.mark.parametrize("places", [[0, 225], [[0, 0], [112, 1]]])
+@pytest.mark.parametrize("as_constant", [False, True])
+def test_sparse_weights_are_filled_in(places, as_constant):
+    parts = (np.float32([2, 3]), "w"), (np.array(places), "places")
+    arrays = (onnx.numpy_helper.from_array(*each) for each in parts)
+    sparse = onnx.helper.make_sparse_tensor(*arrays, [224, 2])
+
+    def body(w, x):
+        return w.MatMul(w.Flatten(x), w.Constant(sparse_value=sparse) if as_constant else "w")
+
+    model, images = onnx.load(write(body)), torch.randn(2, 4, 7, 8)
+    model.graph.sparse_initializer.extend([] if as_constant else [sparse])
+    onnx.save(model, "model.onnx")
+    expected = images.flatten(1)[:, [0, 112]] * torch.tensor([2, 3])
+    torch.testing.assert_close(prunery.load("model.onnx")(images), expected)
+
+
+@pytest.mark.parametrize("name", [b"stem/conv", b"stored0", b"Conv0_0"])
+def test_names_that_are_not_utf8_do_no_harm(name):
+    path = write(lambda w, x: w.Flatten(w.Conv(x, w.random(2, 4, 3, 3), name="stem/conv")))
+    Path("odd.onnx").write_bytes(Path(path).read_bytes().replace(name, b"\xe3" + name[1:]))
+    images = torch.randn(2, 4, 7, 8)
+    assert torch.equal(prunery.load("odd.onnx")(images), prunery.load(path)(images))
 
 
 def test_a_restored_batch_norm_changes_no_answer_and_travels_in_the_state_dict():

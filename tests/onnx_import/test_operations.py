@@ -72,6 +72,31 @@ CASES = {
     "padding counted": lambda w, x: w.AveragePool(
         x, **SQUARE, pads=[0, 0, 1, 1], count_include_pad=1
     ),
+    **{
+        f"{op} with a window in the end padding": lambda w, x, op=op, how=how: getattr(w, op)(
+            x, kernel_shape=[2, 2], strides=[2, 2], pads=[0, 0, 1, 1], ceil_mode=1, **how
+        )
+        for op, how in (
+            ("AveragePool", {"count_include_pad": 1}),
+            ("MaxPool", {"storage_order": 1}),
+        )
+    },
+    **{
+        f"Resize linear {places} to {size}": lambda w, x, places=places, size=size: w.Resize(
+            x, "", "", size, axes=[2, 3], mode="linear", coordinate_transformation_mode=places
+        )
+        for places in ("pytorch_half_pixel", "half_pixel_symmetric", "asymmetric")
+        for size in ([1, 1], [1, 5], [9, 3])
+    },
+    "Resize to no whole size": resize(1.3, mode="linear", exclude_outside=1, antialias=1),
+    "Resize in proportion": lambda w, x: w.Resize(
+        x, "", "", [4, 4], axes=[2, 3], mode="linear", keep_aspect_ratio_policy="not_smaller"
+    ),
+    "Slice back from before the start": lambda w, x: w.Slice(x, [-100], [-200], [1], [-1]),
+    "Slice by the longest step": lambda w, x: w.Slice(x, [1], [5], [2], [2**63 - 1]),
+    "Pad that crops": lambda w, x: w.Pad(x, [-2, 1, 3, -1], "", [2, 3], mode="reflect"),
+    "Cast with a rounding": lambda w, x: w.Cast(x, to=1, round_mode="up"),
+    "no axis to reduce": lambda w, x: w.ReduceSum(x, noop_with_empty_axes=1),
     "Conv": lambda w, x: w.Conv(
         x, w.random(6, 2, 3, 2), w.random(6), group=2, dilations=[2, 1], pads=[1, 0, 2, 1]
     ),
@@ -105,7 +130,7 @@ CASES = {
     "Attention": lambda w, x: w.Attention(x, w.Relu(x), w.Neg(x), scale=0.5),
     "shapes": lambda w, x: w.Reshape(x, w.Concat(w.Shape(x, end=1), [2, -1], axis=0)),
 }
-OPSETS = {"Attention": 23}
+OPSETS = {"Attention": 23, "Cast with a rounding": 24}
 
 
 def assert_agrees(path, shape=(4, 7, 8)):
@@ -175,6 +200,10 @@ def test_a_curve_that_is_only_nearly_a_known_one_stays_as_it_is():
         (lambda w, x: w.Add(x, w.RandomNormal(shape=[1])), "RandomNormal"),
         (lambda w, x: w.MaxPool(x, **SQUARE, dilations=[2, 2]), r"MaxPool .* dilations=\[2, 2\]"),
         (lambda w, x: w.Cast(w.MaxPool(x, **SQUARE, outputs=2)[1], to=1), "a further output"),
+        (
+            lambda w, x: w.AveragePool(x, kernel_shape=[10, 1], strides=[2, 2], pads=[0, 0, 2, 0]),
+            "AveragePool .* takes values of shape",
+        ),
         (resize(2.0, mode="cubic"), "mode='cubic'"),
         (lambda w, x: w.Cast(w.Cast(x, to=6), to=1), "rounds the image's values to int32"),
         (lambda w, x: w.Conv(x, x), "computes its input 'x' from the image"),

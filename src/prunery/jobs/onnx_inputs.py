@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.special import bdtr
 
 from prunery.data.dataset import Data
 from prunery.deliver import save
@@ -20,10 +22,12 @@ from prunery.onnx_import.batch_norm import restore_batch_norm
 from prunery.onnx_import.importer import import_onnx
 from prunery.onnx_import.module import OnnxModel
 from prunery.onnx_import.reading import read_onnx
-from prunery.reports.accuracy import at_chance, percent_right
 from prunery.settings.run import RunSettings
 
-_TRIAL_IMAGES, _CALIBRATION_IMAGES = 128, 256
+_TRIAL_IMAGES, _CALIBRATION_IMAGES = 256, 256
+_BY_LUCK = 0.01
+# Where the best of the usual scalings scores less, the true one may be none of them.
+_SURE = 0.8
 _FLAGS = f"--pixels ({', '.join(PIXELS)}) or --mean and --std"
 
 
@@ -36,10 +40,8 @@ def onnx_start(
     # With another number of classes the run is about to be refused, and nothing could score.
     if not data.self_normalised or max(2, outputs) != len(data.classes):
         return model, data
-    found, note = _likeliest_pixels(model, data)
-    note += "" if found else " The dataset's own mean and deviation are used."
-    warnings.warn(note, PruneryWarning, 1)
-    return model, replace(data, preprocess=found or data.preprocess, notes=(*data.notes, note))
+    found, note = _evident_pixels(model, data)
+    return model, replace(data, preprocess=found, notes=(*data.notes, note))
 
 
 def make_trainable(model: torch.nn.Module, data: Data) -> None:
@@ -57,10 +59,7 @@ def write_as_model_file(settings: RunSettings, dataset: str | None, out: Path) -
         sparing = replace(settings, memory_limit=0)
         model, data = _with_data(sparing, None, {"train": dataset})
         if data.self_normalised:
-            preprocess, note = _likeliest_pixels(model, data)
-            if not preprocess:
-                raise PruneryError(note)
-            warnings.warn(note, PruneryWarning, 1)
+            preprocess, _ = _evident_pixels(model, data)
     else:
         model = import_onnx(file, settings.image_size)
         _set_colours(model, settings.pixels)
@@ -106,47 +105,57 @@ def _stated(settings: RunSettings, recorded: Preprocess | None) -> Preprocess | 
 
 
 def _set_colours(model: OnnxModel, pixels: str | None) -> None:
-    if pixels:
-        model.feed_blue_first(pixels == "caffe")
+    if pixels or model.interface.blue_first:
+        model.feed_blue_first(pixels == "caffe" or model.interface.blue_first)
 
 
-def _likeliest_pixels(model: OnnxModel, data: Data) -> tuple[Preprocess | None, str]:
-    """The usual scaling that scores best (None at chance), and what to tell the user."""
+def _evident_pixels(model: OnnxModel, data: Data) -> tuple[Preprocess, str]:
+    """The scaling that scores well and beats every other beyond luck, and a note of that."""
     own, colours = data.preprocess, data.shape[0]
-    scalings = {
-        name: replace(own, mean=each.mean, std=each.std)
+    mean, std = (" ".join(map(str, each)) for each in (own.mean, own.std))
+    scalings: dict[str, tuple[str, Preprocess]] = {
+        f"--pixels {name}": (name, replace(own, mean=each.mean, std=each.std))
         for name, each in PIXELS.items()
         if len(each.mean) in (1, colours)
-    }
-    spelt = [" ".join(map(str, each)) for each in (own.mean, own.std)]
-    flags = {name: f"--pixels {name}" for name in scalings}
-    flags["own"], scalings["own"] = f"--mean {spelt[0]} --std {spelt[1]}", own
-    sample, scores, guessing = data.train.divide(_TRIAL_IMAGES)[0], {}, {}
-    classifier, labels = Classifier(model, len(data.classes)), sample.labels
-    classifier.keeps_ending = False
-    for name, scaling in scalings.items():
-        _set_colours(model, name)
-        images = map(torch.from_numpy, batches(sample, data.shape, scaling))
-        logits = torch.cat([answers(classifier, each) for each in images]).nan_to_num()
-        if logits.shape[1] <= labels.max():
+    } | {f"--mean {mean} --std {std}": ("own", own)}
+    sample = data.train.divide(_TRIAL_IMAGES)[0]
+    labels, classifier = sample.labels.numpy(), Classifier(model, len(data.classes))
+
+    def rightly_answered(pixels: str, scaling: Preprocess, step: int = 1) -> np.ndarray:
+        _set_colours(model, pixels)
+        images = (each[:, ::step].copy() for each in batches(sample, data.shape, scaling))
+        scores = torch.cat([answers(classifier, torch.from_numpy(each)) for each in images])
+        if scores.shape[1] <= labels.max():
             raise PruneryError(
-                f"{model.interface.path} gives {logits.shape[1]} outputs for an image, but the "
+                f"{model.interface.path} gives {scores.shape[1]} outputs for an image, but the "
                 f"dataset has {len(data.classes)} classes."
             )
-        found = logits.argmax(1).numpy()
-        loss = float(torch.nn.functional.cross_entropy(logits, labels))
-        scores[name] = percent_right(labels.numpy(), found), -loss
-        guessing[name] = at_chance(labels.numpy(), found)
-    best, second, *_ = sorted(scores, key=scores.__getitem__, reverse=True)
-    lack = f"{model.interface.path} does not say how its pixels are scaled"
-    _set_colours(model, "own" if guessing[best] else best)
-    if guessing[best]:
-        return None, (
-            f"{lack}, and under every usual scaling it is no better than chance on this dataset. "
-            f"Give {_FLAGS}, and check the order of its classes (--classes)."
-        )
-    return scalings[best], (
-        f"{lack}, so {flags[best]} is assumed: it scores {scores[best][0]:.0f}% on {len(sample)} "
-        f"training images, and the next best, {flags[second]}, {scores[second][0]:.0f}%. If it was "
-        "trained otherwise, its accuracy is understated: give --pixels, or --mean and --std."
+        return scores.nan_to_num().argmax(1).numpy() == labels
+
+    right = {flags: rightly_answered(*each) for flags, each in scalings.items()}
+    best, *others = sorted(right, key=lambda flags: -right[flags].sum())
+    listed = ", ".join(f"{flags} {right[flags].mean():.0%}" for flags in (best, *others))
+    finding = (
+        f"{model.interface.path} does not say how its pixels are scaled. On {len(sample)} training "
+        f"images it scores: {listed}."
     )
+    if right[best].mean() < _SURE or not all(_beats(right[best], right[each]) for each in others):
+        raise PruneryError(
+            f"{finding} That proves none of them. Give {_FLAGS}, as it was trained. If all are "
+            "low, check the order of its classes too (--classes)."
+        )
+    if colours == 3 and _beats(rightly_answered(*scalings[best], step=-1), right[best]):
+        raise PruneryError(
+            f"{finding} It scores more with red and blue exchanged. Give {_FLAGS}; if it takes "
+            "blue first, set Image.BitmapPixelFormat to Bgr8 in its metadata."
+        )
+    _set_colours(model, scalings[best][0])
+    note = f"{finding} So {best} is assumed."
+    warnings.warn(note, PruneryWarning, 1)
+    return scalings[best][1], note
+
+
+def _beats(one: np.ndarray, other: np.ndarray) -> bool:
+    """By the sign test, on the images that only one of them gets right."""
+    won, lost = int((one & ~other).sum()), int((other & ~one).sum())
+    return bool(bdtr(lost, won + lost, 0.5) <= _BY_LUCK)

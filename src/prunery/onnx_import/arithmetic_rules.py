@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from prunery.onnx_import.call import Call, Layer, Rule, aligned
@@ -113,7 +113,8 @@ def _where(*operands: Any) -> Tensor:
 def _reducing(function: Callable[..., Tensor], call: Call) -> list[Layer]:
     axes, keep = call.take("axes", [], place=1), bool(call.take("keepdims", 1))
     if call.take("noop_with_empty_axes", 0) and not axes:
-        call.refuse("reduces no axis")
+        # Each element is reduced alone.
+        return [Layer(Operation(torch.abs) if function is _length else nn.Identity())]
     axes = [call.axis(axis) for axis in axes or range(len(call.shape))]
     return [Layer(Operation(function, axes, keep))]
 
@@ -148,9 +149,11 @@ def _attention(call: Call) -> list[Layer]:
     hides = mask is not None and (~mask if mask.dtype == bool else mask).any()
     if hides or len(call.computed) != 3 or any(call.node.inputs[4:]):
         call.refuse("has a mask, a cache or stored keys")
-    for name in ("is_causal", "softcap", "qk_matmul_output_mode"):
+    for name in ("is_causal", "softcap"):
         call.choice(name, 0)
-    call.choice("softmax_precision", 1)
+    for name in ("left_window_size", "right_window_size"):
+        call.choice(name, -1)
+    call.pass_over("softmax_precision", "qk_matmul_output_mode")
     heads = call.take("q_num_heads", call.shape[1])
     call.choice("kv_num_heads", heads)
     return [Layer(Operation(_attend, heads, call.take("scale")))]

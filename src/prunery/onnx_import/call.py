@@ -37,7 +37,10 @@ class Call:
         self.result = network.shapes[node.outputs[0]]
 
     def layers(self, rule: "Rule") -> list[Layer]:
-        layers = rule(self)
+        try:
+            layers = rule(self)
+        except RuntimeError:
+            self.refuse(f"takes values of shape {list(self.shape)} in a way")
         for name, value in self.untaken.items():
             self.refuse(f"has the attribute {name}={value!r}")
         return layers
@@ -59,8 +62,9 @@ class Call:
             self.refuse(f"has {name}={value!r}")
         return value
 
-    def settled_by_shape(self, *names: str) -> None:
-        """These only decide the result's shape, and ONNX Runtime has worked that out."""
+    def pass_over(self, *names: str) -> None:
+        """For attributes that bear only on the result's shape, which ONNX Runtime has worked out,
+        on precision, or on types, modes and outputs that are refused."""
         for name in names:
             self.untaken.pop(name, None)
 

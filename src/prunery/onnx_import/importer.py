@@ -55,7 +55,8 @@ def _probes(file: OnnxFile, shape: ImageShape) -> list[np.ndarray]:
 def _assemble(network: Network, shape: ImageShape) -> OnnxModel:
     file, image = network.file, network.file.image
     ends = image.layout, image.name, tuple(network.outputs)
-    model = OnnxModel(Interface(str(file.path), shape, *ends, file.classes, file.preprocess))
+    recorded = file.classes, file.preprocess, file.blue_first
+    model = OnnxModel(Interface(str(file.path), shape, *ends, *recorded))
     shapes = {image.name: (1, *network.shapes[image.name][1:])}
     read = {*network.outputs, *(name for node in network.nodes for name in node.inputs)} - {""}
     learned: set[str] = set()

@@ -110,7 +110,7 @@ def _batch_norm(call: Call) -> list[Layer]:
 
 def _layer_norm(call: Call) -> list[Layer]:
     sides = call.shape[call.axis(call.take("axis", -1)) - 1 :]
-    call.choice("stash_type", 1)
+    call.pass_over("stash_type")
     weight, bias = call.tensor(1, torch.ones(())), call.tensor(2, torch.zeros(()))
     if max(weight.ndim, bias.ndim) > len(sides):
         call.refuse("has a gain for axes that it does not normalise")
@@ -122,7 +122,7 @@ def _layer_norm(call: Call) -> list[Layer]:
 def _group_norm(call: Call) -> list[Layer]:
     """Instance norm has a group for each channel. Gains are for each channel or each group."""
     channels = call.shape[1]
-    call.choice("stash_type", 1)
+    call.pass_over("stash_type")
     norm = nn.GroupNorm(call.take("num_groups", channels), channels, call.take("epsilon", 1e-5))
     weight, bias = (x.repeat_interleave(channels // len(x)) for x in map(call.tensor, (1, 2)))
     return [Layer(_holding(norm, weight=weight, bias=bias), "images")]

@@ -86,6 +86,8 @@ class Interface:
     outputs: tuple[str, ...]
     classes: tuple[str, ...] | None
     preprocess: Preprocess | None
+    # What the file says of itself. The module turns the colours round only when it is told to.
+    blue_first: bool
 
 
 class OnnxModel(nn.Module):

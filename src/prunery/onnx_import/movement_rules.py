@@ -1,7 +1,9 @@
 """Rules for the ONNX operations that only move values about."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
@@ -21,7 +23,7 @@ def _reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def _reshape(call: Call) -> list[Layer]:
     call.stored(1)
-    call.settled_by_shape("axis", "axes", "allowzero")
+    call.pass_over("axis", "axes", "allowzero")
     return [Layer(Operation(_reshaped, _for_one_image(call)))]
 
 
@@ -67,7 +69,7 @@ def _concat(call: Call) -> list[Layer]:
 def _split(call: Call) -> list[Layer]:
     axis = call.axis(call.take("axis", 0))
     call.stored(1)
-    call.settled_by_shape("split", "num_outputs")
+    call.pass_over("split", "num_outputs")
     lengths = [call.network.shapes[name][axis - 1] for name in call.node.outputs]
     if sum(lengths) != call.shape[axis - 1]:
         call.refuse("parts the images of its fixed batch")
@@ -98,11 +100,13 @@ def _slice(call: Call) -> list[Layer]:
     steps = call.take("steps", [1] * len(starts), place=4)
     cuts, backwards = [slice(None)] * (len(call.shape) + 1), []
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        cut = slice(*slice(start, end, step).indices(call.shape[axis - 1]))
+        side = call.shape[axis - 1]
         if step > 0:
-            cuts[axis] = cut
+            cuts[axis] = slice(*slice(start, end, min(step, side)).indices(side))
         else:
-            backwards.append(picking(axis, np.arange(cut.start, cut.stop, step)))
+            # Unlike Python's, a start before the first element is that element.
+            line = range(side)[max(start, -side) :: step][: call.result[axis - 1]]
+            backwards.append(picking(axis, np.array(line)))
     return [Layer(Operation(_sliced, tuple(cuts))), *backwards]
 
 
@@ -116,14 +120,18 @@ def _pad(call: Call) -> list[Layer]:
     ends = {axis: pads[n :: len(axes)] for n, axis in enumerate(axes) if any(pads[n :: len(axes)])}
     mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
     if mode != "constant":
-        if min(pads) < 0:
-            call.refuse(f"crops in mode {mode}")
-        lines = {axis: np.pad(np.arange(call.shape[axis - 1]), ends[axis], mode) for axis in ends}
+        lines = {axis: _padded_line(call.shape[axis - 1], *ends[axis], mode) for axis in ends}
         return [picking(axis, line) for axis, line in lines.items()] or _identity(call)
     last_first = range(len(call.shape), min([*ends, max(1, len(call.shape) - 1)]) - 1, -1)
     widths = [width for axis in last_first for width in ends.get(axis, (0, 0))]
     padding = Operation(functional.pad, widths, "constant", float(fill[0]) if len(fill) else 0.0)
     return [Layer(padding, "whole" if 1 in ends else "images")]
+
+
+def _padded_line(side: int, before: int, after: int, mode: Any) -> np.ndarray:
+    """A negative width crops, and does so first."""
+    kept = np.arange(max(-before, 0), side - max(-after, 0))
+    return np.pad(kept, (max(before, 0), max(after, 0)), mode)
 
 
 def _expand(call: Call) -> list[Layer]:
@@ -142,15 +150,20 @@ def _tile(call: Call) -> list[Layer]:
     return [Layer(Operation(torch.tile, (1, *call.take("repeats", place=1))))]
 
 
-def _space_to_depth(x: Tensor, block: int) -> Tensor:
+def _space_to_depth(x: Tensor, block: int, mode: str) -> Tensor:
     x = functional.pixel_unshuffle(x, block)
-    return x.unflatten(1, (-1, block**2)).transpose(1, 2).flatten(1, 2)
+    return x.unflatten(1, (-1, block**2)).transpose(1, 2).flatten(1, 2) if mode == "DCR" else x
 
 
 def _depth_to_space(x: Tensor, block: int, mode: str) -> Tensor:
     if mode == "DCR":
         x = x.unflatten(1, (block**2, -1)).transpose(1, 2).flatten(1, 2)
     return functional.pixel_shuffle(x, block)
+
+
+def _blocks(move: Callable[[Tensor, int, str], Tensor], call: Call) -> list[Layer]:
+    how = call.take("blocksize"), call.choice("mode", "DCR", "CRD")
+    return [Layer(Operation(move, *how), "images")]
 
 
 def _identity(_call: Call) -> list[Layer]:
@@ -169,7 +182,7 @@ def _cast(call: Call) -> list[Layer]:
     wanted = onnx.TensorProto.DataType.Name(call.take("to", onnx.TensorProto.FLOAT))
     if wanted not in _FLOAT_TYPES:
         call.refuse(f"rounds the image's values to {wanted.lower()}")
-    call.choice("saturate", 1)
+    call.pass_over("saturate", "round_mode")
     return [Layer(Operation(_as_float))]
 
 
@@ -187,13 +200,8 @@ MOVEMENT_RULES: dict[str, Rule] = {
     "Pad": _pad,
     "Expand": _expand,
     "Tile": _tile,
-    "SpaceToDepth": lambda c: [Layer(Operation(_space_to_depth, c.take("blocksize")), "images")],
-    "DepthToSpace": lambda c: [
-        Layer(
-            Operation(_depth_to_space, c.take("blocksize"), c.choice("mode", "DCR", "CRD")),
-            "images",
-        )
-    ],
+    "SpaceToDepth": partial(_blocks, _space_to_depth),
+    "DepthToSpace": partial(_blocks, _depth_to_space),
     "Identity": _identity,
     "Dropout": _dropout,
     **dict.fromkeys(("Cast", "CastLike"), _cast),

@@ -1,6 +1,6 @@
-"""Opening an ONNX file, and what it says about its images."""
+"""Opening an ONNX file."""
 
-import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,35 +8,19 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import external_data_helper, helper, inliner, version_converter
+from onnx import external_data_helper, helper, inliner, numpy_helper, version_converter
 
 from prunery.errors import ModelFileError, PruneryError, UnsupportedModelError, name_some
 from prunery.images.preprocess import PIXELS, ImageShape, Preprocess
+from prunery.onnx_import.image_input import ImageInput, image_input
+from prunery.onnx_import.metadata import recorded
 from prunery.paths import user_path
 
 OLDEST_OPSET = 11
 # Protobuf's own limit, in which the model goes to ONNX Runtime.
 _MOST_BYTES = 1 << 31
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "QGemm", "Integer", "NBits", "MatMulBnb4")
-_PIXEL_TYPES = ("float32", "float16", "float64", "uint8")
 _USUAL_SIDE = 224
-
-
-@dataclass(frozen=True)
-class ImageInput:
-    """`layout` orders the letters of NCHW, or is NHW for grey images. A free side is None."""
-
-    name: str
-    dtype: np.dtype
-    layout: str
-    batch: int
-    channels: int
-    sides: tuple[int | None, int | None]
-
-    def feed(self, images: np.ndarray) -> dict[str, np.ndarray]:
-        order = ["NCHW".index(axis) for axis in self.layout]
-        arranged = images.transpose(order) if "C" in self.layout else images[:, 0]
-        return {self.name: np.ascontiguousarray(arranged, self.dtype)}
 
 
 @dataclass(frozen=True)
@@ -46,6 +30,7 @@ class OnnxFile:
     image: ImageInput
     classes: tuple[str, ...] | None
     preprocess: Preprocess | None
+    blue_first: bool
 
     def size(self, wanted: int | tuple[int, int] | None) -> tuple[int, int] | None:
         """The height and width to work at; None if neither the file nor the user says."""
@@ -73,9 +58,11 @@ def read_onnx(path: str | Path) -> OnnxFile:
         proto = onnx.load(path, "protobuf", load_external_data=False)
         if not (proto.graph.node and opset_of(proto)):
             raise ValueError("it holds no graph")
+        _mend_text(proto)
         _load_external_data(proto, path)
         proto = inliner.inline_local_functions(proto) if proto.functions else proto
-        recorded = _recorded(proto)
+        _fill_in_sparse_tensors(proto)
+        classes, preprocess, blue_first = recorded(proto)
     except MemoryError:
         raise
     except Exception as error:  # Each way of being damaged has its own exception type.
@@ -83,11 +70,10 @@ def read_onnx(path: str | Path) -> OnnxFile:
         cause = "it is cut short, or is not ONNX" if "parsing message" in cause else cause
         raise ModelFileError(f"{path} is not a usable ONNX model: {cause}.") from None
     _refuse_quantised(proto, path)
-    image = _image_input(proto, path)
-    classes, preprocess = recorded
+    image = image_input(proto, path)
     if image.dtype == np.uint8:
         preprocess = preprocess or PIXELS["0-255"]
-    return OnnxFile(path, _recent(proto, path), image, classes, preprocess)
+    return OnnxFile(path, _recent(proto, path), image, classes, preprocess, blue_first)
 
 
 def opset_of(proto: onnx.ModelProto) -> int:
@@ -99,20 +85,24 @@ def _require_small(size: int) -> None:
         raise ValueError("it is over the limit of 2 GiB")
 
 
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    """Every tensor at any depth: in attributes, branches and functions too."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for each in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors(each)
+def _messages(message: Any) -> Iterator[Any]:
+    """It and all inside it, at any depth: in attributes, branches and functions too."""
+    yield message
+    for field in message.DESCRIPTOR.fields:
+        if field.message_type is None:
+            continue
+        value = getattr(message, field.name)
+        if not hasattr(value, "DESCRIPTOR"):
+            for each in value:
+                yield from _messages(each)
+        elif message.HasField(field.name):
+            yield from _messages(value)
 
 
 def _load_external_data(proto: onnx.ModelProto, path: Path) -> None:
     folder = path.parent.resolve()
-    external = list(filter(external_data_helper.uses_external_data, _tensors(proto)))
+    tensors = (each for each in _messages(proto) if isinstance(each, onnx.TensorProto))
+    external = list(filter(external_data_helper.uses_external_data, tensors))
     files = {e.value for tensor in external for e in tensor.external_data if e.key == "location"}
     for name in sorted(files):
         if not (folder / name).resolve().is_relative_to(folder):
@@ -129,15 +119,42 @@ def _load_external_data(proto: onnx.ModelProto, path: Path) -> None:
         del tensor.external_data[:]
 
 
-def _is_ours(proto: onnx.ModelProto) -> bool:
-    return proto.producer_name == "prunery"
+def _mend_text(proto: onnx.ModelProto) -> None:
+    """Protobuf hands over as bytes any text that is not UTF-8."""
+
+    def text(value: str | bytes) -> str:
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+    for message in _messages(proto):
+        for field in message.DESCRIPTOR.fields:
+            if field.type != field.TYPE_STRING:
+                continue
+            if isinstance(value := getattr(message, field.name), bytes):
+                setattr(message, field.name, text(value))
+            elif not isinstance(value, str):
+                value[:] = map(text, list(value))
 
 
-def _recorded(proto: onnx.ModelProto) -> tuple[tuple[str, ...] | None, Preprocess | None]:
-    """What `prunery export` notes. Other tools may mean something else by the same keys."""
-    noted = {each.key: each.value for each in proto.metadata_props if _is_ours(proto)}
-    classes, preprocess = (json.loads(noted.get(key, "null")) for key in ("classes", "preprocess"))
-    return classes and tuple(map(str, classes)), preprocess and Preprocess(**preprocess)
+def _fill_in_sparse_tensors(proto: onnx.ModelProto) -> None:
+    """ONNX Runtime computes with them as dense ones too."""
+    graphs = [each for each in _messages(proto) if isinstance(each, onnx.GraphProto)]
+    constants = [node for graph in graphs for node in graph.node if node.op_type == "Constant"]
+    held = [each for node in constants for each in node.attribute if each.name == "sparse_value"]
+    sparse = [each for each in _messages(proto) if isinstance(each, onnx.SparseTensorProto)]
+    _require_small(4 * sum(math.prod(each.dims) for each in sparse))
+    for attribute in held:
+        attribute.CopyFrom(helper.make_attribute("value", _dense(attribute.sparse_tensor)))
+    for graph in graphs:
+        graph.initializer.extend(map(_dense, graph.sparse_initializer))
+        del graph.sparse_initializer[:]
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    """Its indices count through the flattened tensor, or are rows of coordinates."""
+    values, places = map(numpy_helper.to_array, (sparse.values, sparse.indices))
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense[np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)] = values
+    return numpy_helper.from_array(dense, sparse.values.name)
 
 
 def _refuse_quantised(proto: onnx.ModelProto, path: Path) -> None:
@@ -162,40 +179,3 @@ def _recent(proto: onnx.ModelProto, path: Path) -> onnx.ModelProto:
             f"{path} has opset {opset_of(proto)}, and onnx cannot bring it up to date. "
             f"Export it with opset {OLDEST_OPSET} or later."
         ) from None
-
-
-def _image_input(proto: onnx.ModelProto, path: Path) -> ImageInput:
-    graph = proto.graph
-    stored = {each.name for each in graph.initializer}
-    inputs = [each for each in graph.input if each.name not in stored]
-    if len(inputs) != 1:
-        raise UnsupportedModelError(
-            f"{path} has {len(inputs)} inputs ({name_some(each.name for each in inputs)}). "
-            "Export it with the images as its only input."
-        )
-    name, kind = inputs[0].name, inputs[0].type.tensor_type
-    sides = [side.dim_value if side.dim_value > 0 else None for side in kind.shape.dim]
-    known = kind.elem_type in helper.get_all_tensor_dtypes()
-    dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type) if known else np.dtype(object)
-    layout = "NCHW" if _is_ours(proto) and len(sides) == 4 else _layout(sides)
-    if not layout or dtype.name not in _PIXEL_TYPES:
-        shown = "x".join(str(side or "?") for side in sides) or "no stated shape"
-        raise UnsupportedModelError(
-            f"The input {name!r} of {path} is {dtype.name} of {shown}, which is no batch of "
-            "images. Export it with a float or uint8 input, NCHW or NHWC, whose number of "
-            "channels is fixed."
-        )
-    by_axis = dict(zip(layout, sides, strict=True))
-    batch, channels = by_axis["N"] or 1, by_axis.get("C") or 1
-    return ImageInput(name, dtype, layout, batch, channels, (by_axis["H"], by_axis["W"]))
-
-
-def _layout(sides: list[int | None]) -> str:
-    match sides:
-        case [_, first, _, int(last)] if last <= 4 and (first is None or last < first):
-            return "NHWC"
-        case [_, int(), _, _]:
-            return "NCHW"
-        case [_, int(height), int(width)] if min(height, width) > 4:
-            return "NHW"
-    return ""

@@ -7,13 +7,18 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
+from prunery.graph.resampling import resize_matrix
 from prunery.onnx_import.call import Call, Layer, Rule
 from prunery.onnx_import.module import Operation, Stored
 from prunery.onnx_import.movement_rules import picking
 
+_PLACES = (
+    "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric "
+    "tf_half_pixel_for_nn"
+).split()
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
@@ -46,10 +51,10 @@ def _pool(largest: bool, call: Call) -> list[Layer]:
     if len(kernel) != 2:
         return _line_pool(largest, call, kernel)
     stride, dilation, before, after = window(call, kernel)
-    if max(dilation) > 1:
+    if any(gap > 1 and side > 1 for gap, side in zip(dilation, kernel, strict=True)):
         call.refuse(f"has dilations={dilation}")
     ceil, counts_padding = bool(call.take("ceil_mode", 0)), bool(call.take("count_include_pad", 0))
-    call.choice("storage_order", 0)
+    call.pass_over("storage_order")
     if tuple(kernel) == call.shape[2:] and not any(before + after):
         return _global_pool(largest, call)
 
@@ -59,13 +64,18 @@ def _pool(largest: bool, call: Call) -> list[Layer]:
             return nn.MaxPool2d(size, step, margin, ceil_mode=ceil)
         return nn.AvgPool2d(size, step, margin, ceil, counts_padding)
 
-    ones = torch.ones(1, 1, *call.shape[2:])
+    old, new = call.shape[2:], call.result[2:]
+    ones = torch.ones(1, 1, *old)
     if all(2 * pad <= side for pad, side in zip(before, kernel, strict=True)):
         if before == after:
             return [Layer(pool(before, ceil), "images")]
         # TensorFlow's extra row of padding is the overhang of torch's ceil_mode.
-        if not counts_padding and pool(before, True)(ones).shape[2:] == call.result[2:]:
+        fits = all(k <= side + 2 * p for k, side, p in zip(kernel, old, before, strict=True))
+        if fits and not counts_padding and pool(before, True)(ones).shape[2:] == new:
             return [Layer(pool(before, True), "images")]
+    # No window starts in the padding at the end, so what the last one does not reach is left off.
+    ends = zip(after, old, new, before, kernel, stride, strict=True)
+    after = [min(pad, max(0, (n - 1) * s + k - side - p)) for pad, side, n, p, k, s in ends]
     padded = padding(before, after, -math.inf if largest else 0.0)
     layers = [padded, Layer(pool([0, 0], ceil), "images")]
     if largest or counts_padding:
@@ -78,7 +88,7 @@ def _line_pool(largest: bool, call: Call, kernel: list[int]) -> list[Layer]:
     *_, before, after = window(call, kernel)
     if tuple(kernel) != call.shape[2:] or any(before + after):
         call.refuse(f"has a {len(kernel)}-D window")
-    call.settled_by_shape("ceil_mode", "count_include_pad")
+    call.pass_over("ceil_mode", "count_include_pad")
     return _global_pool(largest, call)
 
 
@@ -91,33 +101,41 @@ def _global_pool(largest: bool, call: Call) -> list[Layer]:
 
 def _resize(call: Call) -> list[Layer]:
     mode, rank = call.choice("mode", "nearest", "linear"), len(call.shape)
-    places = call.choice(
-        "coordinate_transformation_mode",
-        *("half_pixel", "pytorch_half_pixel", "align_corners"),
-        *(("asymmetric", "tf_half_pixel_for_nn") if mode == "nearest" else ()),
-    )
+    places = call.choice("coordinate_transformation_mode", *_PLACES)
     rounding = _ROUNDINGS[call.choice("nearest_mode", *_ROUNDINGS)]
-    call.choice("antialias", 0)
-    call.choice("exclude_outside", 0)
-    call.choice("keep_aspect_ratio_policy", "stretch")
-    # These belong to modes that have been refused.
-    call.take("cubic_coeff_a")
-    call.take("extrapolation_value")
-    call.stored(3)
+    call.pass_over("cubic_coeff_a", "extrapolation_value", "exclude_outside")
     old, new = np.array(call.network.shapes[call.computed[0]]), np.array(call.result)
-    scales, axes = new / old, list(call.take("axes", range(rank)))
-    if given := call.take("scales", place=2):
-        scales[axes] = given
+    scales = _scales(call, old, new)
+    if call.take("antialias", 0) and mode == "linear" and scales.min() < 1:
+        call.refuse("has antialias=1")
+    # ONNX Runtime copies an input that keeps its size, whatever the scales.
+    sources = {
+        axis: _sources(places, old[axis], new[axis], scales[axis])
+        for axis in range(rank)
+        if scales[axis] != 1 and (old != new).any()
+    }
     if mode == "nearest":
-        sources = {a: _sources(places, old[a], new[a], scales[a]) for a in range(rank)}
-        lines = {a: rounding(sources[a]).clip(0, old[a] - 1) for a in sources if scales[a] != 1}
+        lines = {axis: rounding(x).clip(0, old[axis] - 1) for axis, x in sources.items()}
         return [picking(call.axis(a), line) for a, line in lines.items()] or [Layer(nn.Identity())]
-    if rank != 4 or (scales[:2] != 1).any():
-        call.refuse("blends along other axes than the rows and columns of NCHW")
-    corners = places == "align_corners"
-    if not corners and not np.allclose(scales * old, new):
-        call.refuse("has a scale that gives no whole size")
-    return resized("bilinear_corners" if corners else "bilinear", call.result[2:])
+    lines = {axis: x.clip(0, old[axis] - 1) for axis, x in sources.items()}
+    for kind in ("bilinear", "bilinear_corners") if rank == 4 and lines.keys() <= {2, 3} else ():
+        if all(
+            np.allclose(line, resize_matrix(kind, old[a], new[a]) @ np.arange(old[a]), atol=1e-4)
+            for a, line in lines.items()
+        ):
+            return resized(kind, call.result[2:])
+    return [_blending(call.axis(a), line) for a, line in lines.items()] or [Layer(nn.Identity())]
+
+
+def _scales(call: Call, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    scales, axes = new / old, list(call.take("axes", range(len(old))))
+    policy = call.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    given, sizes = call.take("scales", place=2), call.take("sizes", place=3)
+    if given:
+        scales[axes] = given
+    elif policy != "stretch":
+        scales[axes] = (min if policy == "not_larger" else max)(sizes / old[axes])
+    return scales
 
 
 def _sources(places: str, old: int, new: int, scale: float) -> np.ndarray:
@@ -127,7 +145,21 @@ def _sources(places: str, old: int, new: int, scale: float) -> np.ndarray:
         return x * np.float32(old - 1) / np.float32(max(new - 1, 1))
     if places == "asymmetric" or (places == "pytorch_half_pixel" and new == 1):
         return x / by
+    if places == "half_pixel_symmetric":
+        return np.float32(old / 2 * (1 - new / (scale * old))) + (x + 0.5) / by - 0.5
     return (x + 0.5) / by - (0 if places == "tf_half_pixel_for_nn" else 0.5)
+
+
+def _blending(axis: int, line: np.ndarray) -> Layer:
+    """Along one of our axes, the values at these places between the elements."""
+    low, high = (Stored(torch.from_numpy(f(line).astype(np.int64))) for f in (np.floor, np.ceil))
+    share = Stored(torch.from_numpy(line % 1).float())
+    return Layer(Operation(_blended, axis, low, high, share), suffix=f"_axis{axis - 1}")
+
+
+def _blended(x: Tensor, axis: int, low: Tensor, high: Tensor, share: Tensor) -> Tensor:
+    share = share.view(-1, *[1] * (x.ndim - axis - 1))
+    return x.index_select(axis, low) * (1 - share) + x.index_select(axis, high) * share
 
 
 def resized(kind: str, size: tuple[int, ...]) -> list[Layer]:
