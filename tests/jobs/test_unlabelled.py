@@ -82,15 +82,16 @@ def test_max_drop_bounds_disagreement(flat, pruned_run, dense_weights, npz, cli)
 
 def test_a_checkpoint_alone_gives_the_number_of_classes(cli, flat):
     write_state(tiny(8), Path("w.safetensors"))
-    printed = cli(f"prune {TINY} --weights w.safetensors --dataset {flat} --epochs 1 --out o")
-    assert "Warning: The normalisation" in printed.err
-    result = result_of("o")
-    assert result["classes"] == list("01234567")
-    assert any("--mean and --std" in reason for reason in result["verdict"]["reasons"])
+    command = f"prune {TINY} --weights w.safetensors --dataset {flat} --epochs 1 --out o"
+    assert "Give the --mean and --std" in " ".join(cli(command, 2).err.split())
+    assert not Path("o").exists()
+    cli(f"{command} --mean 0.4 --std 0.2")
+    assert result_of("o")["classes"] == list("01234567")
 
 
 def test_a_run_with_numbered_classes_goes_on_with_labelled_images(cli, flat, npz, dense_weights):
-    cli(f"prune {TINY} --weights {dense_weights} --dataset {flat} --epochs 1 --for size --out o")
+    start = f"--weights {dense_weights} --mean 0.43 --std 0.25"
+    cli(f"prune {TINY} {start} --dataset {flat} --epochs 1 --for size --out o")
     assert "accura" not in re.sub(r"base64,[^\"]*", "", Path("o/report.html").read_text()).lower()
     cli(f"prune {TINY} --weights o --dataset {npz} --epochs 1 --out later")
     assert result_of("later")["classes"] == ["red", "green", "blue"]

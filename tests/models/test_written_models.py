@@ -86,19 +86,49 @@ def test_a_sigmoid_for_each_class_is_served_and_not_trained_through():
 
 
 class WithSideClassifier(nn.Module):
-    def __init__(self):
+    def __init__(self, step):
         super().__init__()
-        self.body, self.main, self.side = conv_bn(3, 8), head(8), head(8)
+        self.body, self.main, self.side, self.step = conv_bn(3, 8), head(8), head(8), step
 
     def forward(self, x):
         x = self.body(x)
-        return (self.main(x), self.side(x)) if self.training else self.main(x)
+        return (self.main(x), self.side(x))[:: self.step] if self.training else self.main(x)
 
 
-def test_a_side_classifier_is_neither_trained_on_nor_counted():
-    model = checked(WithSideClassifier())
-    assert model.train()(IMAGES).shape == (4, 3)
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_side_classifier_is_neither_trained_on_nor_counted(step):
+    model = checked(WithSideClassifier(step)).train()
+    torch.testing.assert_close(model(IMAGES), model.main(model.body(IMAGES)))
     assert list(prunable_weights(model)) == ["body.0", "main.2"]
+
+
+def two_heads(returned, width):
+    layers = conv_bn(3, 8), head(8), head(8, width)
+    return lived_in(Apply(lambda x, body, a, b: returned(body(x), a, b), *layers), IMAGES)
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        lambda x, a, _: (x, a(x)),
+        lambda x, a, _: (x.flatten(1), a(x)),
+        lambda x, a, _: (a(x).log_softmax(1), a(x).softmax(1)),
+    ],
+)
+def test_features_and_the_same_scores_again_leave_no_doubt(returned):
+    model = two_heads(returned, 3)
+    expected = model.layers[1](model.layers[0](IMAGES)).softmax(1)
+    assert relative_error(prunery.compact(model, IMAGES)(IMAGES).softmax(1), expected) < 1e-5
+
+
+def test_outputs_that_may_each_be_the_scores_are_not_chosen_among():
+    with pytest.raises(UnsupportedModelError, match=r'several outputs .*\(0, 1\).*"logits"'):
+        checked(two_heads(lambda x, a, b: (a(x), b(x)), 3))
+    model = two_heads(lambda x, a, b: (a(x), b(x)), 2)
+    with pytest.raises(UnsupportedModelError, match="--classes"):
+        prunery.save(model, IMAGES, "m")
+    served = prunery.Engine(prunery.save(model, IMAGES, "m", "abc"))
+    assert relative_error(served(IMAGES.numpy()), model(IMAGES)[0]) < 1e-5
 
 
 @torch.no_grad()

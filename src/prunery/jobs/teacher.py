@@ -1,14 +1,13 @@
 """Images without labels: the dense model's answers stand in for them."""
 
-import warnings
 from collections import Counter
 from dataclasses import replace
 
 import torch
 from torch import nn
 
-from prunery.data.dataset import GUESSED_NORMALISATION, Data
-from prunery.errors import PruneryError, PruneryWarning
+from prunery.data.dataset import Data
+from prunery.errors import PruneryError
 from prunery.images.preprocess import ImageShape
 from prunery.models.answers import answers, probe_images
 from prunery.models.hugging_face import module_labels
@@ -61,9 +60,13 @@ def teachers_classes(model: nn.Module, shape: ImageShape, start: State | None) -
 
 
 def labelled_by(model: nn.Module, feed: Feed) -> Data:
-    teacher, data = copy_of(model).to(feed.hardware.device), feed.data
-    if data.self_normalised and feed.hardware.leads:
-        warnings.warn(GUESSED_NORMALISATION, PruneryWarning, 1)
+    data = feed.data
+    if data.self_normalised:
+        raise PruneryError(
+            "Nothing says how the model's pixels are normalised, and images without labels cannot "
+            "show it. Give the --mean and --std that it was trained with (0 and 1 for none)."
+        )
+    teacher = copy_of(model).to(feed.hardware.device)
     train, val, test = (
         replace(split, labels=feed.predict(teacher, split))
         for split in (data.train, data.val, data.test)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from prunery.errors import PruneryError
 from prunery.terminal import say
 
 ARCHS = ("torchvision:googlenet", "torchvision:inception_v3")
@@ -27,11 +28,15 @@ def infer_transform_input(model: Any, images: Tensor) -> None:
         eps = stem.bn.eps * 1e-6
         return float(((variance + eps) / (stem.bn.running_var + eps)).log().median().abs())
 
-    on = model.transform_input = min((False, True), key=mismatch)
-    say(
-        f"The weights' statistics suit transform_input={on}, so that is taken. To decide it "
-        "yourself, build the model in a function and give --arch package.module:function."
-    )
+    (nearer, on), (farther, _) = sorted((mismatch(each), each) for each in (False, True))
+    if not 2 * nearer < farther:
+        raise PruneryError(
+            "The weights' statistics do not show whether the model was trained with "
+            "transform_input. Check --mean and --std, or build the model in a function and give "
+            "--arch package.module:function."
+        )
+    model.transform_input = on
+    say(f"The weights' statistics suit transform_input={on}, so that is taken.")
 
 
 @torch.no_grad()

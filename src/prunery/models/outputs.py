@@ -8,16 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from prunery.errors import PruneryWarning, UnsupportedModelError, name_some
+from prunery.models.working_copy import copy_of
 
 _USUAL_NAMES = ("logits", "logit", "out", "output", "scores", "pred", "preds", "probs")
 # Keeps the logit of a probability of 0 or 1 finite, and well clear of rounding.
 _MARGIN = 1e-4
+# The memory of values that a model went on to compute a later layer from, as `Watch` saw it.
+_FEATURES = WeakIdKeyDictionary()
 
 
 def find_scores(output: object, classes: int | None = None, *, warn: bool = False) -> Tensor:
-    """By name, else the first with a score for each class, else the first of the narrowest."""
+    rivals = _possible_scores(output, classes)
+    return rivals[_the_one(rivals, classes)]
+
+
+def _possible_scores(output: object, classes: int | None) -> dict[str, Tensor]:
+    """Those with a score for each class, narrowed by name, and then by leaving features out."""
     found = {name: each for name, each in _tensors(output) if each.is_floating_point()}
     if not found:
         raise UnsupportedModelError(
@@ -27,16 +36,34 @@ def find_scores(output: object, classes: int | None = None, *, warn: bool = Fals
     names = [name for name in width if width[name] == classes]
     names = names or [name for name in width if width[name] == 1 and classes == 2] or list(width)
     if named := [name for name in _USUAL_NAMES if name in names]:
-        return found[named[0]]
-    chosen = min(names, key=width.__getitem__, default=next(iter(found)))
-    if warn and len(names) > 1:
-        warnings.warn(
-            f"The model has several outputs ({name_some(names)}). Output {chosen} is taken for "
-            "its class scores; if that is wrong, have it return those alone.",
-            PruneryWarning,
-            2,
-        )
-    return found[chosen]
+        return {named[0]: found[named[0]]}
+    least = min((width[name] for name in names), default=0)
+    names = [n for n in names if width[n] == least or found[n].untyped_storage() not in _FEATURES]
+    return {name: found[name] for name in names} or found
+
+
+def _the_one(rivals: dict[str, Tensor], classes: int | None) -> str:
+    """The first, if the others are only its softmax or the like."""
+    first, *others = rivals
+    if all(_same_answers(rivals[first], rivals[name]) for name in others):
+        return first
+    told_by_width = not classes and len({each.shape for each in rivals.values()}) > 1
+    raise UnsupportedModelError(
+        f"The model has several outputs that may be its class scores ({name_some(rivals)}). "
+        f"{'Name its classes (--classes), or have' if told_by_width else 'Have'} it return the "
+        'scores alone, or under the name "logits".'
+    )
+
+
+def _same_answers(one: Tensor, other: Tensor) -> bool:
+    if one.numel() != other.numel() or not one.ndim:
+        return False
+    a, b = (each.detach().reshape(len(one), -1).float() for each in (one, other))
+    return any(
+        torch.allclose(form, y, rtol=1e-3, atol=1e-3, equal_nan=True)
+        for x, y in ((a, b), (b, a))
+        for form in (x, x.softmax(1), x.log_softmax(1), x.sigmoid())
+    )
 
 
 def _tensors(output: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -64,8 +91,9 @@ def are_probabilities(scores: Tensor) -> bool:
 class Watch(TorchFunctionMode):
     """Holds dropout off outside training, and notes a softmax or sigmoid after the last layer."""
 
-    def __init__(self, training: bool = False) -> None:
+    def __init__(self, training: bool = False, *, notes_features: bool = True) -> None:
         super().__init__()
+        self.notes_features, self.read = notes_features, WeakIdKeyDictionary()
         self.training, self.held_dropout = training, False
         # Its name, what it read and what it gave.
         self.squash: tuple[str, Tensor, Tensor] | None = None
@@ -79,8 +107,13 @@ class Watch(TorchFunctionMode):
                 self.held_dropout = True
                 return source
         result = func(*args, **kwargs)
+        if self.notes_features and _is_made_from(result, source):
+            self.read[source.untyped_storage()] = True
         if name in ("linear", "conv2d"):
             self.squash = None
+            if self.notes_features:
+                _FEATURES.update(self.read)
+                self.read.clear()
         elif name in ("softmax", "sigmoid", "sigmoid_"):
             self.squash = name, source, result
         return result
@@ -93,6 +126,14 @@ class Watch(TorchFunctionMode):
                 PruneryWarning,
                 2,
             )
+
+
+def _is_made_from(result: object, source: object) -> bool:
+    """A new value, and no view."""
+    if not (isinstance(result, Tensor) and isinstance(source, Tensor)):
+        return False
+    dense = result.layout == source.layout == torch.strided
+    return dense and result.untyped_storage() is not source.untyped_storage()
 
 
 class Classifier(nn.Module):
@@ -112,6 +153,8 @@ class Classifier(nn.Module):
         self.training, self._class_count, self.keeps_ending = model.training, classes, True
         # The modes in which the model computes probabilities by some longer way of its own.
         self.probabilities_when: set[bool] = set()
+        # Which of the model's outputs has the scores, in each mode.
+        self.output_when: dict[bool, str] = {}
 
     def train(self, mode: bool = True) -> "Classifier":
         self._wrapped.train(mode)
@@ -121,9 +164,15 @@ class Classifier(nn.Module):
     def output_and_scores(self, images: Tensor) -> tuple[object, Tensor, Watch]:
         """What the model returns, and its scores as rows."""
         self._wrapped.training = self.training
-        with Watch(self.training) as watch:
+        with Watch(self.training, notes_features=False) as watch:
             output = self._wrapped(images)
-        return output, find_scores(output, self._class_count).reshape(len(images), -1), watch
+        if self.training not in self.output_when:
+            rivals = _possible_scores(output, self._class_count)
+            if self.training and len(rivals) > 1:
+                rivals = _as_served(self._wrapped, images, self._class_count, rivals)
+            self.output_when[self.training] = _the_one(rivals, self._class_count)
+        scores = dict(_tensors(output))[self.output_when[self.training]]
+        return output, scores.reshape(len(images), -1), watch
 
     def forward(self, images: Tensor) -> Tensor:
         if len(images) == 1:
@@ -145,6 +194,28 @@ class Classifier(nn.Module):
         return logits
 
 
+@torch.enable_grad()
+def _as_served(
+    model: nn.Module, images: Tensor, classes: int, rivals: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    """Of the outputs in training, those that come from the same weights as the scores in use.
+
+    Side classifiers may be returned before the main one.
+    """
+    trial = copy_of(model)
+    weights = [each.requires_grad_() for each in trial.parameters() if each.is_floating_point()]
+
+    def reach(scores: Tensor) -> list[bool]:
+        slopes = torch.autograd.grad(scores.sum(), weights, retain_graph=True, allow_unused=True)
+        return [each is not None for each in slopes]
+
+    with Watch(notes_features=False):
+        served = reach(find_scores(trial.eval()(images.clone()), classes))
+    outputs = dict(_tensors(trial.train()(images.clone())))
+    same = [n for n in rivals if outputs[n].requires_grad and reach(outputs[n]) == served]
+    return {name: rivals[name] for name in same} or rivals
+
+
 def _same_values(whole: Tensor, view: Tensor) -> bool:
     return whole.data_ptr() == view.data_ptr() and whole.numel() == view.numel()
 
@@ -153,10 +224,9 @@ def _same_values(whole: Tensor, view: Tensor) -> bool:
 def as_classifier(model: nn.Module, trial: nn.Module, images: Tensor, classes: int) -> nn.Module:
     """The model itself if it gives plain logits. `trial` is a copy of it, to run in both modes."""
     tried, classifier = Classifier(trial, classes), Classifier(model, classes)
-    plain = True
+    classifier.output_when, plain = tried.output_when, True
     for training in (False, True):
         output, scores, watch = tried.train(training).output_and_scores(images.clone())
-        find_scores(output, classes, warn=not training)
         watch.warn_of_dropout()
         one_share = scores.shape[1] == 1 and watch.squash and 0 <= scores.min() <= scores.max() <= 1
         if one_share or are_probabilities(scores):
