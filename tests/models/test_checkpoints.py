@@ -15,7 +15,7 @@ from torch.nn.utils import parametrizations, prune
 import prunery
 from prunery.images.decode import decode
 from prunery.models import inception
-from prunery.models.build import library_normalisation, module_normalisation
+from prunery.models.build import library_normalisation, load_backbone, module_normalisation
 from prunery.models.weights import load_state, read_state, restore_state, state_copy
 from tests.helpers import lived_in, relative_error
 from tests.nets import tiny
@@ -96,18 +96,30 @@ def test_a_renamed_layer_is_loaded_and_named(capsys):
     assert "linear is taken for 3.2" in capsys.readouterr().err
 
 
-def test_what_might_change_the_answers_is_mentioned():
+def test_another_copy_of_the_model_is_mentioned(capsys):
     source, twin = lived_in(tiny(), IMAGES), tiny().state_dict()
     state = source.state_dict()
     inside = {f"model.{name}": value for name, value in state.items()}
-    for saved, word in (
-        ({"model": state, "model_ema": twin}, "model_ema"),
-        (inside | {f"ema.module.{name}": value for name, value in twin.items()}, "ema"),
-        (inside | {"normalise.mean": torch.ones(3)}, "normalise.mean"),
-        ({"state_dict": state, "mean": [0.5]}, "--mean"),
-    ):
-        with pytest.warns(prunery.PruneryWarning, match=word):
-            assert loads_as(source, saved)
+    with pytest.warns(prunery.PruneryWarning, match="model_ema"):
+        assert loads_as(source, {"model": state, "model_ema": twin})
+    assert loads_as(source, inside | {f"ema.module.{name}": value for name, value in twin.items()})
+    assert "not from ema" in capsys.readouterr().err
+
+
+def test_layers_around_the_model_are_passed_over_only_for_a_backbone():
+    source, model = tiny(), tiny(5)
+    state = {f"model.{name}": value for name, value in source.state_dict().items()}
+    state["normalise.mean"] = torch.ones(3)
+    with pytest.raises(prunery.PruneryError, match=r"normalise\.mean.*--mean"):
+        loads_as(source, state)
+    load_backbone(model, state)
+    assert torch.equal(model[0][0].weight, source[0][0].weight)
+
+
+def test_a_layer_in_another_place_is_not_matched_by_its_shape():
+    source = nn.Sequential(nn.Linear(2, 3), nn.ReLU(), nn.Linear(3, 4))
+    with pytest.raises(prunery.PruneryError, match=r"missing: 1\.weight.*unexpected: 2\.weight"):
+        load_state(nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 4)), source.state_dict(), "it")
 
 
 def test_mnasnet_takes_a_state_that_has_lost_its_metadata():
@@ -126,11 +138,13 @@ def test_transform_input_is_read_from_the_statistics(on):
     model.transform_input = not on
     inception.infer_transform_input(model, torch.randn(4, 3, 8, 8))
     assert model.transform_input == on
+    with pytest.raises(prunery.PruneryError, match="do not show whether"):
+        inception.infer_transform_input(model, IMAGES * (1.5 if not on else 1 / 1.5))
 
 
 def test_each_torchvision_model_gets_its_own_normalisation():
-    for name in ("resnet18", "googlenet", "efficientnet_v2_m", "efficientnet_v2_l"):
-        published = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"].transforms()
+    for name in torchvision.models.list_models(torchvision.models):
+        published = next(iter(torchvision.models.get_model_weights(name))).transforms()
         assert library_normalisation(f"torchvision:{name}").mean == tuple(published.mean)
     with torch.device("meta"):
         assert module_normalisation(torchvision.models.efficientnet_v2_l()).std == (0.5,) * 3

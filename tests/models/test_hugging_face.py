@@ -10,8 +10,10 @@ import yaml
 from PIL import Image
 
 import prunery
-from prunery.models.hugging_face import read_card
-from prunery.models.image_processor import repeated
+from prunery.models.build import build_model
+from prunery.models.hugging_face import construct, module_labels, module_preprocess, read_card
+from prunery.models.image_processor import is_blue_first, repeated
+from prunery.models.weights import load_state, read_state
 from tests.helpers import relative_error, result_of, write_folder
 
 LABELS = ["red", "blue", "green"]
@@ -92,6 +94,11 @@ def test_a_classifier_teaches_on_pictures_without_labels(cli, vit):
         lambda: hf.BitImageProcessor(size={"shortest_edge": 40}, crop_size=32, do_rescale=False),
         lambda: hf.ConvNextImageProcessor(size=28, crop_pct=0.875),
         lambda: hf.ConvNextImageProcessor(size=384),
+        lambda: hf.PPLCNetImageProcessor(resize_short=40, crop_size=32),
+        lambda: hf.MobileViTImageProcessor(size=40, crop_size=32),
+        lambda: hf.LevitImageProcessor(size=28, crop_size=28),
+        lambda: hf.PoolFormerImageProcessor(size=36, crop_size=36),
+        lambda: hf.EfficientNetImageProcessor(size={"height": 40, "width": 40}, resample=3),
     ],
 )
 def test_pictures_are_prepared_as_the_image_processor_does_it(processor):
@@ -99,12 +106,69 @@ def test_pictures_are_prepared_as_the_image_processor_does_it(processor):
     picture, theirs = Image.fromarray(noise).resize((160, 80)), processor()
     shape, ours = repeated(theirs, 3)
     expected = theirs(picture, return_tensors="pt")["pixel_values"][0]
+    expected = expected.flip(0) if is_blue_first(theirs, 3) else expected
     assert relative_error(ours.normalise(ours.fit(picture, shape)), expected) < 0.02
 
 
-def test_an_image_processor_that_does_more_is_flagged():
-    with pytest.warns(prunery.PruneryWarning, match="does more than"):
-        repeated(hf.MobileViTImageProcessor(), 3)
+def test_an_image_processor_that_does_more_needs_the_flags(cli, npz, vit):
+    hf.DonutImageProcessor(size={"height": 12, "width": 12}).save_pretrained(
+        shutil.copytree(vit, "m")
+    )
+    assert "--mean and --std" in " ".join(cli(f"prune --arch hf:m --dataset {npz}", 2).err.split())
+
+
+@torch.no_grad()
+def test_a_blue_first_model_takes_rgb(vit):
+    processor = hf.MobileViTImageProcessor(size=12, crop_size=12)
+    processor.save_pretrained(shutil.copytree(vit, "m"))
+    theirs, ours = hf.ViTForImageClassification.from_pretrained("m"), construct("hf:m", 3).eval()
+    load_state(ours, theirs.state_dict(), "m")
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8))
+    card = read_card("hf:m")
+    rgb = torch.from_numpy(card.preprocess.normalise(card.preprocess.fit(picture, card.shape)))
+    expected = theirs(**processor(picture, return_tensors="pt")).logits
+    assert relative_error(prunery.compact(ours, rgb[None])(rgb[None]), expected) < 1e-4
+    with pytest.raises(prunery.PruneryError, match="blue first"):
+        module_preprocess(theirs)
+
+
+@pytest.mark.parametrize("prefix", ["", "model."])
+def test_the_librarys_own_file_fits_as_weights(vit, prefix):
+    state = {prefix + n: v for n, v in read_state(vit / "model.safetensors").items()}
+    ours, theirs = construct(f"hf:{vit}", 3), hf.ViTForImageClassification.from_pretrained(vit)
+    load_state(ours, state, "it")
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    with pytest.raises(prunery.PruneryError, match=r"classifier.\w+ \(\[3.* for \[5"):
+        load_state(construct(f"hf:{vit}", 5), state, "it")
+
+
+def test_a_backbones_own_file_fits_as_pretrained_weights_unless_it_is_deeper(vit):
+    def start(**changes):
+        backbone = hf.ViTModel(hf.ViTConfig.from_pretrained(vit, **changes))
+        state = read_state(saved(Path("b"), backbone) / "model.safetensors")
+        return backbone, build_model(f"hf:{vit}", 5, (3, 12, 12), pretrained=state)
+
+    backbone, model = start()
+    expected = {n: v for n, v in backbone.state_dict().items() if "pooler" not in n}
+    torch.testing.assert_close(dict(model.vit.state_dict()), expected)
+    with pytest.raises(prunery.PruneryError, match="unexpected"):
+        start(num_hidden_layers=2)
+
+
+@torch.no_grad()
+def test_clip_takes_another_size():
+    sizes = SIZES | {"image_size": 12, "intermediate_size": 16}
+    theirs = hf.CLIPForImageClassification(hf.CLIPConfig(vision_config=sizes)).eval()
+    ours, images = construct(f"hf:{saved('m', theirs)}", 2).eval(), torch.randn(2, 3, 8, 8)
+    load_state(ours, read_state("m/model.safetensors"), "m")
+    expected = theirs(images, interpolate_pos_encoding=True).logits
+    assert relative_error(prunery.compact(ours, images)(images), expected) < 1e-4
+
+
+def test_labels_may_be_numbered_by_strings(vit):
+    model = hf.ViTForImageClassification.from_pretrained(vit)
+    model.config.id2label = {"2": "c", "0": "a", "1": "b"}
+    assert module_labels(model) == ("a", "b", "c")
 
 
 def with_config(vit, **changes):

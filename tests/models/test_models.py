@@ -1,12 +1,13 @@
 import json
 
 import pytest
+import timm
 import torch
 import torchvision
 from torch import nn
 
 import prunery
-from prunery.models.build import build_model
+from prunery.models.build import build_model, load_backbone, pretrained_state
 from prunery.models.resnet import PaddedShortcut
 from prunery.models.weights import load_state, read_state
 from tests.helpers import weights_of
@@ -88,6 +89,44 @@ def test_imagenet_weights_give_torchvisions_features(arch):
     model.fc = reference.fc
     images = torch.randn(1, 3, 64, 64)
     torch.testing.assert_close(model(images), reference(images))
+
+
+@pytest.mark.parametrize("name", ["repvit_m0_9", "levit_128s", "deit_tiny_distilled_patch16_224"])
+def test_both_classifiers_of_a_distilled_net_are_new(name):
+    published, model = timm.create_model(name), timm.create_model(name, num_classes=5)
+    state = published.state_dict()
+    load_backbone(model, state)
+    differing = {n for n, v in model.state_dict().items() if not torch.equal(v, state[n])}
+    assert {n.rpartition(".")[0] for n in differing} == set(published.pretrained_cfg["classifier"])
+
+
+@pytest.mark.parametrize("size", [(32, 32), (16, 64), (20, 52), (47, 17)])
+@pytest.mark.parametrize(
+    "tokens", [{}, {"no_embed_class": True}, {"reg_tokens": 4}, {"class_token": False}]
+)
+def test_positions_are_fitted_as_timm_fits_them(size, tokens):
+    options = {"patch_size": 8, "embed_dim": 8, "depth": 1, "num_heads": 2, "global_pool": "avg"}
+    published, ours = (
+        timm.models.VisionTransformer(each, **options, **tokens) for each in (32, size)
+    )
+    load_backbone(ours, published.state_dict(), (3, *size))
+    others = 0 if published.no_embed_class else published.num_prefix_tokens
+    grid = list(ours.patch_embed.grid_size)
+    expected = timm.layers.resample_abs_pos_embed(published.pos_embed, grid, [4, 4], others)
+    torch.testing.assert_close(ours.pos_embed, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [("resnet50", "IMAGENET1K_V1"), ("regnet_y_128gf", "IMAGENET1K_SWAG_E2E_V1")],
+)
+def test_torchvision_is_asked_for_weights_that_it_has(name, weights, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        torchvision.models, "get_model", lambda _, weights: asked.append(weights.name) or tiny()
+    )
+    pretrained_state(f"torchvision:{name}", None)
+    assert asked == [weights]
 
 
 @pytest.mark.parametrize("prefix", ["", "module.", "model.", "model._orig_mod."])

@@ -19,8 +19,9 @@ def read_card(settings: RunSettings) -> Card | None:
     card = hugging_face.read_card(settings.arch)
     if not (card.preprocess or settings.mean or Path(settings.weights or "-").is_dir()):
         raise PruneryError(
-            f"{settings.arch} has no preprocessor_config.json to say how its pictures are "
-            "prepared. Save its image processor beside it, or give --image-size, --mean and --std."
+            f"{settings.arch} has no preprocessor_config.json, or one that does more than resize, "
+            "crop and normalise. Save such an image processor beside it, or give --image-size, "
+            "--mean and --std."
         )
     return replace(card, labels=()) if settings.pretrained else card
 

@@ -13,7 +13,7 @@ from prunery.images.preprocess import PIXELS, ImageShape, Preprocess
 from prunery.models import hugging_face, inception, resnet
 from prunery.models.positions import with_fitted_positions
 from prunery.models.surgery import shrink_stem, weighted_layers
-from prunery.models.weights import State, load_state, read_state
+from prunery.models.weights import State, load_exactly, read_state, under_own_names
 from prunery.models.working_copy import innermost, working_copy
 from prunery.paths import is_onnx, user_path
 from prunery.runs.folder import RunFolder
@@ -79,12 +79,23 @@ def is_from_library(arch: str) -> bool:
 def library_normalisation(arch: str, trained: bool = True) -> Preprocess:
     """What the library's ImageNet weights expect, and so all that was `trained` from them."""
     library, _, name = arch.partition(":")
+    if library == "torchvision" and trained:
+        published = _torchvision_weights(name).transforms()
+        return Preprocess(published.mean, published.std)
     if library != "timm":
-        return _HALVES if trained and name == "efficientnet_v2_l" else _IMAGENET
+        return _IMAGENET
     import timm
 
     config = timm.get_pretrained_cfg(name)
     return Preprocess(config.mean, config.std) if config else _IMAGENET
+
+
+def _torchvision_weights(name: str) -> Any:
+    """The first recipe's, which the papers used. The largest nets have only later ones."""
+    import torchvision
+
+    published = torchvision.models.get_model_weights(name)
+    return published.__members__.get("IMAGENET1K_V1", published["DEFAULT"])
 
 
 def module_normalisation(model: nn.Module) -> Preprocess | None:
@@ -115,7 +126,7 @@ def build_model(
     )
     model = _construct(arch, classes, shape, large_images)
     if pretrained is not None:
-        load_backbone(model, with_fitted_positions(pretrained, model, shape[1:]))
+        load_backbone(model, pretrained, shape)
         if arch in inception.ARCHS:
             vars(model).update(transform_input=True)
     if small_stem:
@@ -123,14 +134,29 @@ def build_model(
     return model
 
 
-def load_backbone(model: nn.Module, pretrained: State) -> None:
+def load_backbone(model: nn.Module, pretrained: State, shape: ImageShape | None = None) -> None:
+    """All but the classifiers. With the images' `shape`, learnt positions are fitted to it."""
+    origin = "the pretrained checkpoint"
+    state = under_own_names(model, pretrained, origin, backbone=True)
+    state = with_fitted_positions(state, model, shape[1:]) if shape else state
+    new = _classifiers(model, state)
+    own = {n: v for n, v in model.state_dict().items() if n.rpartition(".")[0] in new}
+    load_exactly(
+        model, {n: v for n, v in state.items() if n.rpartition(".")[0] not in new} | own, origin
+    )
+
+
+def _classifiers(model: nn.Module, pretrained: State) -> set[str]:
+    """The last layer, and any twin: a distilled net's other layer with a row for each class."""
+    own = model.state_dict()
     *others, last = weighted_layers(model)
-    # A distilled DeiT has two classifiers.
-    twins = ("cls_classifier", last.removesuffix("_dist"))
-    classifiers = [last, *(name for name in others if name in twins)]
-    new = tuple(f"{name}.{part}" for name in classifiers for part in ("weight", "bias"))
-    backbone = {n: v for n, v in pretrained.items() if not n.lower().startswith("aux")}
-    load_state(model, backbone, "the pretrained checkpoint", skip=new)
+
+    def rows(layer: str) -> list[int | None]:
+        weights = (state.get(f"{layer}.weight") for state in (own, pretrained))
+        return [None if weight is None else len(weight) for weight in weights]
+
+    now, before = rows(last)
+    return {last, *(name for name in others if now != before and rows(name) == [now, before])}
 
 
 def pretrained_state(arch: str, local_copy: str | None) -> State:
@@ -149,7 +175,7 @@ def pretrained_state(arch: str, local_copy: str | None) -> State:
         if library == "torchvision":
             import torchvision
 
-            weights = torchvision.models.get_model_weights(name)["IMAGENET1K_V1"]
+            weights = _torchvision_weights(name)
             return torchvision.models.get_model(name, weights=weights).state_dict()
         cause = "none are published"
     except Exception as error:  # Hubs and their HTTP clients share no exception type.

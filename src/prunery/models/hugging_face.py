@@ -1,13 +1,15 @@
 """Image classifiers from the Hugging Face Hub or a folder in its form. None of their code runs."""
 
+import copy
 import inspect
+import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -15,18 +17,19 @@ from torch import nn
 from prunery.errors import PruneryError, PruneryWarning
 from prunery.images.preprocess import ImageShape, Preprocess
 from prunery.models import resnet
-from prunery.models.image_processor import repeated
+from prunery.models.image_processor import is_blue_first, normalisation, repeated
 from prunery.models.key_names import State
 from prunery.models.working_copy import innermost
 from prunery.paths import is_hugging_face, user_path
 
+T = TypeVar("T")
 # Left to itself, a config may name a kernel on the Hub for attention, which is code.
 _OWN_CODE_ONLY: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
 
 
 @dataclass(frozen=True)
 class Card:
-    """What a model says of its pictures, if it has an image processor, and of its classes."""
+    """What a model says of its pictures, if we can repeat its processor, and of its classes."""
 
     shape: ImageShape | None
     preprocess: Preprocess | None
@@ -65,7 +68,7 @@ def read_config(arch: str) -> Any:
 def read_card(arch: str) -> Card:
     config = read_config(arch)
     channels = getattr(config, "num_channels", 3)
-    shape, preprocess = _pictures(arch, config) or (None, None)
+    shape, preprocess = _of_processor(repeated, arch, config) or (None, None)
     classifies = any("Classification" in name for name in config.architectures or ())
     if not (classifies or config.model_type == "timm_wrapper"):
         return Card(shape, preprocess, channels, (), False)
@@ -90,12 +93,19 @@ def module_labels(model: nn.Module) -> tuple[str, ...]:
 def module_preprocess(model: nn.Module) -> Preprocess | None:
     """The normalisation of the image processor that lies where the module was loaded from."""
     config = _module_config(model)
-    if config and config.name_or_path:
-        # The module needs nothing else from there, so that place may be gone.
-        with suppress(PruneryError):
-            if pictures := _pictures(f"hf:{config.name_or_path}", config):
-                return Preprocess(pictures[1].mean, pictures[1].std)
-    return None
+    if not (config and config.name_or_path):
+        return None
+    arch, found, blue_first = f"hf:{config.name_or_path}", None, None
+    # The module needs nothing else from there, so that place may be gone.
+    with suppress(PruneryError):
+        found = _of_processor(normalisation, arch, config)
+        blue_first = _of_processor(is_blue_first, arch, config)
+    if blue_first:
+        raise PruneryError(
+            "This model's image processor puts blue first. Save both with save_pretrained and "
+            "give that folder in place of the module: prunery then turns the colours round."
+        )
+    return found
 
 
 def _module_config(model: nn.Module) -> Any:
@@ -104,7 +114,9 @@ def _module_config(model: nn.Module) -> Any:
 
 
 def _label_names(config: Any) -> tuple[str, ...]:
-    names = [str(config.id2label.get(n, f"LABEL_{n}")) for n in range(config.num_labels)]
+    # The library makes numbers of the keys in a file, but not of those given as a keyword.
+    given = {str(number): name for number, name in config.id2label.items()}
+    names = [str(given.get(str(n), f"LABEL_{n}")) for n in range(config.num_labels)]
     if all(name == f"LABEL_{n}" for n, name in enumerate(names)):
         return ()
     # ImageNet has two classes called crane.
@@ -112,13 +124,14 @@ def _label_names(config: Any) -> tuple[str, ...]:
     return tuple(f"{name} ({n})" if counts[name] > 1 else name for n, name in enumerate(names))
 
 
-def _pictures(arch: str, config: Any) -> tuple[ImageShape, Preprocess] | None:
+def _of_processor(measure: Callable[[Any, int], T], arch: str, config: Any) -> T | None:
+    """None if the model has no image processor."""
     with _library(arch) as (library, source):
         files = ("preprocessor_config.json", "processor_config.json")
         if config.model_type != "timm_wrapper" and not _has_any(library, source, files):
             return None
         processor = library.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-        return repeated(processor, getattr(config, "num_channels", 3))
+        return measure(processor, getattr(config, "num_channels", 3))
 
 
 def construct(arch: str, classes: int) -> nn.Module:
@@ -129,8 +142,13 @@ def construct(arch: str, classes: int) -> nn.Module:
         model = library.AutoModelForImageClassification.from_config(
             config, dtype=torch.float32, **_OWN_CODE_ONLY
         )
-    if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
-        model.register_forward_pre_hook(_at_any_size, with_kwargs=True)
+    # CLIP's classifier only hands the keyword on, to the module that names it.
+    for module in model.modules():
+        if "interpolate_pos_encoding" in inspect.signature(module.forward).parameters:
+            module.register_forward_pre_hook(_at_any_size, with_kwargs=True)
+            break
+    if _of_processor(is_blue_first, arch, config):
+        model.register_forward_pre_hook(_with_blue_first)
     return model
 
 
@@ -144,6 +162,37 @@ def published_state(arch: str) -> State:
     return {n: v for n, v in model.state_dict().items() if n not in report["missing_keys"]}
 
 
+def under_the_modules_names(model: nn.Module, state: State, *, backbone: bool) -> State:
+    """The library renames a file's keys as it loads them. Any other model's stay as they are.
+
+    A `backbone` loses parts that the model has none of, such as a pooler or CLIP's text model.
+    """
+    config, own = _module_config(model), model.state_dict()
+    if not (config and hasattr(model, "from_pretrained")) or state.keys() <= own.keys():
+        return state
+    with _quiet_library(type(model).__name__), torch.random.fork_rng(devices=[]):
+        loaded, report = type(model).from_pretrained(  # type: ignore[operator]
+            None,
+            config=copy.deepcopy(config),
+            state_dict=dict(state),
+            dtype=torch.float32,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    found = {n: v for n, v in loaded.state_dict().items() if n not in report["missing_keys"]}
+    # Of what does not fit, the library gives only names and shapes, which is all an error needs.
+    found |= {name: torch.zeros(shape) for name, shape, _ in report["mismatched_keys"]}
+    kinds = {_kind(name, model.base_model_prefix) for name in own}
+    spare = report["unexpected_keys"]
+    spare = [n for n in spare if not backbone or _kind(n, model.base_model_prefix) in kinds]
+    return found | dict.fromkeys(sorted(spare), torch.zeros(()))
+
+
+def _kind(name: str, prefix: object) -> str:
+    """The same for a key of every block, in a backbone's file and in a classifier's."""
+    return re.sub(r"\d+", "", name.removeprefix(f"{prefix}."))
+
+
 def name_classes(model: Any, classes: Sequence[str]) -> None:
     model.config.id2label = dict(enumerate(classes))
     model.config.label2id = {name: number for number, name in enumerate(classes)}
@@ -153,6 +202,11 @@ def _at_any_size(_: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
     return args, {"interpolate_pos_encoding": True} | kwargs
 
 
+def _with_blue_first(_: nn.Module, args: Any) -> Any:
+    """Pictures given by keyword come from the library's processor, which has turned them."""
+    return (args[0].flip(1), *args[1:]) if args else args
+
+
 def _has_any(library: Any, source: str, files: Sequence[str]) -> bool:
     find = library.utils.cached_file
     return any(find(source, file, _raise_exceptions_for_missing_entries=False) for file in files)
@@ -160,11 +214,7 @@ def _has_any(library: Any, source: str, files: Sequence[str]) -> bool:
 
 @contextmanager
 def _library(arch: str) -> Iterator[tuple[Any, str]]:
-    """`transformers`, quiet and with its failures put plainly, and what to ask it for."""
-    try:
-        import transformers
-    except ImportError:
-        raise PruneryError(f"{arch} needs transformers: pip install 'prunery[hf]'.") from None
+    """`transformers`, and what to ask it for."""
     name = arch.removeprefix("hf:")
     folder = user_path(name)
     if folder.exists() or Path(name).is_absolute() or name.startswith((".", "~")) or not name:
@@ -174,17 +224,27 @@ def _library(arch: str) -> Iterator[tuple[Any, str]]:
                 "wrote, or a name on the Hub such as hf:microsoft/resnet-50."
             )
         name = str(folder)
+    with _quiet_library(
+        arch, " Check the name, or give a whole local copy as hf:FOLDER."
+    ) as library:
+        yield library, name
+
+
+@contextmanager
+def _quiet_library(subject: str, advice: str = "") -> Iterator[Any]:
+    """`transformers`, quiet and with its failures put plainly."""
+    try:
+        import transformers
+    except ImportError:
+        raise PruneryError(f"{subject} needs transformers: pip install 'prunery[hf]'.") from None
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     try:
-        yield transformers, name
+        yield transformers
     except PruneryError:
         raise
     except Exception as error:  # The Hub, its HTTP client and the readers share no exception type.
         cause = " ".join(str(error).partition("\n")[0].split())[:300].rstrip(".")
-        raise PruneryError(
-            f"{arch} cannot be loaded: {cause}. Check the name, or give a whole local copy as "
-            "hf:FOLDER."
-        ) from None
+        raise PruneryError(f"{subject} cannot be loaded: {cause}.{advice}") from None
     finally:
         transformers.logging.set_verbosity(verbosity)

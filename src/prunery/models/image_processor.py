@@ -1,66 +1,78 @@
 """From a Hugging Face image processor to the `Preprocess` that does the same.
 
-Each family words its settings in its own way, so the processor is run and its result is matched.
+Each family words its settings in its own way, so the processor is run and its result is measured.
 """
 
-import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from prunery.errors import PruneryWarning
 from prunery.images.preprocess import ImageShape, Preprocess
 
-
-def repeated(processor: Any, channels: int) -> tuple[ImageShape, Preprocess]:
-    def process(picture: Image.Image) -> np.ndarray:
-        picture = picture.convert("L" if channels == 1 else "RGB")
-        return np.asarray(processor(picture, return_tensors="pt")["pixel_values"][0], np.float64)
-
-    black, white = (process(Image.new("RGB", (224, 224), each)) for each in ("black", "white"))
-    shape = black.shape[0], black.shape[1], black.shape[2]
-    low, high = (each[:, shape[1] // 2, shape[2] // 2] for each in (black, white))
-    mean, std = (tuple(each.round(6)) for each in (low / (low - high), 1 / (high - low)))
-    return shape, _closest(Preprocess(mean, std, *_declared(processor, shape)), process, shape)
+# As (height, width). A rule that fits both a wide and a tall picture is the processor's.
+_WIDE, _TALL = (256, 512), (384, 256)
 
 
-def _declared(processor: Any, shape: ImageShape) -> tuple[tuple[int, ...], str]:
+def is_blue_first(processor: Any, channels: int) -> bool:
+    red, blue = (_centre(processor, channels, colour) for colour in ("red", "blue"))
+    return channels == 3 and bool(blue[0] > red[0])
+
+
+def normalisation(processor: Any, channels: int) -> Preprocess:
+    """In the order red, green, blue."""
+    order = -1 if is_blue_first(processor, channels) else 1
+    low, high = (_centre(processor, channels, colour)[::order] for colour in ("black", "white"))
+    return Preprocess(*(tuple(each.round(6)) for each in (low / (low - high), 1 / (high - low))))
+
+
+def repeated(processor: Any, channels: int) -> tuple[ImageShape, Preprocess] | None:
+    """None if it does more than resize, crop about the centre, normalise and reverse colours."""
+    scaling = normalisation(processor, channels)
+    mean, std = (np.array(each)[:, None, None] for each in (scaling.mean, scaling.std))
+    order = -1 if is_blue_first(processor, channels) else 1
+    pictures = [_ramp(size, axis) for size in (_WIDE, _TALL) for axis in (0, 1)]
+    views = [_process(processor, channels, each)[::order] * std + mean for each in pictures]
+    shape: ImageShape = views[0].shape  # type: ignore[assignment]
+    if any(view.shape != shape for view in views):
+        return None
+    height, width = _resized_side(views[0][0].mean(1)), _resized_side(views[1][0].mean(0))
+    if not (height and width):
+        return None
+    # Nearest-neighbour steps, and a crop that is centred one pixel apart.
+    allowed = 1.5 / min(shape[1:]) + 0.01
+    for resize in ((height,), (height, width)):
+        ours = replace(scaling, resize=resize, resample=_resample(processor))
+        found = (ours.fit(picture, shape) / 255 for picture in pictures)
+        if all(np.abs(a - b).max() < allowed for a, b in zip(found, views, strict=True)):
+            return shape, ours
+    return None
+
+
+def _process(processor: Any, channels: int, picture: Image.Image) -> np.ndarray:
+    picture = picture.convert("L" if channels == 1 else "RGB")
+    return np.asarray(processor(picture, return_tensors="pt")["pixel_values"][0], np.float64)
+
+
+def _centre(processor: Any, channels: int, colour: str) -> np.ndarray:
+    pixels = _process(processor, channels, Image.new("RGB", (224, 224), colour))
+    return pixels[:, pixels.shape[1] // 2, pixels.shape[2] // 2]
+
+
+def _ramp(size: tuple[int, int], axis: int) -> Image.Image:
+    """Grey that tells the row, or the column."""
+    return Image.fromarray((np.indices(size)[axis] * 256 // size[axis]).astype(np.uint8))
+
+
+def _resized_side(line: np.ndarray) -> int | None:
+    """Of the whole picture, before any crop: the pixels in which the ramp would rise by 256."""
+    inner = line[len(line) // 6 : len(line) - len(line) // 6]
+    slope = np.polyfit(np.arange(len(inner)), inner * 255, 1)[0]
+    return round(256 / slope) if slope > 0.1 else None
+
+
+def _resample(processor: Any) -> str:
     if timm := getattr(processor, "data_config", None):
-        return (int(shape[1] / timm["crop_pct"]),), timm["interpolation"]
-    resample = Image.Resampling(getattr(processor, "resample", 2)).name.lower()
-    size = dict(getattr(processor, "size", None) or {})
-    if share := getattr(processor, "crop_pct", None):
-        return (int(shape[1] / share),), resample
-    if size.get("shortest_edge"):
-        return (size["shortest_edge"],), resample
-    return (size.get("height") or shape[1], size.get("width") or shape[2]), resample
-
-
-def _closest(
-    declared: Preprocess, process: Callable[[Image.Image], np.ndarray], shape: ImageShape
-) -> Preprocess:
-    # Red tells the column and green the row, so any other view of the picture shows.
-    down, across = np.mgrid[:256, :512]
-    ramps = Image.fromarray(np.dstack([across // 2, down, 0 * down]).astype(np.uint8))
-    expected = process(ramps)
-
-    def gap(preprocess: Preprocess) -> float:
-        found = preprocess.normalise(preprocess.fit(ramps, shape))
-        if found.shape != expected.shape:
-            return 1.0
-        return float(np.abs(found - expected).max() * max(preprocess.std))
-
-    # A crop may be centred one pixel apart.
-    for candidate in (declared, replace(declared, resize=shape[1:])):
-        if gap(candidate) < 1 / min(shape[1:]) + 0.01:
-            return candidate
-    warnings.warn(
-        "The model's image processor does more than resize, crop and normalise. prunery repeats "
-        "only those, so compare what `prunery predict` says with the library's own answers.",
-        PruneryWarning,
-        2,
-    )
-    return declared
+        return str(timm["interpolation"])
+    return Image.Resampling(getattr(processor, "resample", Image.Resampling.BILINEAR)).name.lower()

@@ -1,13 +1,12 @@
 """From the keys that a checkpoint has to those that the model wants."""
 
 import re
-import warnings
 from collections import defaultdict
 
 import torch
 from torch import Tensor
 
-from prunery.errors import PruneryError, PruneryWarning, name_some
+from prunery.errors import PruneryError, name_some
 from prunery.terminal import say
 
 State = dict[str, Tensor]
@@ -17,10 +16,11 @@ _INNER_WRAPPER = re.compile(r"(?<=\.)(module|_orig_mod)\.")
 _BYSTANDER = re.compile(r"(^|\.)(total_ops$|total_params$|n_averaged$|aux(\d|logits)\.)", re.I)
 _TRAINING_ONLY = re.compile(r"loss|criterion|optim|sched|scaler|metric|acc|epoch|step|rng", re.I)
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])|averaged", re.I)
+_NUMBER = re.compile(r"\d+")
 _MOST_RENAMINGS = 2
 
 
-def fitted(state: State, wanted: State, origin: object) -> State:
+def fitted(state: State, wanted: State, origin: object, *, backbone: bool) -> State:
     """The checkpoint under the model's names, as far as that is beyond doubt."""
     if state.keys() == wanted.keys():
         return state
@@ -33,7 +33,7 @@ def fitted(state: State, wanted: State, origin: object) -> State:
     else:
         own = {name: name for name in wanted}
     shapes = {name: wanted[full] for name, full in own.items()}
-    state = _one_model(_made_permanent(state, shapes), shapes, origin)
+    state = _one_model(_made_permanent(state, shapes), shapes, origin, backbone)
     return {own.get(name, name): value for name, value in _renamed(state, shapes, origin).items()}
 
 
@@ -62,7 +62,7 @@ def _made_permanent(state: State, wanted: State) -> State:
     return state
 
 
-def _one_model(state: State, wanted: State, origin: object) -> State:
+def _one_model(state: State, wanted: State, origin: object, backbone: bool) -> State:
     """Strip the prefix that a LightningModule or a trainer put before every key."""
     needed = [name for name in wanted if not name.endswith("num_batches_tracked")]
     prefixes = {
@@ -79,13 +79,17 @@ def _one_model(state: State, wanted: State, origin: object) -> State:
     prefix = min(plain, key=len)
     twins = tuple(p for p in best if len(p) > len(prefix) and found[p] == len(needed))
     inside = {n: v for n, v in state.items() if n.startswith(prefix) and not n.startswith(twins)}
-    if left := [n for n in state if n not in inside and not _TRAINING_ONLY.search(n)]:
-        warnings.warn(
-            f"The model is loaded from {prefix}* in {origin}. These are passed over, so the "
-            f"answers may not be those that you know: {name_some(left)}.",
-            PruneryWarning,
-            2,
+    left = [n for n in state if n not in inside and not _TRAINING_ONLY.search(n)]
+    copies = tuple(p for p in best if p and p != prefix)
+    others = [n for n in left if not (n.startswith(copies) or _AVERAGED.search(n))]
+    if others and not backbone:
+        raise PruneryError(
+            f"Beside {prefix}*, {origin} holds {name_some(others)}, which the answers may depend "
+            "on. Give the whole model as --arch package.module:factory, or save the state dict of "
+            f"{prefix.rstrip('.')} alone and give any normalisation as --mean and --std."
         )
+    if left:
+        say(f"The model is loaded from {prefix}* in {origin}, and not from {name_some(left)}.")
     return {name.removeprefix(prefix): value for name, value in inside.items()}
 
 
@@ -96,6 +100,9 @@ def _renamed(state: State, wanted: State, origin: object) -> State:
     if not pairs or not len(set(pairs.values())) == len(missing) == len(spare):
         return state
     changes = {frozenset(old.split(".")) ^ frozenset(new.split(".")) for old, new in pairs.items()}
+    # A layer under another number has another place, so the architectures differ.
+    if any(_NUMBER.sub("", old) == _NUMBER.sub("", new) for old, new in pairs.items()):
+        return state
     if len(changes) > _MOST_RENAMINGS or (len(pairs) > 1 and max(map(len, changes)) > 2):
         return state
     say(f"In {origin}, {name_some(f'{old} is taken for {new}' for old, new in pairs.items())}.")

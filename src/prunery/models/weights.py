@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from prunery.atomic import write_atomically
 from prunery.errors import PruneryError, PruneryWarning, name_some
+from prunery.models.hugging_face import under_the_modules_names
 from prunery.models.key_names import State, fitted
 from prunery.paths import is_hugging_face, user_path
 from prunery.runs.folder import RunFolder
@@ -116,11 +117,21 @@ def _mention_the_rest(saved: Mapping, key: str, path: Path) -> None:
         warnings.warn(f"{path} also holds {name!r}, which is not read. {advice}", PruneryWarning, 3)
 
 
-def load_state(model: nn.Module, state: State, origin: object, skip: tuple[str, ...] = ()) -> None:
-    """Load every tensor but those in `skip`, or say exactly what does not match."""
-    own = model.state_dict()
-    wanted = {name: value for name, value in own.items() if name not in skip}
-    state = {name: value for name, value in fitted(state, own, origin).items() if name not in skip}
+def load_state(model: nn.Module, state: State, origin: object) -> None:
+    load_exactly(model, under_own_names(model, state, origin), origin)
+
+
+def under_own_names(
+    model: nn.Module, state: State, origin: object, *, backbone: bool = False
+) -> State:
+    """A `backbone` may have been saved among other layers, which are passed over."""
+    state = fitted(state, model.state_dict(), origin, backbone=backbone)
+    return under_the_modules_names(model, state, backbone=backbone)
+
+
+def load_exactly(model: nn.Module, state: State, origin: object) -> None:
+    """Load every tensor, or say exactly what does not match."""
+    wanted = model.state_dict()
     faults = {
         "missing": [n for n in wanted if n not in state and not n.endswith("num_batches_tracked")],
         "unexpected": [name for name in state if name not in wanted],
@@ -134,7 +145,7 @@ def load_state(model: nn.Module, state: State, origin: object, skip: tuple[str, 
     if any(faults.values()):
         listed = "; ".join(f"{kind}: {name_some(keys)}" for kind, keys in faults.items() if keys)
         raise PruneryError(f"The weights in {origin} do not fit the model. Keys {listed}.")
-    restore_state(model, own | state)
+    restore_state(model, wanted | state)
 
 
 def restore_state(model: nn.Module, state: Mapping[str, Tensor]) -> None:
