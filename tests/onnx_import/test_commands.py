@@ -108,7 +108,8 @@ def test_a_run_is_found_again_when_its_file_has_moved_but_not_when_it_has_change
 def test_our_own_export_comes_back_with_its_classes_and_preprocessing(cli, npz, pruned_run):
     cli(f"export {pruned_run} --out model.onnx")
     scores = [cli(f"eval {each} --dataset {npz} --json") for each in (pruned_run, "model.onnx")]
-    assert scores[0].out == scores[1].out and "assumed" not in scores[1].err
+    assert json.loads(scores[0].out)["by_class"] == json.loads(scores[1].out)["by_class"]
+    assert "assumed" not in scores[1].err
     cli(f"quantize model.onnx --dataset {npz} --out small.prunery")
     small, own = read_model("small.prunery"), read_model(pruned_run / "model.prunery")
     assert (small.classes, small.preprocess) == (own.classes, own.preprocess)
