@@ -171,7 +171,7 @@ def under_the_modules_names(model: nn.Module, state: State, *, backbone: bool) -
     if not (config and hasattr(model, "from_pretrained")) or state.keys() <= own.keys():
         return state
     with _quiet_library(type(model).__name__), torch.random.fork_rng(devices=[]):
-        loaded, report = type(model).from_pretrained(  # type: ignore[operator]
+        loaded, report = type(model).from_pretrained(  # type: ignore[attr-defined]
             None,
             config=copy.deepcopy(config),
             state_dict=dict(state),

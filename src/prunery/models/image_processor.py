@@ -24,7 +24,8 @@ def normalisation(processor: Any, channels: int) -> Preprocess:
     """In the order red, green, blue."""
     order = -1 if is_blue_first(processor, channels) else 1
     low, high = (_centre(processor, channels, colour)[::order] for colour in ("black", "white"))
-    return Preprocess(*(tuple(each.round(6)) for each in (low / (low - high), 1 / (high - low))))
+    mean, std = (tuple(each.round(6)) for each in (low / (low - high), 1 / (high - low)))
+    return Preprocess(mean, std)
 
 
 def repeated(processor: Any, channels: int) -> tuple[ImageShape, Preprocess] | None:

@@ -120,7 +120,7 @@ def _pad(call: Call) -> list[Layer]:
     ends = {axis: pads[n :: len(axes)] for n, axis in enumerate(axes) if any(pads[n :: len(axes)])}
     mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
     if mode != "constant":
-        lines = {axis: _padded_line(call.shape[axis - 1], *ends[axis], mode) for axis in ends}
+        lines = {axis: _padded_line(call.shape[axis - 1], ends[axis], mode) for axis in ends}
         return [picking(axis, line) for axis, line in lines.items()] or _identity(call)
     last_first = range(len(call.shape), min([*ends, max(1, len(call.shape) - 1)]) - 1, -1)
     widths = [width for axis in last_first for width in ends.get(axis, (0, 0))]
@@ -128,8 +128,9 @@ def _pad(call: Call) -> list[Layer]:
     return [Layer(padding, "whole" if 1 in ends else "images")]
 
 
-def _padded_line(side: int, before: int, after: int, mode: Any) -> np.ndarray:
+def _padded_line(side: int, widths: Sequence[int], mode: Any) -> np.ndarray:
     """A negative width crops, and does so first."""
+    before, after = widths
     kept = np.arange(max(-before, 0), side - max(-after, 0))
     return np.pad(kept, (max(before, 0), max(after, 0)), mode)
 
