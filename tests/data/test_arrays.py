@@ -84,6 +84,7 @@ def test_grey_with_or_without_a_channel_axis():
         ("x_test", lambda x: x[:, :5], "x_test"),
         ("y", lambda y: 1 - np.eye(3)[y], "one class for each"),
         ("y", lambda y: y.astype(str), "`classes` lacks"),
+        ("y", lambda y: np.array(["red", "green", "nan"])[y], "Row 2 of y_test has 'nan'"),
         ("y", lambda y: y - 1, "start at 0"),
         ("y", lambda y: y + 1, "`classes` has 3"),
         ("y", lambda y: y.astype(object), "Python objects"),

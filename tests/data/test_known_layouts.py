@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from prunery import PruneryWarning
+from prunery import PruneryError, PruneryWarning
 from prunery.data.dataset import open_source
 
 
@@ -47,6 +47,9 @@ def test_lists_of_names_give_the_splits_or_are_named():
     Path("d/meta/test.txt").write_text("a/0\n")
     with pytest.warns(PruneryWarning, match="Not read.*test.txt"):
         assert len(opened().train) == 4
+    Path("d/meta/test.txt").write_bytes(b"a/caf\xe9\n")
+    with pytest.raises(PruneryError, match=r"test\.txt is not UTF-8"):
+        opened()
 
 
 def test_metadata_in_json_lines_is_a_table():

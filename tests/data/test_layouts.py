@@ -278,6 +278,104 @@ def test_an_unclear_csv_names_the_cause(content, message):
         open_source("d/labels.csv", None, None)
 
 
+def table(*rows, header="image,label", **options):
+    fill("", count=6)
+    Path("d/labels.csv").write_text("\n".join(filter(None, [header, *rows])), "utf-8")
+    return open_source("d/labels.csv", None, None, **options).classes
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "rest"),
+    [
+        ("image,label", "2.png,rose, red", ""),
+        ("image,label,", "2.png,rose, red", ","),
+        ("image,label,split", "2.png,rose, red,train", ",train"),
+        ("image,label,notes", "2.png,rose, red,", ","),
+        ("image,kind", "2.png,rose, red", ""),
+        ("", "2.png,rose, red", ""),
+    ],
+)
+def test_a_row_with_extra_cells_is_named(header, row, rest):
+    rows = [f"0.png,rose{rest}", f"1.png,tulip{rest}", row, f"3.png,tulip{rest}"]
+    with pytest.raises(PruneryError, match=rf"Line {3 + bool(header)} .* more cells .* 'red'"):
+        table(*rows, header=header)
+    rows[2] = f'2.png,"rose, red"{rest}'
+    assert table(*rows, header=header) == ("rose", "rose, red", "tulip")
+
+
+@pytest.mark.parametrize("others", [("cat", "dog"), ("0", "1")])
+@pytest.mark.parametrize(
+    "cell",
+    ["", ",", ',"  "', ",\u200b", ",NaN", ",nan", ",None", ",NULL", ",N/A", ",NA", ",<NA>", ",#N/A",
+     ",#REF!", ",-", ",?", ",-1", ",[]", ",\"['cat', 'dog']\"", ",cat\0", ',"cat'],
+)  # fmt: skip
+def test_a_row_with_no_real_label_is_named(cell, others):
+    rows = [f"{n}.png,{others[n % 2]}" for n in range(6)]
+    rows[2] = f"2.png{cell}"
+    with pytest.raises(PruneryError, match=r"On line 4 of .*labels\.csv, 2\.png has"):
+        table(*rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [("image,cat,dog", "1,0 0,1 0,0 1,0"), ("image,class_id,class_name", "0,cat 1,dog 1, 0,cat")],
+)
+def test_so_is_a_gap_in_one_hot_or_twin_columns(header, cells):
+    with pytest.raises(PruneryError, match=r"line 4 .* 2\.png has no label"):
+        table(*(f"{n}.png,{cell}" for n, cell in enumerate(cells.split())), header=header)
+
+
+@pytest.mark.parametrize("label", ["null", "NaN", '" "'])
+def test_so_is_a_json_line(label):
+    fill("", count=3)
+    labels = enumerate(['"cat"', '"dog"', label])
+    lines = (f'{{"file_name": "{n}.png", "label": {each}}}' for n, each in labels)
+    Path("d/metadata.jsonl").write_text("\n".join(lines))
+    with pytest.raises(PruneryError, match=r"line 3 .* 2\.png has"):
+        found()
+
+
+@pytest.mark.parametrize("names", ["dent none", "ka na", "-1 1", "+ - 7", "A a"])
+def test_classes_that_only_look_like_gaps_or_slips(names):
+    rows = (f"{n}.png,{name}" for n, name in enumerate(names.split() * 2))
+    assert table(*rows) == tuple(names.split())
+
+
+@pytest.mark.parametrize("names", [("Mild", "None"), ("Cat", "cat")])
+def test_a_doubtful_class_is_one_once_it_is_named(names):
+    rows = [f"{n}.png,{name}" for n, name in enumerate(names * 2)]
+    with pytest.raises(PruneryError, match="--classes"):
+        table(*rows)
+    assert table(*rows, classes=names) == names
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"), [("image,camera,label", "a, a, b,"), ("image,weight", "1.5 1.5 2")]
+)
+def test_no_other_column_stands_in_for_missing_labels(header, cells):
+    with pytest.raises(PruneryError, match="lists images but no labels"):
+        table(*(f"{n}.png,{cell}" for n, cell in enumerate(cells.split())), header=header)
+
+
+def test_a_table_that_contradicts_the_class_folders_is_not_passed_over():
+    fill("monday", "tuesday")
+    rows = "".join(f"{day}/0.png,cat\n{day}/1.png,dog\n" for day in ("monday", "tuesday"))
+    Path("d/labels.csv").write_text(f"file,label\n{rows}")
+    with pytest.raises(PruneryError, match=r"monday several labels \(cat, dog\)"):
+        found()
+    assert found(classes=["monday", "tuesday"])[0] == {"train": {"monday": 2, "tuesday": 2}}
+    assert found("d/labels.csv")[0] == {"train": BOTH["train"]}
+    Path("d/labels.csv").write_text(f"file,label\n{rows.replace('dog', 'cat')}")
+    assert "labels.csv is not read" in found()[1]
+
+
+def test_numbered_folders_with_the_same_folders_inside_are_classes_only_when_named():
+    fill(*(f"fold{n}/{name}" for n in (1, 2) for name in ("cat", "dog")))
+    with pytest.raises(PruneryError, match="fold1, fold2 may not be classes"):
+        found()
+    assert found(classes=["fold1", "fold2"]) == ({"train": {"fold1": 4, "fold2": 4}}, "")
+
+
 def test_deep_images_on_two_scales_are_refused():
     for name, top in (("a", 1), ("b", 200)):
         Path("d", name).mkdir(parents=True)

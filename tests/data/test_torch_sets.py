@@ -70,4 +70,16 @@ def test_a_weighted_sampler_neither_loses_nor_repeats_images():
     sampler = WeightedRandomSampler([0] + [1, 9] * 9 + [1], 20)
     source = open_parts({"train": DataLoader(Pets(), 4, sampler=sampler)}, None, None, None)
     assert source.train.images(source.train.rows)[:, 0, 0, 0].tolist() == list(range(1, 20))
-    assert "balanced=True" in source.notes[0]
+    assert "Each image counts once" in source.notes[0] and not source.balanced
+
+
+def test_a_sampler_that_evens_out_the_classes_is_followed():
+    rare = Subset(Pets(), [*range(0, 20, 2), 1, 3])
+    sampler = WeightedRandomSampler([1 / 10] * 10 + [1 / 2] * 2, 12)
+    data = load(DataLoader(rare, 4, sampler=sampler))
+    assert data.balanced and not data.notes
+
+
+def test_some_of_a_models_classes_are_matched_by_name():
+    data = load(Pets(class_names=["dog", "cat"]), classes=("cat", "cow", "dog"))
+    assert torch.equal(data.train.labels, 2 - 2 * (data.train.rows % 2))

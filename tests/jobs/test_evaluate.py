@@ -17,12 +17,12 @@ from tests.helpers import write_folder
 def scored(cli, pruned_run):
     write_model(replace(read_model(pruned_run / "model.prunery"), classes=None), "m.prunery")
 
-    def score(*names, without=None):
-        root = write_folder("d", [("", "test")], names)
+    def score(*names, without=None, status=0):
+        root = write_folder("d", [("", "train")], names)
         if without:
             shutil.rmtree(root / without)
-        printed = cli("eval m.prunery --dataset d --split all --json")
-        return json.loads(printed.out)["accuracy"], printed.err
+        printed = cli("eval m.prunery --dataset d --split all --json", status)
+        return json.loads(printed.out).get("accuracy") if printed.out else None, printed.err
 
     return score
 
@@ -41,11 +41,29 @@ def test_a_whole_set_goes_in_order_without_a_word(scored, names):
     assert scored(*names) == (100, "")
 
 
-def test_an_order_that_is_a_guess_is_named_and_so_is_chance(scored):
-    accuracy, warned = scored("8", "9", "10")
-    assert accuracy == 0
-    assert "in this order: 10, 8, 9" in warned
-    assert "no better than chance" in warned
+@pytest.mark.parametrize(
+    ("names", "gone", "message"),
+    [
+        (["8", "9", "10"], None, "do not show which are the dataset's 3 (10, 8, 9)"),
+        ("123", "3", "do not show which"),
+        ("abc", "b", "do not show which"),
+        ("acb", None, "33% with the dataset's in their own order, and 100% if they are a, c, b"),
+    ],
+)
+def test_an_order_that_the_answers_do_not_bear_out_is_refused(scored, names, gone, message):
+    said = scored(*names, without=gone, status=2)[1]
+    assert message in said and "--classes" in said
+
+
+def test_numbers_sorted_as_text_are_taken_so_if_the_answers_bear_it_out(scored):
+    accuracy, said = scored("10", "8", "9")
+    assert accuracy == 100 and "in this order: 10, 8, 9" in said
+
+
+def test_a_model_that_names_its_classes_is_scored_however_badly(cli, pruned_run):
+    write_folder("d", [("", "test")], ["green", "blue", "red"])
+    printed = cli(f"eval {pruned_run} --dataset d --split all")
+    assert "Accuracy: 0.00%" in printed.out and "no better than chance" in printed.err
 
 
 def save_colours(weight, *ending):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from prunery.data.label_faults import label_faults
 from prunery.data.layout import part_named, words
 from prunery.data.marks import mark
 from prunery.data.split import Source, Split
@@ -66,9 +67,10 @@ def array_source(
     channels: int | None,
     size: tuple[int, int] | None,
     preprocess: Preprocess,
+    known: Collection[str] = (),
 ) -> Source:
     parts = [part for part in ("train", "val", "test") if f"x_{part}" in arrays]
-    arrays = _numbered(arrays)
+    arrays = _numbered(arrays, known)
     images = {part: _channels_last(f"x_{part}", arrays[f"x_{part}"]) for part in parts}
     labels = {part: _labels(part, arrays, len(images[part])) for part in parts}
     height, width, own_channels = images["train"].shape[1:]
@@ -85,14 +87,18 @@ def array_source(
     return Source(splits["train"], splits.get("val"), splits.get("test"), classes, shape)
 
 
-def _numbered(arrays: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+def _numbered(arrays: Mapping[str, np.ndarray], known: Collection[str]) -> Mapping[str, np.ndarray]:
     """Labels that are names become places in `classes`, which are sorted if the file has none."""
     texts = {n: each for n, each in arrays.items() if n[:2] == "y_" and each.dtype.kind in "SU"}
     if not texts:
         return arrays
     found = {name: _names(name, each) for name, each in texts.items()}
     seen = sorted(set().union(*found.values()))
-    classes = _names("classes", arrays["classes"]) if "classes" in arrays else seen
+    listed = _names("classes", arrays["classes"]) if "classes" in arrays else []
+    faults, classes = label_faults(seen, {*listed, *known}), listed or seen
+    for name, labels in sorted(found.items()):
+        if bad := [row for row, label in enumerate(labels) if label in faults]:
+            raise PruneryError(f"Row {bad[0]} of {name} {faults[labels[bad[0]]]}. Mend or drop it.")
     place = {name: number for number, name in enumerate(classes)}
     if unknown := [name for name in seen if name not in place]:
         raise PruneryError(f"`classes` lacks the labels {name_some(unknown)}.")

@@ -17,6 +17,10 @@ from prunery.errors import PruneryError, name_some
 _NAMING = ("classes", "class_to_idx", "class_names", "idx_to_class")
 
 
+class UnknownClassesError(PruneryError):
+    """A dataset with images of classes that the model has no output for."""
+
+
 def declared_names(
     dataset: Any, attributes: Sequence[str] = _NAMING, around: Sequence[int] = ()
 ) -> tuple[str, ...]:
@@ -58,7 +62,7 @@ def relabel(split: Split, own: tuple[str, ...], wanted: tuple[str, ...]) -> Spli
     place = {class_name(name): number for number, name in enumerate(wanted)}
     numbers = torch.tensor([place.get(class_name(name), -1) for name in own])
     if unknown := [own[n] for n in split.labels[numbers[split.labels] < 0].unique().tolist()]:
-        raise PruneryError(
+        raise UnknownClassesError(
             f"The dataset has classes that the model lacks: {name_some(unknown)}. "
             f"The model's are {name_some(wanted, 12)}. Rename the others or leave them out. If "
             "they are no classes, put the images loose in one folder, which needs no labels."

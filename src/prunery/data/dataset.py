@@ -54,6 +54,7 @@ class Data:
     order_is_stated: bool = False
     # Of the run that the model comes from, if it comes from one.
     history: History | None = None
+    balanced: bool = False
 
     @property
     def named_classes(self) -> tuple[str, ...] | None:
@@ -87,7 +88,7 @@ def open_source(
         )
     if path.suffix.lower() in _NOT_DATASETS:
         raise PruneryError(f"{path} cannot be read as it is. {_NOT_DATASETS[path.suffix.lower()]}")
-    return array_source(read_npz(path), channels, size, preprocess)
+    return array_source(read_npz(path), channels, size, preprocess, known)
 
 
 def check_dataset_name(name: str | Path) -> None:
@@ -147,7 +148,7 @@ def prepare(
     history: History | None = None,
 ) -> Data:
     """Draw the splits. Without `preprocess`, the training images give the normalisation."""
-    by_name = source.names and {*(classes or source.names)} == {*source.names}
+    by_name = source.names and {*(classes or source.names)} & {*source.names}
     own = source.names if by_name else source.classes
     order_is_stated = bool(classes) or not source.repeatable
     classes = classes or own
@@ -197,6 +198,7 @@ def prepare(
         self_normalised=self_normalised,
         order_is_stated=order_is_stated,
         history=history,
+        balanced=source.balanced,
     )
 
 

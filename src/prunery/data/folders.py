@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from rich.progress import track
 
-from prunery.data.label_tables import table_listings
+from prunery.data.label_tables import stated_labels, table_listings
 from prunery.data.layout import (
     folder_listings,
     may_be_classes,
@@ -46,6 +46,7 @@ def folder_source(
     tree = Tree(path if path.is_dir() else path.parent)
     listings = _listings(tree, path, known, needs_labels)
     classes = tuple(listings.get("train") or next(iter(listings.values())))
+    _refuse_twins(classes, known)
     number = {name: n for n, name in enumerate(classes)}
     for part, listing in listings.items():
         if unknown := [name for name in listing if name not in number]:
@@ -66,7 +67,7 @@ def folder_source(
     train = splits.get("train") or Split.whole(torch.empty(0, *shape, dtype=torch.uint8), [])
     # As with ImageNet, a lone held-out folder is the one to report on, whatever its name.
     test = splits.get("test") or splits.pop("val", None)
-    notes = (*tree.notes, *_near_twins(classes))
+    notes = tuple(tree.notes)
     for note in notes:
         warnings.warn(note, PruneryWarning, 1)
     if classes == ("",):
@@ -81,7 +82,7 @@ def _listings(
         # train.csv brings the val.csv and test.csv beside it.
         beside = tree[path.parent].tables if part_named(path.stem) == "train" else []
         held_out = [t for t in beside if part_named(t.stem) in ("val", "test")]
-        return table_listings(tree, [path, *_labelling(held_out)])
+        return table_listings(tree, [path, *_labelling(held_out)], known)
     root = unwrapped(tree, path, known)
     wrappers = [root, *root.parents][: len(root.parts) - len(path.parts) + 1]
     inner = [f for f in tree[root].folders if part_named(f.name) or not tree.has_images(f)]
@@ -89,20 +90,18 @@ def _listings(
     folders = tree.image_folders(root)
     split_into_classes = any(part_named(f.name) and len(tree.image_folders(f)) > 1 for f in folders)
     # Class folders come first: a table beside them is often about something else.
-    if tables and not split_into_classes and not may_be_classes(folders):
+    beside_classes = split_into_classes or may_be_classes(folders)
+    if tables and not beside_classes:
         try:
-            return table_listings(tree, tables)
+            return table_listings(tree, tables, known)
         except NoLabelsError as error:
             tree.notes.append(str(error))
-    elif tables:
-        tree.notes.append(
-            f"The labels are the folders' names. To take those of {tree.name(tables[0])}, "
-            "give it as the dataset."
-        )
     loose = unlabelled_listings(tree, root, known)
     if found := by_file_names(tree, loose, known) or ({} if needs_labels else loose):
         return found
     listings = folder_listings(tree, root, known)
+    for table in tables if beside_classes else ():
+        _require_agreement(tree, table, listings, known)
     if listings.keys() != {"train"}:
         return listings
     imageless = [f for each in wrappers for f in tree[each].folders if not tree.has_images(f)]
@@ -114,13 +113,33 @@ def _labelling(tables: list[Path]) -> list[Path]:
     return [table for table in tables if "submission" not in table.name.lower()]
 
 
-def _near_twins(classes: tuple[str, ...]) -> list[str]:
+def _require_agreement(
+    tree: Tree, table: Path, listings: dict[str, Listing], known: Collection[str]
+) -> None:
+    """A table that gives one folder's images several labels shows that it may be no class."""
+    if all(name in known for listing in listings.values() for name in listing):
+        return
+    labels = stated_labels(tree, table)
+    for name, files in (entry for listing in listings.values() for entry in listing.items()):
+        if len(found := {labels[file] for file in files if file in labels}) > 1:
+            raise PruneryError(
+                f"{table} gives the images in the folder {name} several labels "
+                f"({name_some(sorted(found), 3)}). To use its labels, give it as the dataset. To "
+                "use the folders' names, give them as --classes, or move the table away."
+            )
+    tree.notes.append(f"The labels are the folders' names, and {tree.name(table)} is not read.")
+
+
+def _refuse_twins(classes: tuple[str, ...], known: Collection[str]) -> None:
     first: dict[str, str] = {}
-    return [
-        f"{twin!r} and {name!r} count as two classes."
-        for name in classes
-        if (twin := first.setdefault(name.strip().casefold(), name)) != name
-    ][:3]
+    for name in classes:
+        # In a set of letters, a and A are two classes.
+        twin = first.setdefault(name.strip().casefold() if len(name) > 1 else name, name)
+        if twin != name and not (twin in known and name in known):
+            raise PruneryError(
+                f"The dataset has the classes {twin!r} and {name!r}. Spell them alike if they are "
+                "one. If they are two, name all the classes with --classes."
+            )
 
 
 def _decoded_sizes(files: list[Path]) -> set[tuple[int, int]]:

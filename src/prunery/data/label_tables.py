@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from prunery.data import table_columns
@@ -18,7 +18,9 @@ _IMAGE_WORDS = {"image", "img", "file", "filename", "filepath", "filepaths", "pa
 _ROWS_SAMPLED = 200
 
 
-def table_listings(tree: Tree, tables: Sequence[Path]) -> dict[str, Listing]:
+def table_listings(
+    tree: Tree, tables: Sequence[Path], known: Collection[str]
+) -> dict[str, Listing]:
     """Every listing has all the classes, in their order. Tables with no labels are passed over."""
     labelled: dict[tuple[str, Path], str] = {}
     classes: dict[str, None] = {}
@@ -28,7 +30,7 @@ def table_listings(tree: Tree, tables: Sequence[Path]) -> dict[str, Listing]:
         try:
             table = _read(tree, path)
             parts, split_columns = table_columns.splits(table, tree.notes)
-            labels, names = table_columns.labels(table, split_columns)
+            labels, names = table_columns.labels(table, split_columns, known)
         except NoLabelsError as error:
             passed_over.append(str(error))
             continue
@@ -56,6 +58,19 @@ def table_listings(tree: Tree, tables: Sequence[Path]) -> dict[str, Listing]:
     return dict(listings)
 
 
+def stated_labels(tree: Tree, path: Path) -> dict[Path, str]:
+    """Each file's label, if the table can be read and has a column that is called so."""
+    try:
+        table = _read(tree, path)
+    except PruneryError:
+        return {}
+    columns = [n for n, name in enumerate(table.header) if is_label(name)]
+    found = ((table.find(row[table.image_column]), row) for _, row in table.rows if columns)
+    return {
+        files[0]: row[columns[0]] for files, row in found if len(files) == 1 and row[columns[0]]
+    }
+
+
 def _table_part(tree: Tree, path: Path) -> str:
     inside = path.parent != tree.root and part_named(path.parent.name)
     return part_named(path.stem) or inside or "train"
@@ -64,13 +79,12 @@ def _table_part(tree: Tree, path: Path) -> str:
 def _entries(
     tree: Tree, table: Table, labels: list[str], parts: list[str]
 ) -> list[tuple[int, str, Path, str]]:
-    """The line, split, file and class of each row that has a class."""
+    """The line, split, file and class of each row."""
     entries, whole = [], _table_part(tree, table.path)
     for (line, row), label, part in zip(
         table.rows, labels, parts or [whole] * len(labels), strict=True
     ):
-        if label:
-            entries.append((line, part, _file(tree, table, line, row, part, label), label))
+        entries.append((line, part, _file(tree, table, line, row, part, label), label))
     lie_in = [_part_of(tree, file) for _, _, file, _ in entries]
     if not parts and whole == "train" and "train" in lie_in:
         return [
@@ -81,37 +95,41 @@ def _entries(
 
 
 def _rows(path: Path) -> list[Row]:
-    """The rows that hold anything, with their line numbers, all of one length."""
+    """The rows that hold anything, each with the line that it starts on."""
     try:
         text = path.read_text("utf-8-sig")
         # csv.Sniffer fails on title rows and on a single quoted cell.
         lines = text.splitlines()[:_ROWS_SAMPLED]
         delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in lines))
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        ends = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except UnicodeDecodeError:
         raise PruneryError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
         raise PruneryError(f"{path} cannot be read as CSV: {error}.") from None
-    rows = [(n, row) for n, row in rows if any(row)]
-    width = max((len(row) for _, row in rows), default=0)
-    return [(line, row + [""] * (width - len(row))) for line, row in rows]
+    starts = [1, *(end + 1 for end, _ in ends)]
+    return [(start, row) for start, (_, row) in zip(starts, ends, strict=False) if any(row)]
 
 
 def _json_rows(path: Path) -> list[Row]:
     """Hugging Face's metadata.jsonl, as a header and rows."""
     try:
-        lines = enumerate(path.read_text("utf-8-sig").splitlines(), 1)
+        lines = enumerate(path.read_text("utf-8-sig").split("\n"), 1)
         records = {n: dict(json.loads(line)) for n, line in lines if line.strip()}
     except (ValueError, TypeError):
         raise PruneryError(f"{path} is not UTF-8 text with a JSON object on each line.") from None
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     cells = ((n, [each.get(key) for key in keys]) for n, each in records.items())
-    return [(0, keys), *((n, ["" if v is None else str(v) for v in row]) for n, row in cells)]
+    return [
+        (0, keys),
+        *((n, ["" if v is None else str(v).strip() for v in row]) for n, row in cells),
+    ]
 
 
 def _read(tree: Tree, path: Path) -> Table:
-    rows = _json_rows(path) if path.suffix == ".jsonl" else _rows(path)
+    written = dict(_json_rows(path) if path.suffix == ".jsonl" else _rows(path))
+    width = max(map(len, written.values()), default=0)
+    rows = [(line, row + [""] * (width - len(row))) for line, row in written.items()]
     sample = [row for _, row in rows[:_ROWS_SAMPLED]]
     for finder in (by_path, by_name):
         find = finder(tree, path.parent)
@@ -134,9 +152,36 @@ def _read(tree: Tree, path: Path) -> Table:
         return any(map(has_suffix, hits)), bool(named & _IMAGE_WORDS), "id" in named, len(hits)
 
     column = max(reversed(columns), key=likeness)
-    # A row of one cell has no label: a footer, or an image that is then named as left out.
-    body = [(n, row) for n, row in rows[start:] if row != header and sum(map(bool, row)) > 1]
+
+    def is_footer(row: list[str]) -> bool:
+        return sum(map(bool, row)) == 1 and not (row[column] and find(row[column]))
+
+    body = [(n, row) for n, row in rows[start:] if row != header and not is_footer(row)]
+    names = written[rows[start - 1][0]] if _extent(header) > 1 else None
+    _refuse_extra_cells(path, names, {n: written[n] for n, _ in body})
     return Table(path, header, body, column, find)
+
+
+def _extent(row: list[str]) -> int:
+    return max((n for n, cell in enumerate(row, 1) if cell), default=0)
+
+
+def _refuse_extra_cells(path: Path, header: list[str] | None, rows: dict[int, list[str]]) -> None:
+    """An unquoted comma cuts a label short, and pushes the cells after it along."""
+    full = [row for row in rows.values() if _extent(row) > 1]
+    width = _extent(header) if header else min(map(_extent, full), default=1)
+    # The cell that is pushed out may be an empty one.
+    written = max(len(header or ()), min(map(len, full), default=0))
+    long = [
+        n for n, row in rows.items() if _extent(row) > width or (width > 2 and len(row) > written)
+    ]
+    if long:
+        others = name_some(long[1:])
+        raise PruneryError(
+            f"Line {long[0]} of {path} has more cells than {'the header' if header else 'others'}: "
+            f"{name_some(map(repr, rows[long[0]]), 8)}. Put quotes around a cell that holds the "
+            f"separator, or give each column a name.{others and f' So too on line {others}.'}"
+        )
 
 
 def _file(tree: Tree, table: Table, line: int, row: list[str], part: str, label: str) -> Path:

@@ -76,7 +76,7 @@ def folder_listings(tree: Tree, root: Path, known: Collection[str]) -> dict[str,
     """`known` has the model's classes, where there is a model."""
     splits = _split_folders(tree, root, known)
     if not splits:
-        return _splits_within_classes(tree, root) or {"train": _classes(tree, root)}
+        return _splits_within_classes(tree, root) or {"train": _classes(tree, root, known)}
     tree.leave_out(tree[root].images, "as they are in no split's folder")
     listings: dict[str, Listing] = {}
     for part, folder in sorted(splits.items(), key=lambda pair: pair[0] != "train"):
@@ -90,7 +90,7 @@ def folder_listings(tree: Tree, root: Path, known: Collection[str]) -> dict[str,
             else:
                 tree.leave_out([lone], "as its images have no labels")
         else:
-            listings[part] = _classes(tree, folder)
+            listings[part] = _classes(tree, folder, names)
     return listings
 
 
@@ -161,7 +161,7 @@ def _class_folders(tree: Tree, split: Path) -> list[Path]:
     return inner + _class_folders(tree, inner[0]) if len(inner) == 1 else inner
 
 
-def _classes(tree: Tree, folder: Path) -> Listing:
+def _classes(tree: Tree, folder: Path, known: Collection[str]) -> Listing:
     folders = tree[folder].folders
     if not tree.image_folders(folder):
         loose = " Loose images need a CSV of image and label." if tree[folder].images else ""
@@ -185,14 +185,21 @@ def _classes(tree: Tree, folder: Path) -> Listing:
         tree.notes.append(
             f"These class folders are empty: {name_some(tree.name(folder / n) for n in empty)}."
         )
-    below = [
-        frozenset(f.name for f in tree[each].folders if f != masks.get(each)) for each in folders
-    ]
-    if len(below) > 1 and len(set(below)) == 1 and len(below[0]) > 1:
-        tree.notes.append(
-            f"The classes are {name_some(listing)}, though each has the folders "
-            f"{name_some(sorted(below[0]))}. Splits go above classes, named train, val and test."
-        )
+    below = {
+        frozenset(f.name for f in tree.image_folders(each) if f != masks.get(each))
+        for each in folders
+    }
+    if len(folders) > 1 and len(below) == 1 and len(inner := below.pop()) > 1:
+        found_in = f"each has the folders {name_some(sorted(inner))}"
+        # As fold1 and fold2, or 2023 and 2024.
+        numbered = len({re.sub(r"\d+", "", name) for name in listing}) == 1
+        if numbered and not listing.keys() <= {*known}:
+            raise PruneryError(
+                f"In {folder}, {name_some(listing)} may not be classes, since {found_in}. If they "
+                "are, give them as --classes. If not, merge them, or call them train, val and test."
+            )
+        if not listing.keys() <= {*known}:
+            tree.notes.append(f"The classes are {name_some(listing)}, though {found_in}.")
     return dict(sorted(listing.items()))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from prunery.data.tree import Listing, Tree, class_name
+from prunery.data.tree import Listing, Tree, class_name, read_lines
 from prunery.errors import name_some
 
 _CLASS_AND_NUMBER = re.compile(r"([^\W\d][^.]*)[._-]\d+")
@@ -42,7 +42,7 @@ def _named(files: list[Path]) -> Listing:
 
 def annotated(tree: Tree, table: Path, folder: Path) -> Listing:
     """As in Tiny ImageNet: each line has a file's name and its class, before any other cells."""
-    rows = (line.split("\t") for line in table.read_text("utf-8-sig", "replace").splitlines())
+    rows = (line.split("\t") for line in read_lines(table))
     labels = {row[0]: class_name(row[1]) for row in rows if len(row) > 1}
     listing: Listing = {}
     for file in tree.images([folder])[folder]:

@@ -126,6 +126,8 @@ class Source:
     unlabelled: bool = False
     # A published dataset never changes, and its protocol holds out an exact number of images.
     by_position: bool = False
+    # The user's own loader draws each class equally often.
+    balanced: bool = False
 
 
 def unit_scale(images: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from prunery.data.layout import part_named
-from prunery.data.tree import Listing, Tree, class_name
+from prunery.data.tree import Listing, Tree, class_name, read_lines
 from prunery.errors import name_some
 from prunery.images.decode import SUFFIXES
 
@@ -31,8 +31,7 @@ def divided_by_lists(tree: Tree, whole: Listing, folders: Sequence[Path]) -> dic
 
 
 def _names(path: Path) -> set[str]:
-    lines = path.read_text("utf-8-sig", "replace").replace("\\", "/").splitlines()
-    return {_key(Path(line.strip())) for line in lines}
+    return {_key(Path(line.strip().replace("\\", "/"))) for line in read_lines(path)}
 
 
 def _key(path: Path) -> str:

@@ -1,9 +1,12 @@
 """Which of a table's columns give each image's class, and which its split."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from prunery.data.image_names import Finder, has_suffix, plain_number
+from prunery.data.label_faults import label_faults
 from prunery.data.layout import part_named, words
 from prunery.data.tree import class_name
 from prunery.errors import PruneryError, name_some
@@ -94,8 +97,10 @@ def _named_splits(table: Table, column: int) -> list[str]:
     return []
 
 
-def labels(table: Table, split_columns: list[int]) -> tuple[list[str], list[str]]:
-    """Each row's class, or "" if it has none; and the classes in order."""
+def labels(
+    table: Table, split_columns: list[int], known: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """Each row's class, and the classes in order. `known` has the model's classes, if any."""
     header, skip = table.header, (table.image_column, *split_columns)
     cells = {n: table.cells(n) for n in range(len(header)) if n not in skip}
     letters = {header[n].lower(): n for n in cells}
@@ -103,21 +108,27 @@ def labels(table: Table, split_columns: list[int]) -> tuple[list[str], list[str]
     y = [letters["y"]] if "y" in letters and "x" not in letters else []
     by_trust = ([n for n in cells if _subject(header[n]) in group] for group in _LABEL_WORDS)
     named = next(filter(None, ([n for n in each if any(cells[n])] for each in (*by_trust, y))), [])
-    # A column that differs on every row is a row number or an id, unless its name says otherwise.
-    cells = {n: c for n, c in cells.items() if any(c) and (len(set(c)) < len(c) or n in named)}
+    if not named and any(_subject(header[n]) in _LABEL_WORDS[0] for n in cells):
+        raise _no_labels(table)
+    cells = {n: c for n, c in cells.items() if n in named or _may_be_classes(c)}
     flags = {n: each for n in cells if (each := table.flags(n))}
     rows = list(zip(*flags.values(), strict=True))
     one_hot = len(flags) > 1 and all(row.count(True) <= 1 for row in rows)
     if one_hot and set(named) <= set(flags) and len(named) != 1:
         names = [class_name(header[n]) for n in flags]
-        return [names[row.index(True)] if True in row else "" for row in rows], names
+        found = [names[row.index(True)] if True in row else "" for row in rows]
+        _require_classes(table, found, names)
+        return found, names
     if not cells:
-        raise NoLabelsError(f"{table.path} lists images but no labels, so it is not read.")
+        raise _no_labels(table)
     columns = named or list(cells)
     chief = letters["label"] if letters.get("label") in columns else columns[0]
     # A class's number beside its name says the same thing twice.
     twins = [n for n in columns if _agree(cells[n], cells[chief])]
     if twins != columns and chief != letters.get("label"):
+        # A gap in one of two such columns is enough to set them apart.
+        for n in named:
+            _require_classes(table, cells[n], known)
         many = " prunery takes one label an image." if len(flags) == len(columns) else ""
         raise PruneryError(
             f"In {table.path}, any of the columns {name_some(header[n] or n + 1 for n in columns)} "
@@ -126,9 +137,34 @@ def labels(table: Table, split_columns: list[int]) -> tuple[list[str], list[str]
     numbers = [n for n in twins if all(plain_number(cell).isdecimal() for cell in cells[n] if cell)]
     column = next((n for n in twins if n not in numbers), twins[0])
     found = [plain_number(c) if column in numbers else class_name(c) for c in cells[column]]
+    _require_classes(table, found, known)
     keys = map(plain_number, cells[numbers[0]]) if numbers else found
-    by_key = {key: label for key, label in zip(keys, found, strict=True) if label}
+    by_key = dict(zip(keys, found, strict=True))
     return found, [by_key[key] for key in _in_order(list(by_key))]
+
+
+def _may_be_classes(cells: list[str]) -> bool:
+    """Not ids, which differ on every row, nor measurements."""
+    fractions = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell) for cell in cells)
+    return any(cells) and len(set(cells)) < len(cells) and not fractions
+
+
+def _require_classes(table: Table, found: list[str], known: Collection[str]) -> None:
+    faults = label_faults(found, known)
+    bad = [(row, label) for row, label in zip(table.rows, found, strict=True) if label in faults]
+    if bad and len(bad) == len(found) and len(faults) == 1:
+        raise _no_labels(table)
+    if bad:
+        (line, row), label = bad[0]
+        others = name_some(line for (line, _), _ in bad[1:])
+        raise PruneryError(
+            f"On line {line} of {table.path}, {row[table.image_column]} {faults[label]}. "
+            f"Give it its class, or delete the row.{others and f' So too on line {others}.'}"
+        )
+
+
+def _no_labels(table: Table) -> NoLabelsError:
+    return NoLabelsError(f"{table.path} lists images but no labels, so it is not read.")
 
 
 def _agree(first: list[str], second: list[str]) -> bool:

@@ -20,8 +20,8 @@ from prunery.images.preprocess import ImageShape, Preprocess
 _ITEM_KEYS = (("image", "img", "pixel_values", "x"), ("label", "labels", "target", "y"))
 _READ_TWICE = 32
 _EACH_ONCE = (
-    "A WeightedRandomSampler's weights are not used: each image counts once. "
-    "balanced=True draws each class equally often."
+    "The WeightedRandomSampler does more than even out the classes, which prunery cannot repeat. "
+    "Each image counts once."
 )
 
 
@@ -65,6 +65,8 @@ def torch_source(
             splits[part] = relabel(split, mapped, names)
     scored = next(part for part in ("test", "val", "train") if part in parts)
     resizing = pipelines.resizing(parts[scored], splits[scored], shape) if known else {}
+    weighted = _is_weighted(parts["train"])
+    balanced = weighted and _evens_out(parts["train"].sampler.weights, splits["train"].labels)
     return Source(
         splits["train"],
         splits.get("val"),
@@ -76,7 +78,8 @@ def torch_source(
         repeatable=False,
         resizing=resizing,
         names=names,
-        notes=(_EACH_ONCE,) if any(map(_is_weighted, parts.values())) else (),
+        notes=(_EACH_ONCE,) if weighted and not balanced else (),
+        balanced=balanced,
     )
 
 
@@ -95,6 +98,12 @@ def _is_weighted(given: Any) -> bool:
         and isinstance(given.sampler, torch_data.WeightedRandomSampler)
         and given.collate_fn is torch_data.default_collate
     )
+
+
+def _evens_out(weights: Tensor, labels: Tensor) -> bool:
+    """Weights may come from the counts of a larger set, so they need only be near."""
+    shares = weights[weights != 0] * labels.bincount()[labels]
+    return bool(shares.max() <= 1.25 * shares.min())
 
 
 def _indexable(given: Any) -> Any:

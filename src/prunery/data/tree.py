@@ -25,6 +25,13 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def read_lines(path: Path) -> list[str]:
+    try:
+        return path.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise PruneryError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
 @dataclass
 class Contents:
     folders: list[Path] = field(default_factory=list)

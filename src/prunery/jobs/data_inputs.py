@@ -1,16 +1,17 @@
 """Gathering a run's images, at the size and normalisation that its model takes."""
 
+import shlex
 import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from prunery.data.classes import only_count
+from prunery.data.classes import UnknownClassesError, only_count
 from prunery.data.dataset import Data, open_parts, prepare
 from prunery.data.history import History
 from prunery.data.split import Source
 from prunery.data.tree import class_name
-from prunery.errors import PruneryWarning, name_some
+from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.published import are_among_labels
 from prunery.jobs.split_record import drawn_again, history_of, read_split, run_of
@@ -39,23 +40,27 @@ def load_data(
     side = settings.image_size
     size = (side, side) if isinstance(side, int) else side
     classes = settings.classes
-    if settings.weights and Path(settings.weights).is_dir():
+    start = settings.weights or settings.pretrained_weights
+    learnt: tuple[str, ...] = ()
+    if start and Path(start).is_dir():
         # A run's weights only work on the pixels and labels that they were trained with.
-        earlier = RunFolder(settings.weights).read_result()
+        earlier = RunFolder(start).read_result()
         channels, height, width = earlier.input_shape
         size = size or (height, width)
         if earlier.preprocess:
             own = _at_size(Preprocess(**earlier.preprocess), (height, width), size)
             preprocess = _normalised_as(preprocess, own)
-        if not (classes or (earlier.unlabelled and only_count(earlier.classes))):
-            classes = tuple(earlier.classes)
+        if not (earlier.unlabelled and only_count(earlier.classes)):
+            learnt = tuple(earlier.classes)
+        if settings.weights:
+            classes = _of_the_run(learnt, settings)
     elif recorded:
         preprocess = _normalised_as(preprocess, recorded)
     elif card and card.shape and card.preprocess:
         size = size or card.shape[1:]
         preprocess = _normalised_as(preprocess, _at_size(card.preprocess, card.shape[1:], size))
     parts = ({"val": settings.val} if settings.val else {}) | (given or {"train": settings.dataset})
-    source = open_parts(parts, channels, size, preprocess, classes or ())
+    source = open_parts(parts, channels, size, preprocess, classes or learnt or saved_classes)
     val_wanted, history = settings.val_wanted, None
     if resumed and (begun := drawn_again(resumed, replace(source, by_position=True))):
         # Earlier releases drew every split by position.
@@ -66,19 +71,28 @@ def load_data(
     if preprocess is None and source.shape[0] == 3:
         preprocess = library
     if saved_classes and not classes:
-        classes = _if_the_datasets(saved_classes, source, settings.weights)
+        classes = _of_the_checkpoint(saved_classes, source, settings)
+    if learnt and not classes:
+        place = {name: number for number, name in enumerate(learnt)}
+        names = source.names or source.classes
+        classes = tuple(sorted(names, key=lambda name: place.get(name, len(place))))
     if card and not classes and are_among_labels(source, card):
         classes = card.labels
-    return prepare(
-        source,
-        classes=classes,
-        preprocess=preprocess,
-        subset=settings.subset,
-        memory_limit=settings.memory_limit,
-        val_wanted=val_wanted,
-        val_from_test=settings.val_from_test,
-        history=history,
-    )
+    try:
+        return prepare(
+            source,
+            classes=classes,
+            preprocess=preprocess,
+            subset=settings.subset,
+            memory_limit=settings.memory_limit,
+            val_wanted=val_wanted,
+            val_from_test=settings.val_from_test,
+            history=history,
+        )
+    except UnknownClassesError as error:
+        if settings.weights and not settings.classes:
+            raise PruneryError(f"{error} {_to_learn_new_classes(settings)}") from None
+        raise
 
 
 def _with_history(
@@ -110,22 +124,51 @@ def _with_history(
     return source, History(complete=False)
 
 
-def _if_the_datasets(
-    saved: tuple[str, ...], source: Source, origin: str | None
+def _of_the_run(learnt: tuple[str, ...], settings: RunSettings) -> tuple[str, ...] | None:
+    """`--classes` may give a run's outputs new names, but not each other's."""
+    asked = settings.classes
+    if not (asked and learnt) or only_count(learnt):
+        return asked or learnt or None
+    moved = {
+        class_name(new)
+        for new, old in zip(asked, learnt, strict=False)
+        if class_name(new) != class_name(old)
+    }
+    if len(asked) != len(learnt) or moved & {*map(class_name, learnt)}:
+        raise PruneryError(
+            f"--classes does not fit {settings.weights}, whose outputs are "
+            f"{name_some(learnt, 12)}. Keep to that order, or leave --classes out. "
+            f"{_to_learn_new_classes(settings)}"
+        )
+    return asked
+
+
+def _of_the_checkpoint(
+    saved: tuple[str, ...], source: Source, settings: RunSettings
 ) -> tuple[str, ...] | None:
     own = source.names or source.classes
     if {*map(class_name, own)} <= {*map(class_name, saved)}:
         if own != saved:
-            say(f"The classes are in the order that {origin} records: {name_some(saved)}.")
+            say(
+                f"The classes are in the order that {settings.weights} records: {name_some(saved)}."
+            )
         return saved
-    warnings.warn(
-        f"{origin} records classes ({name_some(saved)}) that are not the dataset's "
-        f"({name_some(own)}). If its outputs are in another order than the dataset's, name the "
-        "dataset's classes in that order with --classes.",
-        PruneryWarning,
-        1,
+    if only_count(saved):
+        return None
+    if only_count(own) and len(own) == len(saved):
+        return saved
+    raise PruneryError(
+        f"{settings.weights} records classes ({name_some(saved)}) that are not the dataset's "
+        f"({name_some(own)}). If only the names differ, give the dataset's in that order with "
+        f"--classes. {_to_learn_new_classes(settings)}"
     )
-    return None
+
+
+def _to_learn_new_classes(settings: RunSettings) -> str:
+    return (
+        f"To learn new classes, give --pretrained-weights {shlex.quote(str(settings.weights))} in "
+        "place of --weights: that keeps every layer but the classifier."
+    )
 
 
 def _normalised_as(asked: Preprocess | None, own: Preprocess) -> Preprocess:

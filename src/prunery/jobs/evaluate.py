@@ -8,10 +8,12 @@ import numpy as np
 
 from prunery.data.history import TRAIN
 from prunery.engine.engine import Engine
-from prunery.errors import PruneryError, PruneryWarning
+from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.graph.model_file import read_model
+from prunery.jobs.class_order import likelier_order
 from prunery.jobs.labelled import (
     MAY_BE_SEEN,
+    NAME_THE_CLASSES,
     held_out_of,
     joint_history,
     open_for,
@@ -55,6 +57,13 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
     shape, ending = engine.input_shape, read.ending
     found = np.concatenate([predictions(engine, s, shape, preprocess, ending) for s in named])
     accuracy = percent_right(labels, found)
+    order = None if read.classes else likelier_order(labels, found, len(classes))
+    if order is not None:
+        raise PruneryError(
+            f"{model} names none of its classes. It scores {accuracy:.0f}% with the dataset's in "
+            f"their own order, and {percent_right(labels, order[found]):.0f}% if they are "
+            f"{name_some((classes[n] for n in order), 12)}. {NAME_THE_CLASSES}"
+        )
     if at_chance(labels, found):
         warnings.warn(
             "The model is no better than chance on these images. Check that they are of its own "

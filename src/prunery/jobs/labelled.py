@@ -25,6 +25,12 @@ from prunery.timing.peers import Runner
 
 _CALIBRATION_IMAGES = 256
 _PROBES = 32
+# In percent. Numbers in another order, or counted from 1, would put most answers wrong.
+_BORNE_OUT = 50
+NAME_THE_CLASSES = (
+    "Name its outputs in their order: with --classes for an ONNX file, or else with `classes` in "
+    "prunery.save."
+)
 MAY_BE_SEEN = (
     "The images that are scored were drawn from the dataset, and no run's record shows whether the "
     "model was trained on them. If it was, it scores too high."
@@ -177,16 +183,23 @@ def with_models_classes(
     if model.classes or len(classes) > len(own):
         return [relabel(split, classes, own) for split in splits], own
     numbers = [int(name) for name in classes if name.isdecimal()]
-    numbered, taken = len({*numbers}) == len(classes), f"in this order: {name_some(classes, 12)}"
+    numbered = len({*numbers}) == len(classes)
     if len(classes) == len(own) and not (numbered and numbers != sorted(numbers)):
         return splits, classes
-    if numbered and len(classes) < len(own) > max(numbers):
-        splits = [relabel(split, tuple(map(str, numbers)), own) for split in splits]
-        classes, taken = own, "for the outputs with their numbers, counted from 0"
-    warnings.warn(
-        f"{path} names none of its {len(own)} classes, so the dataset's {len(source.classes)} are "
-        f"taken {taken}. Save it with `classes` to be sure.",
-        PruneryWarning,
-        1,
+    readings = {}
+    if len(classes) == len(own):
+        readings[f"in this order: {name_some(classes, 12)}"] = torch.arange(len(own)), classes
+    if numbered and max(numbers) < len(own):
+        readings["for the outputs with their numbers, counted from 0"] = torch.tensor(numbers), own
+    sample = (source.train or splits[0]).divide(_CALIBRATION_IMAGES)[0]
+    engine, preprocess = to_engine(model, None), model.preprocess or Preprocess()
+    found = predictions(engine, sample, source.shape, preprocess, model.ending)
+    lack = f"{path} names none of its {len(own)} classes"
+    for way, (outputs, names) in readings.items():
+        if (score := percent_right(outputs[sample.labels].numpy(), found)) > _BORNE_OUT:
+            say(f"{lack}. The dataset's are taken {way}, which {score:.0f}% of answers bear out.")
+            return [replace(split, labels=outputs[split.labels]) for split in splits], names
+    raise PruneryError(
+        f"{lack}, and its answers do not show which are the dataset's {len(classes)} "
+        f"({name_some(classes, 12)}). {NAME_THE_CLASSES}"
     )
-    return splits, classes

@@ -57,7 +57,8 @@ def run_job(
         )
         settings = suited_to(settings, inputs, given)
         check(settings, inputs)
-        feed = Feed(inputs.data, hardware, settings.batch_size, settings.balanced, inputs.layout)
+        balanced = settings.balanced or inputs.data.balanced
+        feed = Feed(inputs.data, hardware, settings.batch_size, balanced, inputs.layout)
         feed.check_batch_norm(inputs.model)
         if inputs.data.unlabelled:
             if hardware.leads:
