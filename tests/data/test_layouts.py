@@ -341,7 +341,7 @@ def test_classes_that_only_look_like_gaps_or_slips(names):
     assert table(*rows) == tuple(names.split())
 
 
-@pytest.mark.parametrize("names", [("Mild", "None"), ("Cat", "cat")])
+@pytest.mark.parametrize("names", [("Mild", "None"), ("Cat", "cat"), ("cat", "cat.")])
 def test_a_doubtful_class_is_one_once_it_is_named(names):
     rows = [f"{n}.png,{name}" for n, name in enumerate(names * 2)]
     with pytest.raises(PruneryError, match="--classes"):

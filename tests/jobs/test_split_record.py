@@ -87,11 +87,11 @@ def test_added_photos_bring_no_training_photo_into_the_test(scored):
     add_photos("d", range(120, 200))
     files, scores, said = scored("new --dataset d")
     assert files > recorded("new", "test") and not files & recorded("new", "train")
-    assert (scores["held_out"], scores["trained_on"], said) == (True, 0, "")
+    assert scores["held_out"] and not said
     images = labelled.open_images(read_model("new/model.prunery"), Path("new/model.prunery"), "d")
     assert names(images.test) == files and names(images.val) > recorded("new", "val")
     _, scores, said = scored("new --dataset d --split all")
-    assert not scores["held_out"] and f"{len(recorded('new', 'train'))} of these 200" in said
+    assert scores["trained_on"] == len(recorded("new", "train")) and "of these 200" in said
 
 
 def test_training_photos_in_a_test_folder_are_not_scored(scored):

@@ -1,6 +1,7 @@
 """Image files, labelled by their folders or by a table."""
 
 import os
+import unicodedata
 import warnings
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -133,8 +134,9 @@ def _require_agreement(
 def _refuse_twins(classes: tuple[str, ...], known: Collection[str]) -> None:
     first: dict[str, str] = {}
     for name in classes:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(". ").split())
         # In a set of letters, a and A are two classes.
-        twin = first.setdefault(name.strip().casefold() if len(name) > 1 else name, name)
+        twin = first.setdefault(plain if len(name) > 1 else f" {name}", name)
         if twin != name and not (twin in known and name in known):
             raise PruneryError(
                 f"The dataset has the classes {twin!r} and {name!r}. Spell them alike if they are "

@@ -156,9 +156,10 @@ def _require_classes(table: Table, found: list[str], known: Collection[str]) -> 
         raise _no_labels(table)
     if bad:
         (line, row), label = bad[0]
+        image = row[table.image_column] or "the row"
         others = name_some(line for (line, _), _ in bad[1:])
         raise PruneryError(
-            f"On line {line} of {table.path}, {row[table.image_column]} {faults[label]}. "
+            f"On line {line} of {table.path}, {image} {faults[label]}. "
             f"Give it its class, or delete the row.{others and f' So too on line {others}.'}"
         )
 

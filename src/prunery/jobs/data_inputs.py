@@ -134,7 +134,7 @@ def _of_the_run(learnt: tuple[str, ...], settings: RunSettings) -> tuple[str, ..
         for new, old in zip(asked, learnt, strict=False)
         if class_name(new) != class_name(old)
     }
-    if len(asked) != len(learnt) or moved & {*map(class_name, learnt)}:
+    if 1 < len(asked) != len(learnt) or moved & {*map(class_name, learnt)}:
         raise PruneryError(
             f"--classes does not fit {settings.weights}, whose outputs are "
             f"{name_some(learnt, 12)}. Keep to that order, or leave --classes out. "

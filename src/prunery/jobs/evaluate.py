@@ -74,8 +74,8 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
     return {
         "split": part,
         "drawn": drawn,
-        "held_out": sure and part in ("val", "test"),
-        "trained_on": trained_on if trained_on or sure else None,
+        **({"held_out": sure} if drawn else {}),
+        **({"trained_on": trained_on} if trained_on else {}),
         "images": len(labels),
         "accuracy": accuracy,
         **({"test_accuracy": accuracy} if part == "test" else {}),
