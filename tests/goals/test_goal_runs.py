@@ -91,11 +91,27 @@ def test_a_stopped_descent_resumes_to_the_same_bits_on_another_processor(
     assert Path("o/model.prunery").read_bytes() == (descent / "model.prunery").read_bytes()
 
 
-def test_a_lost_model_is_built_again_as_it_was(cli, command, descent):
-    shutil.copytree(descent, "o")
-    Path("o/model.prunery").unlink()
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_lost_model_comes_back_as_it_was(cli, command, descent, monkeypatch, kept):
+    lost = "model.prunery", *(() if kept else ("leg-*.prunery",))
+    shutil.copytree(descent, "o", ignore=shutil.ignore_patterns(*lost))
+    if kept:
+        monkeypatch.delattr("prunery.jobs.restore.quantize")
     cli(f"{command} --for speed --epochs 2 --out o")
     assert Path("o/model.prunery").read_bytes() == (descent / "model.prunery").read_bytes()
+
+
+def test_an_earlier_run_that_was_let_over_its_budget_now_fails_and_loses_nothing(
+    cli, command, descent
+):
+    shutil.copytree(descent, "o")
+    result = result_of("o")
+    del result["val_by_class"], result["next_step"]
+    result["val_accuracy"] = result["dense_val_accuracy"] - 2.4
+    Path("o/result.json").write_text(json.dumps(result))
+    said = cli(f"{command} --for speed --epochs 2 --out o", 1).err
+    assert "--max-drop 2.4. Do not use o/model.prunery" in said
+    assert Path("o/model.prunery").exists()
 
 
 def test_max_size_is_the_real_file_and_survives_a_stop(cli, command, monkeypatch):

@@ -106,6 +106,15 @@ def test_a_slower_model_is_not_shipped(pruned_run, before, words):
     assert re.match(f"Do not ship: .*{words}", verdict(result)["headline"])
 
 
+@pytest.mark.parametrize(("name", "beaten"), [("speed", True), ("size", False)])
+def test_a_larger_but_faster_int8_wins_only_a_run_for_speed(pruned_run, name, beaten):
+    int8 = {"int8_file_bytes": 10**6, "int8_test_accuracy": 90}
+    int8["latency_ms"] = FAST["latency_ms"] | {"dense_onnxruntime_int8": 0.5}
+    sound = (500, 450, 0, 0)
+    result = scoring(pruned_run, sound, sound, **int8, **goal(name=name))
+    assert (deciding(result).step.action == "int8") == beaten
+
+
 def test_a_limit_just_missed_is_told_even_under_a_worse_headline(pruned_run):
     sound, changes = (500, 450, 0, 0), {"file_bytes": 1313, "collapsed": True, "experiment": None}
     said = verdict(scoring(pruned_run, sound, sound, **changes, **goal(max_size=1300)))

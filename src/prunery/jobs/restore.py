@@ -82,6 +82,13 @@ def _restore_weights(folder: RunFolder, result: Result) -> State | None:
 
 
 def _restore_model(folder: RunFolder, result: Result, trained: nn.Module, inputs: Inputs) -> None:
+    judged = folder.stage_model(result.stage)
+    recorded = Record.read(folder).model_digests.get(folder.model.name)
+    if judged.is_file() and _digest(judged) == recorded:
+        # Another release may quantise otherwise, and past the budget.
+        _make_way(folder.model)
+        write_atomically(folder.model, judged.read_bytes())
+        return
     example = torch.zeros(1, *result.input_shape)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "float.prunery")

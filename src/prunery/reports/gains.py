@@ -36,7 +36,7 @@ def _training(result: Result) -> Iterator[Finding]:
             "No trained leg was within the budget, so this is the dense model with its least "
             "useful weights cut.",
             Call.SHIP_WITH_CARE,
-            "the model is within the budget, but only a light cut with no training was.",
+            "the model is within the budget, but only lightly pruned.",
         )
     elif result.dense_test_accuracy is not None and not result.unlabelled:
         trained = f"It trained for {more} more epoch{'s' * (more > 1)} than the dense model"

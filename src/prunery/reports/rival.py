@@ -24,15 +24,22 @@ def int8_wins(speedup: float | None, file_bytes: int, int8_bytes: int) -> str:
 
 
 def beaten_by_int8(result: Result) -> Iterator[Finding]:
-    """If pruning has nothing over int8."""
+    """If int8 is as good, and wins on what the run was for."""
     if not result.recipe or result.int8_file_bytes is None or result.int8_test_accuracy is None:
         return
     as_good = result.int8_test_accuracy >= result.test_accuracy - _POINTS
-    if as_good and result.int8_file_bytes < result.file_bytes and (_speedup(result) or 1) <= 1:
+    speedup, goal = _speedup(result) or 1, result.goal
+    if result.int8_file_bytes < result.file_bytes and speedup <= 1:
+        wins = "smaller and no slower"
+    elif speedup < 1 and goal and goal["name"] == "speed" and goal["max_size"] is None:
+        wins = "faster"
+    else:
+        return
+    if as_good:
         yield Finding(
             list(int8_reasons(result))[-1],
             Call.SHIP_WITH_CARE,
-            "the dense model as int8, not this one. It is smaller, as good, and no slower.",
+            f"the dense model as int8, not this one. It is as good, and {wins}.",
             Step("Export the dense model as int8.", "int8"),
         )
 

@@ -29,7 +29,7 @@ class Step(NamedTuple):
     longer: tuple[str, ...] = ()
 
 
-SERVE = Step("Copy model.prunery to where it will serve. This times it on any machine.", "bench")
+SERVE = Step("Check its speed, and copy model.prunery to where it will serve.", "bench")
 
 
 class Finding(NamedTuple):
