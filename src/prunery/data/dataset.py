@@ -26,10 +26,6 @@ _NOT_DATASETS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save it as CSV UTF-8."),
     **dict.fromkeys((".tar", ".tgz", ".gz"), "Unpack it, and give the folder."),
 }
-GUESSED_NORMALISATION = (
-    "The normalisation is these images' own, and without labels nothing shows whether the model "
-    "expects it. Give the --mean and --std that it was trained with."
-)
 
 
 @dataclass(frozen=True)
@@ -169,8 +165,6 @@ def prepare(
     sample = train.divide(4 * CHUNK)[0]
     train = train.divide(subset)[0] if subset else train
     digest = _digest(source, (train, val, test), sample if source.repeatable else None)
-    if source.unlabelled and preprocess is None:
-        notes.append(GUESSED_NORMALISATION)
     self_normalised = not (source.normalised_by or preprocess)
     preprocess = source.normalised_by or preprocess or _statistics(sample, source.shape)
     preprocess = replace(preprocess, **source.resizing)
