@@ -147,6 +147,22 @@ def test_a_later_run_inherits_what_the_first_trained_on(cli, start):
     assert recorded("later", "test") == recorded("new", "test") - {lone}
 
 
+@pytest.mark.parametrize("by_position", [False, True])
+def test_a_resumed_run_keeps_its_record(cli, monkeypatch, by_position):
+    opened = data_inputs.open_parts
+    monkeypatch.setattr(
+        data_inputs, "open_parts", lambda *a: replace(opened(*a), by_position=by_position)
+    )
+    add_photos("e", range(120, 180))
+    command = f"{TRAIN} --dataset e --weights new --out later"
+    cli(command)
+    first = [recorded("later", part) for part in ("train", "val", "test")]
+    Path("later/result.json").unlink()
+    cli(command)
+    assert [recorded("later", part) for part in ("train", "val", "test")] == first
+    assert first[0] > recorded("new", "train")
+
+
 def test_a_damaged_record_is_named(cli):
     Path("new/split.json").write_text(Path("new/split.json").read_text()[:-9])
     assert "split.json is damaged" in cli("eval new --dataset d", 2).err

@@ -67,7 +67,7 @@ def load_data(
         source, val_wanted = replace(source, by_position=True), len(begun.val)
     else:
         source, history = _with_history(source, settings, parts)
-        history = (resumed and read_split(resumed)) or history
+    history = (resumed and read_split(resumed)) or history
     if preprocess is None and source.shape[0] == 3:
         preprocess = library
     if saved_classes and not classes:
