@@ -1,9 +1,13 @@
 """Files that are either whole or absent."""
 
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 _PARTIAL = ".prunery-{}.partial"
+# In seconds: about two and a half in all.
+_WAITS = [0.01 * 2**n for n in range(8)]
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -20,11 +24,20 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        rename(partial, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def rename(source: Path, target: Path) -> Path:
+    """Replaces `target`. Windows refuses for as long as a reader or a scanner holds either file."""
+    for seconds in _WAITS:
+        with suppress(PermissionError):
+            return source.replace(target)
+        time.sleep(seconds)
+    return source.replace(target)
 
 
 def remove_partial_files(folder: Path) -> None:
