@@ -6,10 +6,13 @@ import multiprocessing
 import os
 import pickle
 import threading
+import time
 import weakref
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import torch
@@ -20,12 +23,12 @@ import prunery
 from prunery.engine import engine as engine_module
 from prunery.engine.lowering.operations import lower
 from prunery.engine.planning.program import plan
-from prunery.engine.running import threads
+from prunery.engine.running import jit, threads
 from prunery.engine.running.loaded import LoadedProgram
 from prunery.engine.target import TARGETS
 from prunery.graph.model_file import read_model
-from tests.engine.cases import assembly
-from tests.nets import conv_bn, head
+from tests.engine.cases import assembly, saved_as_int16
+from tests.nets import conv_bn, head, tiny
 
 PLAIN = {"mean": 0, "std": 1}
 IMAGES = np.random.default_rng(0).standard_normal((5, 3, 32, 32), np.float32)
@@ -67,6 +70,36 @@ def test_a_forked_child_has_helpers_of_its_own_and_keeps_no_batch(engine):
     process.start()
     process.join()
     assert process.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("busy_with", ["loading", "its first batch"])
+def test_a_fork_while_another_thread_compiles_leaves_a_child_that_works(busy_with, monkeypatch):
+    path, batch = (
+        saved_as_int16(tiny().eval(), torch.tensor(IMAGES[..., :4, :4])),
+        IMAGES[..., :4, :4].repeat(8, 0),
+    )
+    engine, inside, addresses = prunery.Engine(path, 1), threading.Event(), jit.addresses
+    monkeypatch.setattr(engine_module, "_LEAST_WORK_TO_SHARE", 0)
+
+    def slowly(*arguments):
+        with llvm.ffi.lib._lock:
+            inside.set()
+            time.sleep(0.1)
+        return addresses(*arguments)
+
+    monkeypatch.setattr(jit, "addresses", slowly)
+    work = partial(prunery.Engine, path) if busy_with == "loading" else partial(engine, batch)
+    (worker := threading.Thread(target=work)).start()
+    assert inside.wait(30)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_equal(prunery.Engine(path, 1)(batch), engine(batch))
+    )
+    child.start()
+    child.join(30)
+    child.kill()
+    worker.join()
+    assert child.exitcode == 0
 
 
 def test_ctrl_c_between_images_ends_the_batch(engine, monkeypatch):

@@ -4,12 +4,14 @@ import contextlib
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from prunery.engine.forks import no_fork
 from prunery.engine.lowering.geometry import FLOAT32
 from prunery.engine.lowering.operations import lower
 from prunery.engine.lowering.stacking import stacked
@@ -44,6 +46,7 @@ class Engine:
     `threads` defaults to the cores available, up to 8, and `isa` to the best the processor has.
     """
 
+    @no_fork()
     def __init__(
         self, path: str | Path, threads: int | None = None, *, isa: str | None = None
     ) -> None:
@@ -59,7 +62,8 @@ class Engine:
         self._path = model_path(path).absolute()
         self._file_state = _state(self._path)
         model = read_model(model_path(path), keep_sparse=True)
-        self._may_stack = model.ranges is not None
+        self._stack_is_due = model.ranges is not None
+        self._stack: LoadedProgram | None = None
         graph = model.graph
         self.input_shape, self.preprocess = graph.input_shape, model.preprocess
         self.classes, self._ending = model.class_names, model.ending
@@ -101,7 +105,10 @@ class Engine:
         most = max(1, _MOST_WORK_IN_A_CALL // self._loaded.program.work)
         size = -(-len(batch) // (self.threads * -(-len(batch) // (most * self.threads))))
         lanes = self._loaded.program.target.lanes(FLOAT32)
-        stack = self._stack if self._may_stack and len(batch) >= lanes * self.threads else None
+        fills_lanes = len(batch) >= lanes * self.threads
+        if fills_lanes and self._stack_is_due:
+            self._make_stack()
+        stack = self._stack if fills_lanes else None
         size = lanes if stack else size
         starts = iter(range(0, len(batch), size))
 
@@ -121,17 +128,18 @@ class Engine:
             # After Ctrl-C, this leaves the helpers nothing more to take.
             list(starts)
 
-    @cached_property
-    def _stack(self) -> LoadedProgram | None:
+    @no_fork()
+    def _make_stack(self) -> None:
         """A second program, for batches. It gives the same bits, so it is only made when first
         needed, and done without if the file has changed since."""
-        target = self._loaded.program.target
+        if not self._stack_is_due:
+            return
+        self._stack_is_due, target = False, self._loaded.program.target
         with contextlib.suppress(ModelFileError, MemoryError), np.errstate(all="ignore"):
             model = read_model(self._path, keep_sparse=True)
             if _state(self._path) == self._file_state:
                 steps = stacked(lower(model.graph, model.ranges), target.lanes(FLOAT32))
-                return LoadedProgram(plan(steps, target, 1)) if steps else None
-        return None
+                self._stack = LoadedProgram(plan(steps, target, 1)) if steps else None
 
     def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:
         """The likeliest class of each picture: a path, a PIL image, an array, or a file's bytes."""
@@ -142,12 +150,15 @@ class Engine:
             )
         if max(self._output_shape[1:], default=1) > 1:
             raise PruneryError(f"The model gives maps of {self._output_shape}, not class scores.")
+        _import_decoders()
         given, predictions = iter(pictures(images, self.input_shape[0])), []
         at_once = max(self.threads, _VALUES_DECODED_AT_ONCE // int(np.prod(self.input_shape)))
         fitted = (self.preprocess.fit(each, self.input_shape) for each in given)
         while pixels := list(itertools.islice(fitted, at_once)):
             outputs = self(self.preprocess.normalise(np.stack(pixels))).reshape(len(pixels), -1)
-            for chances in _probabilities(outputs.astype(float), self._ending):
+            if not np.isfinite(outputs).all():
+                raise PruneryError("The model's outputs for a picture are NaN or infinite.")
+            for chances in probabilities(outputs, self._ending):
                 best = int(chances.argmax())
                 predictions.append(Prediction(self.classes[best], float(chances[best]), best))
         return predictions
@@ -160,6 +171,13 @@ class Engine:
         return [label | {"ms": 1e3 * float(s)} for label, s in zip(labels, seconds, strict=True)]
 
 
+@cache
+@no_fork()
+def _import_decoders() -> None:
+    """Pillow would import each at its first picture."""
+    Image.init()
+
+
 def _state(path: Path) -> tuple[int, ...] | None:
     with contextlib.suppress(OSError):
         found = path.stat()
@@ -167,10 +185,9 @@ def _state(path: Path) -> tuple[int, ...] | None:
     return None
 
 
-def _probabilities(outputs: np.ndarray, ending: str) -> np.ndarray:
+def probabilities(outputs: np.ndarray, ending: str) -> np.ndarray:
     """A single output speaks for the second of two classes."""
-    if not np.isfinite(outputs).all():
-        raise PruneryError("The model's outputs for a picture are NaN or infinite.")
+    outputs = outputs.astype(float)
     if outputs.shape[1] == 1:
         outputs = np.hstack([1 - outputs if ending == "probabilities" else 0 * outputs, outputs])
     if ending == "probabilities":

@@ -7,6 +7,9 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numpy as np
 
+from prunery.engine.forks import no_fork
+from prunery.errors import PruneryError
+
 # Bytes in a cache line, and in the widest vector.
 LINE = 64
 
@@ -38,15 +41,17 @@ class Target:
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_ARCHITECTURES = {"x86_64": _X86, "aarch64": _ARM, "arm64": _ARM}
+# With all that LLVM takes them to imply, since a virtual machine may hide any one.
+_AVX2 = "+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma"
+_AVX512 = f"{_AVX2},+f16c,+avx512f,+avx512bw,+avx512dq,+avx512vl"
 # Ice Lake runs sparse layers about 5% faster with half of the tile that suits Zen 5.
 _INTEL_SPARSE_TILE = 13
 TARGETS = {
     target.name: target
     for target in (
-        Target(
-            "avx512", _X86, "x86-64", "+avx512f,+avx512bw,+avx512dq,+avx512vl,+fma", 64, 26, (8, 3)
-        ),
-        Target("avx2", _X86, "x86-64", "+avx2,+fma", 32, 12, (6, 2)),
+        Target("avx512", _X86, "x86-64", _AVX512, 64, 26, (8, 3)),
+        Target("avx2", _X86, "x86-64", _AVX2, 32, 12, (6, 2)),
         Target("sse2", _X86, "x86-64", "+sse2", 16, 12, (4, 2)),
         Target("neon", _ARM, "generic", "+neon", 16, 16, (6, 4)),
     )
@@ -56,18 +61,27 @@ TARGETS = {
 @functools.cache
 def host_targets() -> dict[str, Target]:
     """The instruction sets that this processor runs, best first."""
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    with no_fork():
+        triple = llvm.get_process_triple()
+        if (architecture := triple.partition("-")[0]) not in _ARCHITECTURES:
+            raise PruneryError(
+                f"The engine runs on x86-64 and 64-bit Arm, not on {architecture}. "
+                "`prunery export --format c` writes a model for any processor."
+            )
+        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
     runnable = {}
     for name, target in TARGETS.items():
         wanted = [feature[1:] for feature in target.features.split(",")]
-        if target.is_x86 != triple.startswith("x86_64"):
+        if target.triple != _ARCHITECTURES[architecture]:
             continue
         if not target.is_x86 or all(features.get(feature) for feature in wanted):
             runnable[name] = replace(target, triple=triple)
     # Only the best may use everything that the host has, and its scheduling model.
     best = next(iter(runnable))
-    tuned: dict = {"cpu": llvm.get_host_cpu_name(), "features": features.flatten()}
-    if best == "avx512" and not tuned["cpu"].startswith("znver"):
+    # The last word wins, and a feature turns on those that it implies, as VAES does AVX2.
+    lacking_last = sorted(features.flatten().split(","), key=lambda each: each.startswith("-"))
+    tuned: dict = {"cpu": cpu, "features": ",".join(lacking_last)}
+    if best == "avx512" and not cpu.startswith("znver"):
         tuned["sparse_tile"] = _INTEL_SPARSE_TILE
     return runnable | {best: replace(runnable[best], **tuned)}
 

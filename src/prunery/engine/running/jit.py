@@ -38,10 +38,7 @@ def build_module(kernels: list[Kernel], target: Target, with_drivers: bool) -> l
 
 
 def addresses(kernels: Iterable[Kernel], target: Target) -> dict[Kernel | str, int]:
-    """Where each kernel's code is, and each driver's by its name.
-
-    Threads may race to compile one kernel, and then either copy serves.
-    """
+    """Where each kernel's code is, and each driver's by its name."""
     known = _addresses.get(target, {})
     if new := [kernel for kernel in kernels if kernel not in known]:
         drivers = () if known else DRIVERS

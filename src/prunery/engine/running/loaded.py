@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from prunery.engine.forks import no_fork
 from prunery.engine.kernels.builder import F32, POINTER, argument_kinds
 from prunery.engine.planning.calls import Call, aligned_bytes, records
 from prunery.engine.planning.program import Program
@@ -27,6 +28,7 @@ def new_arena(size: int) -> np.ndarray:
 class LoadedProgram:
     """Threads share it. Each image under way needs an arena of its own."""
 
+    @no_fork()
     def __init__(self, program: Program) -> None:
         self.program, self._tables = program, program.tables
         if self._tables.ctypes.data % LINE:
