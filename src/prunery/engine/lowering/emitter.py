@@ -51,6 +51,8 @@ class Emitter:
         self.geometries = {(1, 1): Geometry(1, 1, 1)} | choose_geometries(graph)
         self.name, self.geometry = "input", self.geometries[1, 1]
         self.exponents: np.ndarray | None = None
+        # The int16 convolutions that are finished before they are added to anything.
+        self.apart: set[int] = set()
         # Planes that several nodes may need, such as a conversion, by what they were made from.
         self.made: dict[tuple[object, ...], Planes] = {}
         self._derived = 0

@@ -1,6 +1,6 @@
 """Which nodes run in int16, and what a stored 1 stands for in each of their planes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -20,11 +20,15 @@ from prunery.engine.lowering.steps import (
 )
 from prunery.graph.graph import Graph, Node
 from prunery.graph.ranges import GREATEST_EXPONENT, LEAST_EXPONENT, Ranges
+from prunery.graph.tensors import SparseTensor
 
 _LARGEST = 32767
 # A weight must be below 1, from its input's range to its output's. The output gives up this many
 # bits for that, unless its scale is another plane's.
 _MOST_BITS_WIDENED = 2
+# A sum is made apart from a residual stream whose range is this many bits wider than its own, if
+# its rows are so long that one more step hardly shows.
+_BITS_APART, _TERMS_APART = 1.5, 48
 
 
 def is_sum(graph: Graph, node: Node) -> bool:
@@ -66,6 +70,36 @@ def choose_numbers(graph: Graph, ranges: Ranges | None) -> list[np.dtype]:
         else:
             integer.append(number in wanted and not _stays_float(node))
     return [INT16 if each else FLOAT32 for each in integer]
+
+
+def stream_exponents(graph: Graph, exponents: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
+    """For each convolution that adds straight into a residual stream, that stream's widest range.
+    Every product is rounded to it."""
+    links = [
+        (number, source)
+        for number, node in enumerate(graph.nodes)
+        if is_sum(graph, node) or node.attrs.get("kind") == "relu"
+        for source in node.inputs
+    ]
+    widest = dict(exponents)
+    for to, other in (*links, *(link[::-1] for link in reversed(links))):
+        widest[to] = np.maximum(widest.get(to, UNKNOWN), widest.get(other, UNKNOWN))
+    return {
+        source: widest[source]
+        for number, source in links
+        if graph.nodes[source].op == "conv" and graph.nodes[number].op == "binary"
+    }
+
+
+def summed_apart(graph: Graph, exponents: Mapping[int, np.ndarray]) -> set[int]:
+    """A transformer's stream grows so wide that its first layers' products would round to 0."""
+    return {
+        number
+        for number, stream in stream_exponents(graph, exponents).items()
+        if stream.mean() - exponents[number].mean() >= _BITS_APART
+        and len(SparseTensor.of(graph.nodes[number].tensors["weight"]).values)
+        >= _TERMS_APART * len(stream)
+    }
 
 
 def with_scales(

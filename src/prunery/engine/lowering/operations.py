@@ -9,7 +9,13 @@ import numpy as np
 
 from prunery.engine.lowering.emitter import Emitter, Planes, Value
 from prunery.engine.lowering.geometry import FLOAT32, Geometry
-from prunery.engine.lowering.integers import choose_numbers, is_mean, is_sum, with_scales
+from prunery.engine.lowering.integers import (
+    choose_numbers,
+    is_mean,
+    is_sum,
+    summed_apart,
+    with_scales,
+)
 from prunery.engine.lowering.simplify import simplify
 from prunery.engine.lowering.steps import (
     ZERO,
@@ -31,12 +37,13 @@ def lower(graph: Graph, ranges: Ranges | None = None) -> Lowered:
     e, uses, numbers = Emitter(graph), graph.uses(), choose_numbers(graph, ranges)
     values: list[Value] = []
     wanted = []
+    e.apart = summed_apart(graph, ranges.exponents) - ranges.wide if ranges else set()
     for number, node in enumerate(graph.nodes):
         e.name = node.name or node.attrs.get("kind", node.op)
         e.geometry = e.geometries[node.shape[1:]].of(numbers[number])
         e.exponents = ranges.exponents.get(number) if ranges else None
         value = LOWERINGS[node.op](e, node, *(values[source] for source in node.inputs))
-        values.append(value if uses[number] == 1 else e.planes(value))
+        values.append(value if uses[number] == 1 and number not in e.apart else e.planes(value))
         if isinstance(value, Planes) and e.exponents is not None:
             wanted.append((value.ids, e.exponents))
         if ranges and not number:
@@ -78,6 +85,9 @@ def _activation(e: Emitter, node: Node, x: Value) -> Value:
 
 def _binary(e: Emitter, node: Node, left: Value, right: Value) -> Value:
     if is_sum(e.graph, node):
+        if node.inputs[0] in e.apart:
+            # Of two finished planes, the first is the residual, and keeps its scale.
+            left, right = right, left
         return e.added(*(e.converted(each, e.geometry.number) for each in (left, right)))
     return e.elementwise(node.attrs["kind"], e.planes(left), e.planes(right))
 
