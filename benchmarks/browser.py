@@ -34,6 +34,11 @@ def in_browser(folder: Path, script: str, given: Any = None, seconds: float = 12
     answers: queue.Queue[dict[str, Any]] = queue.Queue()
 
     class Handler(SimpleHTTPRequestHandler):
+        def guess_type(self, path: Any) -> str:
+            """The exported module, as a stock nginx serves it."""
+            unknown = path.endswith("model.mjs")
+            return "application/octet-stream" if unknown else super().guess_type(path)
+
         def do_POST(self) -> None:
             answers.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
 

@@ -22,7 +22,7 @@ from prunery.timing.interleave import processor_name
 RUNTIME_FILES = ("ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm")
 # Rivals take turns, and the first rounds, in which the browser still optimises, do not count.
 TIMING = """
-const ort = await import("./runtime/ort.wasm.min.mjs"), { load } = await import("./model.mjs");
+const ort = await import("./runtime/ort.wasm.min.mjs"), { load } = await import("./model.js");
 ort.env.wasm.numThreads = 1;
 const model = await load();
 const noise = (shape) => Float32Array.from({ length: shape.reduce((a, b) => a * b) }, Math.random);
@@ -45,7 +45,7 @@ const median = (times) => times.sort((a, b) => a - b)[times.length >> 1];
 return Object.fromEntries(Object.keys(rivals).map((name, n) => [name, median(turns[n])]));
 """
 LABELLING = """
-const { load, decode } = await import("./model.mjs"), model = await load(), found = [];
+const { load, decode } = await import("./model.js"), model = await load(), found = [];
 for (let n = 0; n < given; n++)
   found.push(model.predict(await decode(await (await fetch(`photos/${n}`)).blob())));
 return found;

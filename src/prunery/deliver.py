@@ -11,9 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from prunery.convert.capture import capture
-from prunery.convert.logit_error import LARGEST_INT16_ERROR, logit_error
 from prunery.convert.reference import checked_shrink
-from prunery.convert.to_engine import to_engine
 from prunery.convert.to_torch import to_torch
 from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.graph.graph import Graph, Node
@@ -23,11 +21,13 @@ from prunery.models.answers import answers, probe_images
 from prunery.models.outputs import are_probabilities
 from prunery.models.surgery import evaluating, weight_name, weighted_layers
 from prunery.paths import is_onnx, user_path
-from prunery.quantization.calibrate import calibrate
-from prunery.quantization.int16 import to_int16
+from prunery.quantization.agreement import Checks
+from prunery.quantization.int16 import faithful_int16
 from prunery.runs.folder import model_path
 
 _FEWEST_IMAGES = 8
+# How far an example may lie from grey, in spans from black to white. Gaussian noise stays within.
+_MOST_SPANS = 10
 
 
 def compact(model: nn.Module, example: Tensor) -> nn.Module:
@@ -55,7 +55,8 @@ def save(
 ) -> Path:
     """Write the model file. `preprocess` has the `mean` and `std` that `predict` should apply.
 
-    With `quantize="int16"`, `example` must be real, normalised images: they give the ranges.
+    With `quantize="int16"`, `example` should be real, normalised images: they give the ranges, and
+    the file is written only once it answers them as the model does.
     """
     if quantize not in (None, "none", "int16"):
         raise PruneryError(f'quantize is "int16" or "none", not {quantize!r}.')
@@ -80,37 +81,39 @@ def save(
 
 
 def _as_int16(model: ModelFile, example: Tensor) -> ModelFile:
-    """With no labels there is no accuracy to hold, so only the logits are checked."""
-    example = torch.as_tensor(example).detach().cpu().float()
-    seen = calibrate(model.graph, [example])
-    if fault := _unlike_real_images(example, model.preprocess):
+    images = torch.as_tensor(example).detach().cpu().float().numpy()
+    fault = _unlike_real_images(images, model.preprocess)
+    checks, threads = Checks(lambda: [images], images), torch.get_num_threads()
+    found = faithful_int16(model, [images], checks, threads, real=not fault)
+    if fault:
         warnings.warn(
-            f"int16 takes its ranges from the example, which {fault}. Accuracy may be far lower. "
-            "Give a hundred or so real, normalised images.",
+            f"The example {fault}, so it cannot show where 8-bit weights would do, and all have "
+            "16. For a smaller file, give a hundred or so real, normalised images.",
             PruneryWarning,
             3,
         )
-    quantized, images = to_int16(model, seen), seen.images.numpy()
-    error = logit_error(to_engine(quantized)(images), to_engine(model)(images))
-    if not error <= LARGEST_INT16_ERROR:
-        warnings.warn(
-            f"In int16 the outputs are off by up to {error:.0%} of the largest. Save it as float32 "
-            "and use `prunery quantize`, which keeps layers wider where accuracy needs it.",
-            PruneryWarning,
-            3,
-        )
-    return quantized
+    return found.model
 
 
-def _unlike_real_images(images: Tensor, preprocess: Preprocess | None) -> str | None:
-    """Checking on the images that gave the ranges cannot show that they were the wrong ones."""
-    # Neighbours in noise differ by twice its variance, and in pictures by far less.
-    if images.shape[3] > 1 and images.diff().square().mean() > 1.5 * images.var((0, 2, 3)).mean():
-        return "looks like noise"
+def _unlike_real_images(images: np.ndarray, preprocess: Preprocess | None) -> str | None:
+    """Checking on the images that calibrated cannot show that they were the wrong ones."""
     if preprocess:
         black, white = preprocess.standardise(np.reshape([0, 1], (2, 1, 1, 1)))
-        if (abs(images.numpy() - (black + white) / 2) > white - black).any():
+        spans = (abs(images - (black + white) / 2) / (white - black)).max()
+        if _MOST_SPANS < spans < np.inf:
+            raise PruneryError(
+                f"The example runs from {images.min():.4g} to {images.max():.4g}, and `preprocess` "
+                f"gives {black.min():.3g} to {white.max():.3g}. int16 takes its ranges from the "
+                "example, so give normalised images."
+            )
+        if spans > 1:
             return "has values that `preprocess` cannot give"
+    # Neighbours in noise differ by twice its variance, and in pictures by far less.
+    if (
+        images.shape[3] > 1
+        and np.square(np.diff(images)).mean() > 1.5 * images.var((0, 2, 3)).mean()
+    ):
+        return "looks like noise"
     return f"has under {_FEWEST_IMAGES} images" if len(images) < _FEWEST_IMAGES else None
 
 
@@ -127,7 +130,8 @@ def _warn_of_lost_zeros(model: nn.Module, graph: Graph) -> None:
     lost = [
         node.name
         for node in graph.nodes
-        if node.name in layers
+        if node.op == "conv"
+        and node.name in layers
         and not node.parameters
         and (getattr(layers[node.name], weight_name(layers[node.name])) == 0).float().mean()
         > 0.1 + (node.tensors["weight"] == 0).mean()

@@ -130,7 +130,7 @@ def test_a_transformer_runs_in_int16_in_the_engine_as_c_and_as_wasm(tmp_path):
 
 def test_a_transformer_goes_out_as_a_torch_program_for_any_batch():
     model = made("class token")
-    content = exported_program(shrink(capture(model, IMAGES)))
+    content = exported_program(ModelFile(shrink(capture(model, IMAGES))))
     module = torch.export.load(io.BytesIO(content)).module()
     for images in (IMAGES, IMAGES[:1]):
         assert relative_error(module(images), model(images)) < 1e-5

@@ -13,7 +13,8 @@ import prunery
 from prunery.cli.main import main
 from prunery.graph.model_file import read_model, write_model
 from prunery.jobs import quantize
-from prunery.jobs.labelled import LabelledImages, open_images
+from prunery.jobs.labelled import open_images
+from prunery.quantization.int16 import faithful_int16
 from tests.helpers import blobs, lived_in, relative_error, result_of
 from tests.nets import tiny
 
@@ -89,39 +90,30 @@ def test_quantize_refuses_and_loses_nothing(cli, npz, pruned_run, words, message
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-@pytest.mark.parametrize(
-    ("scores", "drop", "number", "widened"),
-    [
-        ([90, 89.85], None, "int16", 0),
-        ([90, 89, 89.9], None, "int16", 1),
-        ([90, 89.85, 90], 0.9, "int16", 1),
-        ([90, 80], None, "float32", 3),
-    ],
-)
-def test_a_loss_widens_layers_or_keeps_float32(
-    npz, pruned_run, monkeypatch, scores, drop, number, widened
-):
-    model, given = read_model(path := pruned_run / "model.prunery"), iter(scores)
-    monkeypatch.setattr(LabelledImages, "accuracy", lambda *_: next(given, scores[-1]))
-    search = drop and {"max_drop": 1, "stage": "s", "trials": [{"stage": "s", "drop": drop}]}
-    found, facts = quantize.quantize(model, open_images(model, path, npz), search)
-    names = facts["fine"] + facts["wide"]
-    assert (facts["number"], found.ranges is None) == (number, number == "float32")
-    assert len(names) == widened
-    said = " ".join(quantize.quantization_reasons(facts))
-    assert all(name in said for name in names) if found.ranges else "does not suit" in said
+@pytest.mark.parametrize(("for_goal", "spare"), [(False, 0.25), (True, np.inf)])
+def test_int16_may_lose_only_what_a_search_left(npz, pruned_run, monkeypatch, for_goal, spare):
+    model, spares = read_model(path := pruned_run / "model.prunery"), []
+    given = lambda *a: spares.append(a[2].spare) or faithful_int16(*a)  # noqa: E731
+    monkeypatch.setattr(quantize, "faithful_int16", given)
+    search = {"max_drop": 1, "stage": "s", "trials": [{"stage": "s", "drop": 0.75}]}
+    quantize.quantize(model, open_images(model, path, npz), search, for_goal=for_goal)
+    assert spares == [spare]
 
 
-def test_save_warns_of_an_example_that_is_not_real_images(recwarn):
+def test_an_example_that_is_not_real_images_keeps_16_bit_weights(recwarn):
     coarse = torch.rand(16, 3, 3, 3, generator=torch.Generator().manual_seed(0))
     pictures = torch.nn.functional.interpolate(coarse, 8, mode="bilinear")
-    save = partial(prunery.save, lived_in(tiny(), pictures), preprocess={}, quantize="int16")
-    save(pictures, "m")
+    model = lived_in(tiny(), pictures)
+    save = partial(prunery.save, model, preprocess={}, quantize="int16")
+    assert relative_error(prunery.load(save(pictures, "m"))(pictures), model(pictures)) > 1e-4
     assert not [each for each in recwarn if each.category is prunery.PruneryWarning]
-    cases = {"noise": torch.rand(16, 3, 8, 8), "cannot give": 255 * pictures, "under": pictures[:1]}
+    cases = {"noise": torch.rand(16, 3, 8, 8), "cannot give": 3 * pictures, "under": pictures[:1]}
     for words, example in cases.items():
         with pytest.warns(prunery.PruneryWarning, match=words):
             save(example, "m")
+        assert relative_error(prunery.load("m")(pictures), model(pictures)) < 1e-4
+    with pytest.raises(prunery.PruneryError, match="give normalised images"):
+        save(255 * pictures, "raw")
 
 
 @pytest.mark.parametrize("number", ["none", "int16"])

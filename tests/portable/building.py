@@ -1,6 +1,7 @@
 """Compiling an export, and running it on a batch."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,7 +14,7 @@ from prunery.graph.model_file import read_model
 from prunery.portable.c_export import c_export
 from prunery.portable.folder import write_files
 from prunery.portable.wasm_export import wasm_export
-from tests.helpers import relative_error
+from tests.helpers import ROOT, relative_error
 
 SANITISED = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 PLAIN = "-DPRUNERY_PLAIN"
@@ -37,6 +38,13 @@ int main(void) {
     return 0;
 }
 """
+
+
+def examples(heading):
+    """The code in one section of the manual."""
+    manual = (ROOT / "docs" / "deploying.md").read_text("utf-8")
+    section = manual.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```\w+\n(.*?)```", section, re.S)
 
 
 def write_c(path, folder="c", name="model"):

@@ -33,7 +33,8 @@ def transformer_file(quantize="int16"):
     images = torch.randn(2, 3, 12, 12)
     # As it starts, attention is even, and would hide any fault.
     nn.init.normal_(model.blocks[0].attn.qkv.weight, std=0.5)
-    return prunery.save(model, images, "m", quantize=quantize), images.numpy()
+    save = saved_as_int16 if quantize == "int16" else prunery.save
+    return save(model, images, "m"), images.numpy()
 
 
 @torch.no_grad()

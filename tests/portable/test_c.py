@@ -1,8 +1,12 @@
+import ctypes
 import platform
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import torch
@@ -10,6 +14,8 @@ from torch import nn
 
 import prunery
 from prunery.engine.lowering.steps import Sums
+from prunery.engine.running.jit import target_machine
+from prunery.engine.target import host_targets
 from prunery.graph.graph import Graph
 from prunery.graph.model_file import ModelFile, read_model, write_model
 from prunery.models.build import build_model
@@ -18,7 +24,15 @@ from prunery.portable.folder import write_files
 from prunery.portable.program import Portable
 from tests.engine.cases import saved_as_int16
 from tests.helpers import lived_in
-from tests.portable.building import PLAIN, SANITISED, check_c, output_of, run_c, write_c
+from tests.portable.building import (
+    PLAIN,
+    SANITISED,
+    assert_is_engines,
+    check_c,
+    output_of,
+    run_c,
+    write_c,
+)
 from tests.portable.cases import (
     HOSTILE,
     classifier_file,
@@ -59,6 +73,38 @@ def test_packed_tables_unpack_to_the_same_bits():
     assert {0, 255} <= set(b"".join(gaps for gaps, _ in coded))
     assert any(len(codes) == 2 * len(gaps) for gaps, codes in coded)
     check_c(path, images, COMPILERS[0])
+
+
+def compiled_for_msp430():
+    """Its int and its addresses have 16 bits. It has no C library here."""
+    Path("math.h").write_text("#define isfinite __builtin_isfinite\nfloat sqrtf(float);\n")
+    Path("string.h").touch()
+    flags = "-target msp430-freestanding -O0 -g0 -I. -fno-sanitize=all -fno-stack-protector"
+    words = f"-m ziglang cc {flags} -S -emit-llvm c/model.c -o model.ll".split()
+    return subprocess.run([sys.executable, *words], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("quantize", ["int16", "none"])
+def test_a_16_bit_int_gives_the_engines_logits(quantize):
+    """LLVM's text keeps the widths that the compiler chose, and runs on any processor."""
+    path, images = transformer_file(quantize)
+    write_c(path)
+    done = compiled_for_msp430()
+    assert not done.returncode, done.stderr
+    text = Path("model.ll").read_text()
+    text = re.sub(r"^(target|attributes|!).*| #\d+|, ![\w.]+ !\d+", "", text, flags=re.M)
+    machine = target_machine(next(iter(host_targets().values())))
+    code = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)
+    code.finalize_object()
+    run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(code.get_function_address("model_run"))
+    arena, logits = np.zeros(1 << 15, np.uint8), np.zeros(3, np.float32)
+    run(images.ctypes.data, logits.ctypes.data, arena.ctypes.data)
+    assert_is_engines(logits, path, images[:1])
+
+
+def test_a_model_past_16_bit_addresses_does_not_compile():
+    write_c(prunery.save(nn.Conv2d(3, 2, 1), torch.randn(1, 3, 64, 64), "m"))
+    assert "too large for this processor" in compiled_for_msp430().stderr
 
 
 PREDICTOR = """

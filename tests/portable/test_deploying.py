@@ -12,11 +12,10 @@ from PIL import Image
 
 import prunery
 from benchmarks.browser import in_browser
-from tests.helpers import ROOT, blobs
-from tests.portable.building import output_of
+from tests.helpers import blobs
+from tests.portable.building import examples, output_of
 from tests.portable.cases import classifier_file
 
-MANUAL = (ROOT / "docs" / "deploying.md").read_text()
 # As in an install that has only the packages which the manual lists for serving.
 WITHOUT_LIBRARIES = """
 import sys
@@ -27,11 +26,6 @@ for added, command in eval(sys.argv[1]):
     sys.modules.pop(added, None)
     print("status", main(command.split()), flush=True)
 """
-
-
-def examples(heading):
-    section = MANUAL.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"```\w+\n(.*?)```", section, re.S)
 
 
 @pytest.fixture
@@ -48,14 +42,6 @@ def answer(pruned_run):
 
 def export(cli, command):
     return cli(command.removeprefix("prunery "))
-
-
-def test_the_python_examples(answer, cli, capsys):
-    (serving,), (command, in_onnx) = examples("Python without torch"), examples("ONNX")
-    export(cli, command)
-    for example in (serving, in_onnx):
-        exec(example, {})
-        assert capsys.readouterr().out == answer
 
 
 def test_the_c_example(answer, cli):

@@ -1,4 +1,4 @@
-"""Rounding, the packed file, and widening the layers that cost accuracy."""
+"""Rounding, and the packed file."""
 
 import os
 import zlib
@@ -11,7 +11,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from torch import nn
 
 import prunery
 from prunery.convert.capture import capture
@@ -20,10 +19,10 @@ from prunery.graph.shrink import shrink
 from prunery.graph.tensors import RoundedTensor
 from prunery.models.build import build_model
 from prunery.quantization.calibrate import calibrate
-from prunery.quantization.int16 import to_int16, within_loss
+from prunery.quantization.int16 import to_int16
 from tests.engine.cases import saved_as_int16
 from tests.helpers import ROOT, lived_in, relative_error, weights_of
-from tests.nets import conv_bn, head, tiny
+from tests.nets import tiny
 
 IMAGES = torch.randn(8, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 FIXTURES = ROOT / "tests" / "fixtures" / "format-2"
@@ -93,34 +92,6 @@ def test_a_tiny_file_cannot_unpack_to_much():
 def test_blank_images_are_refused(level):
     with pytest.raises(prunery.PruneryError, match="blank"):
         saved_as_int16(tiny().eval(), torch.full((2, 3, 8, 8), float(level)))
-
-
-@pytest.mark.parametrize("shows_in", ["accuracy", "logits"])
-@torch.no_grad()
-def test_only_the_guilty_layer_is_widened(shows_in):
-    """One large weight on a channel that is all but zero leaves no bits for the rest of its row."""
-    model = lived_in(nn.Sequential(conv_bn(3, 8), conv_bn(8, 8), conv_bn(8, 8), head(8)), IMAGES)
-    model[0][1].weight[0], model[0][1].bias[0], model[1][0].weight[:, 0, 1, 1] = 1e-4, 0, 60
-    graph, expected = shrink(capture(model, IMAGES)), model(IMAGES)
-
-    def judge(candidate):
-        write_model(candidate, "m")
-        error = 10 * relative_error(prunery.Engine("m")(IMAGES.numpy()), expected)
-        return (100 - error, 0) if shows_in == "accuracy" else (100, error)
-
-    result = within_loss(ModelFile(graph), calibrate(graph, [IMAGES]), judge)
-    assert (result.fits, result.fine, result.wide) == (True, ("1.0",), ())
-    assert result.float_accuracy - result.accuracy <= 0.2
-
-
-def test_widening_ends_with_every_layer_in_float32():
-    graph = shrink(capture(lived_in(tiny(), IMAGES), IMAGES))
-    result = within_loss(
-        ModelFile(graph), calibrate(graph, [IMAGES]), lambda m: (float(not m.ranges), 0)
-    )
-    assert (result.fits, len(result.fine), len(result.wide)) == (False, 0, 3)
-    write_model(result.model, "m")
-    assert {step["number"] for step in prunery.Engine("m").profile(1)} == {"float32"}
 
 
 def test_a_version_2_model_file_opens():

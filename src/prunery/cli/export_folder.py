@@ -7,6 +7,7 @@ from typing import Any
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line
 from prunery.errors import PruneryError
+from prunery.graph.facts import fitting_words
 from prunery.graph.model_file import read_model
 from prunery.paths import is_onnx
 from prunery.portable.c_export import c_export
@@ -44,6 +45,8 @@ def export_folder(arguments: Namespace) -> None:
         notes = [f"To try it, run this and open http://localhost:8000: {serve}"]
     if model.preprocess is None:
         notes.append("The model file records no normalisation, so only `run` works, not `predict`.")
+    elif arguments.format == "c":
+        notes.append(fitting_words(model))
     sizes = write_files(out, files)
     if arguments.json:
         print_json(result | {"files": sizes, "file_bytes": sum(sizes.values())})

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.engine.engine import Engine
-from prunery.errors import PruneryError
+from prunery.errors import PruneryError, name_some
 from prunery.paths import is_onnx
 from prunery.reports.bench import bench_lines, bench_rows
 from prunery.reports.quantization import quantization_reasons
@@ -153,5 +153,7 @@ def export_command(arguments: Namespace) -> None:
             f"{result['float_test_accuracy']:.2f}% in float32"
         )
     print_line(f"Wrote {result['path']} ({size_text(result['file_bytes'])}); {check}.")
+    if wide := result.get("wide"):
+        print_line(f"To keep its answers, these layers stay in float32: {name_some(wide)}.")
     if "note" in result:
         print_line(result["note"])

@@ -4,8 +4,6 @@ import numpy as np
 
 # Float32 rounding stays far below this; past it, something computes a different function.
 LARGEST_LOGIT_ERROR = 1e-3
-# Weights of 8 bits move logits by a few percent of the largest.
-LARGEST_INT16_ERROR = 0.25
 
 
 def logit_error(actual: np.ndarray, expected: np.ndarray) -> float:

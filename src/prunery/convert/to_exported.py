@@ -1,20 +1,21 @@
 """From the graph to a `torch.export` program."""
 
 import io
+import json
 
 import torch
 
 from prunery.convert.to_torch import to_torch
-from prunery.graph.graph import Graph
+from prunery.graph.facts import facts
+from prunery.graph.model_file import ModelFile
 
 
-def exported_program(graph: Graph) -> bytes:
+def exported_program(model: ModelFile) -> bytes:
     """What `torch.export.load` reads, with a free batch size."""
     # A batch of one would be taken for a constant.
-    example = torch.zeros(2, *graph.input_shape)
+    example = torch.zeros(2, *model.graph.input_shape)
     shapes = ({0: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(to_torch(model.graph), (example,), dynamic_shapes=shapes)
     buffer = io.BytesIO()
-    torch.export.save(
-        torch.export.export(to_torch(graph), (example,), dynamic_shapes=shapes), buffer
-    )
+    torch.export.save(program, buffer, extra_files={"facts.json": json.dumps(facts(model))})
     return buffer.getvalue()

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from prunery.graph.facts import facts, fitting_words, output_words
 from prunery.graph.graph import Graph, Node, padding_of, sample_padding
 from prunery.graph.model_file import ModelFile
 from prunery.graph.resampling import resize_matrix
@@ -38,13 +39,17 @@ def to_onnx(model: ModelFile) -> onnx.ModelProto:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="prunery",
+        doc_string=f"{fitting_words(model)} {output_words(model)}",
     )
-    facts = {
-        "classes": model.classes,
-        "preprocess": model.preprocess and model.preprocess.as_dict(),
-    }
-    helper.set_model_props(proto, {name: json.dumps(fact) for name, fact in facts.items() if fact})
+    helper.set_model_props(proto, {name: json.dumps(fact) for name, fact in facts(model).items()})
     return proto
+
+
+def layer_nodes(graph: Graph, proto: onnx.ModelProto) -> dict[int, str]:
+    """The name of each convolution's node in what `to_onnx` made, by its number in the graph."""
+    numbers = [n for n, node in enumerate(graph.nodes) if node.op in ("conv", "channel_conv")]
+    names = [node.name for node in proto.graph.node if node.op_type in ("Conv", "Gemm")]
+    return dict(zip(numbers, names, strict=True))
 
 
 def _channel_axes(graph: Graph) -> list[int]:

@@ -15,7 +15,6 @@ from prunery.convert.to_engine import to_engine
 from prunery.convert.to_onnx import to_onnx
 from prunery.errors import PruneryError
 from prunery.graph.model_file import ModelFile, read_model
-from prunery.quantization.int8 import static_int8
 from prunery.timing.peers import onnx_runtime
 
 # Each of these promises a reader some format. Any other name is the user's affair.
@@ -45,7 +44,7 @@ def export_model(
 
         from prunery.convert.to_exported import exported_program
 
-        content = exported_program(model.graph)
+        content = exported_program(model)
         module = torch.export.load(io.BytesIO(content)).module()
         logits = module(torch.from_numpy(images)).detach().numpy()
     # An int16 model goes out as its rounded weights in float32.
@@ -71,17 +70,19 @@ def export_model(
 def _as_int8(
     proto: onnx.ModelProto, model: ModelFile, path: Path, dataset: str
 ) -> tuple[bytes, dict[str, Any]]:
+    from prunery.jobs.checks import validation_checks
     from prunery.jobs.labelled import open_images
+    from prunery.quantization.mixed_int8 import faithful_int8
 
     images, before = open_images(model, path, dataset), onnx_runtime(proto)
     images.warn_if_at_chance(before)
-    int8 = static_int8(proto, images.calibration())
-    after, probes = onnx_runtime(int8), images.probes()
-    return int8.SerializeToString(), {
-        "logit_error": logit_error(after(probes), before(probes)),
+    int8 = faithful_int8(model, images.calibration, validation_checks(images), onnx_runtime)
+    return int8.proto.SerializeToString(), {
+        "logit_error": int8.logit_error,
+        "wide": int8.wide,
         "unlabelled": images.unlabelled,
         "test_images": len(images.test),
-        "test_accuracy": images.accuracy(after, images.test),
+        "test_accuracy": images.accuracy(onnx_runtime(int8.proto), images.test),
         "float_test_accuracy": images.accuracy(before, images.test),
     }
 

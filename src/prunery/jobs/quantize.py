@@ -1,6 +1,7 @@
 """Making a model int16 within a small loss of accuracy: in a run, or from a file."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,11 @@ from prunery.convert.logit_error import logit_error
 from prunery.convert.to_engine import to_engine
 from prunery.errors import PruneryError
 from prunery.graph.model_file import ModelFile, read_model, write_model
+from prunery.jobs.checks import validation_checks
 from prunery.jobs.export import FOREIGN_SUFFIXES
 from prunery.jobs.labelled import LabelledImages, open_images
-from prunery.quantization.calibrate import calibrate
-from prunery.quantization.int16 import MOST_POINTS_LOST, within_loss
-from prunery.reports.quantization import quantization_reasons
+from prunery.quantization.int16 import faithful_int16
 from prunery.runs.result import Quantization, Search
-
-_UNLUCKY_IMAGES = 3
 
 
 def quantize(
@@ -28,33 +26,22 @@ def quantize(
     *,
     for_goal: bool = False,
 ) -> tuple[ModelFile, Quantization]:
-    """The int16 model; or `model` itself, if even wider layers leave int16 too far from it."""
-    allowed = MOST_POINTS_LOST
-    if search and search["max_drop"] is not None:
+    """The int16 model, or a QuantizationError. A goal's budget is judged on the int16 model, and a
+    search's on the float32 one, so there int16 may lose only what the search left."""
+    checks, threads = validation_checks(images), torch.get_num_threads()
+    if search and search["max_drop"] is not None and not for_goal:
         spent = [each["drop"] for each in search["trials"] if each["stage"] == search["stage"]]
-        allowed = max(0, min(allowed, search["max_drop"] - sum(spent)))
-    if for_goal:
-        # Its budget counts this loss too. Widening for a few unlucky images costs time and bytes.
-        allowed = max(allowed, 100 * _UNLUCKY_IMAGES / len(images.val))
-    threads = torch.get_num_threads()
-    seen = calibrate(model.graph, images.calibration())
-    before, probes = to_engine(model, threads), images.probes()
-    expected = before(probes)
-
-    def judge(candidate: ModelFile) -> tuple[float, float]:
-        engine = before if candidate is model else to_engine(candidate, threads)
-        return images.accuracy(engine, images.val), logit_error(engine(probes), expected)
-
-    found = within_loss(model, seen, judge, allowed)
-    return found.model if found.fits else model, {
-        "number": "int16" if found.fits else "float32",
+        checks = replace(checks, spare=max(0, search["max_drop"] - sum(spent)))
+    found = faithful_int16(model, images.calibration(), checks, threads)
+    return found.model, {
+        "number": "int16",
         "val_images": len(images.val),
         "float_val_accuracy": found.float_accuracy,
-        "int16_val_accuracy": found.accuracy,
-        "float_test_accuracy": images.accuracy(before, images.test),
-        "logit_error": found.logit_error,
-        "fine": list(found.fine),
-        "wide": list(found.wide),
+        "int16_val_accuracy": found.agreement.accuracy,
+        "float_test_accuracy": images.accuracy(to_engine(model, threads), images.test),
+        "logit_error": found.agreement.logit_error,
+        "fine": found.fine,
+        "wide": found.wide,
     }
 
 
@@ -66,10 +53,6 @@ def quantize_file(path: Path, dataset: str, out: Path) -> dict[str, Any]:
     images = open_images(model, path, dataset)
     images.warn_if_at_chance(to_engine(model, None))
     quantized, facts = quantize(model, images)
-    if quantized is model:
-        raise PruneryError(
-            f"{quantization_reasons(facts, images.unlabelled)[0]} Nothing was written."
-        )
     write_model(quantized, out)
     return {
         "path": str(out),

@@ -38,8 +38,9 @@ _ON_SCALARS = _COMMON | {
     "abs": "{0} < 0 ? -{0} : {0}",
     "sqrt": "sqrtf({0})",
     "log": "logf({0})",
-    "add int16": "SATURATED({0} + {1})",
-    "mul int16": "({0} * {1} + 16384) >> 15",
+    # An int may have only 16 bits.
+    "add int16": "SATURATED((int32_t){0} + {1})",
+    "mul int16": "((int32_t){0} * {1} + 16384) >> 15",
     # Overflow is only defined without a sign.
     "add int32": "(int32_t)((uint32_t){0} + (uint32_t){1})",
     "shl int32": "(int32_t)((uint32_t){0} << {1})",

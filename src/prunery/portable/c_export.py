@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import textwrap
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from prunery.engine.kernels.builder import F32, Builder, Number, Value
 from prunery.engine.kernels.vector_math import exp
 from prunery.errors import PruneryError
+from prunery.graph.facts import fitting_words, output_words
 from prunery.graph.model_file import ModelFile
 from prunery.portable.c_builder import CBuilder, literal
 from prunery.portable.c_code import C_TARGETS, render, steps_as_c
@@ -63,8 +65,7 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
             for at, s in zip(starts, portable.packed, strict=False)
         ]
         variants[0] = steps_as_c(portable, 0, steps)
-    graph, classes = model.graph, model.class_names
-    preprocess = model.preprocess if graph.output_shape[1:] == (1, 1) else None
+    graph, classes, preprocess = model.graph, model.class_names, model.preprocess
     values = {
         "name": name,
         "NAME": name.upper(),
@@ -72,6 +73,10 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
         "outputs": int(np.prod(graph.output_shape)),
         "classes": [_in_quotes(each) for each in classes],
         "ending": model.ending,
+        "fitting_words": textwrap.fill(fitting_words(model), 94, subsequent_indent="   "),
+        "output_words": output_words(model),
+        "resize": (preprocess and preprocess.resize) or (),
+        "predicts": preprocess and graph.output_shape[1:] == (1, 1),
         "preprocess": preprocess
         and {
             key: ", ".join(literal(v, F32) for v in np.resize(numbers, graph.input_shape[0]))
@@ -79,6 +84,7 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
         },
         "exponential": CBuilder(C_TARGETS[0]).function("exponential", _Exponential()),
         "tables": _words(stored),
+        "table_bytes": len(packed or stored),
         "packed": packed and _words(packed),
         "variants": variants,
         "hosted": True,

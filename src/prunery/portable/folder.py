@@ -8,7 +8,8 @@ from prunery.atomic import write_atomically
 from prunery.errors import PruneryError
 from prunery.portable.wasm_export import custom_section
 
-_COMMENTS = {".c": "/* {} */\n", ".h": "/* {} */\n", ".mjs": "// {}\n", ".html": "<!-- {} -->\n"}
+_COMMENTS = {".c": "/* {} */\n", ".h": "/* {} */\n", ".html": "<!-- {} -->\n"}
+_COMMENTS |= dict.fromkeys((".js", ".mjs"), "// {}\n")
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> dict[str, int]:

@@ -19,7 +19,9 @@ from prunery.portable.program import Portable
 _FLAGS = "-target wasm32-freestanding -O2 -msimd128 -mbulk-memory -g0 -s -Wl,--no-entry".split()
 # A shorter piece would not repay the table of a code of its own.
 _LEAST_BLOCK = 200
-_PAGE_FILES = ("model.mjs", "index.html")
+# Node takes only .mjs for a module, and a browser only what is served as JavaScript, which on a
+# stock nginx .mjs is not.
+_PAGE_FILES = {"model.js": "model.mjs", "model.mjs": "model.mjs", "index.html": "index.html"}
 
 
 def wasm_export(model: ModelFile) -> dict[str, bytes]:
@@ -55,7 +57,7 @@ def wasm_export(model: ModelFile) -> dict[str, bytes]:
     sections = custom_section("facts", json.dumps(facts).encode())
     sections += custom_section("tables", _deflated(pieces))
     web = importlib.resources.files("prunery.portable") / "web"
-    files = {name: (web / name).read_bytes() for name in _PAGE_FILES}
+    files = {name: (web / source).read_bytes() for name, source in _PAGE_FILES.items()}
     return {"model.wasm": _compiled(source) + sections} | files
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prunery.convert.to_torch import to_torch
+from prunery.convert.to_torch import node_outputs, to_torch
 from prunery.errors import PruneryError
 from prunery.graph.graph import Graph
 
@@ -25,6 +25,7 @@ class Calibration:
     mean: list[np.ndarray]
     mean_square: list[np.ndarray]
     images: Tensor
+    count: int
 
 
 def _batch_size(graph: Graph) -> int:
@@ -68,14 +69,26 @@ def calibrate(graph: Graph, batches: Iterable[Tensor | np.ndarray]) -> Calibrati
                 f"int16 cannot be calibrated: there is a NaN or infinity in {where}."
             )
     means, squares = ([(total / count).numpy() for total in each] for each in (mean, square))
-    return Calibration([each.numpy() for each in peak], means, squares, torch.stack(kept))
+    return Calibration([each.numpy() for each in peak], means, squares, torch.stack(kept), count)
+
+
+@torch.no_grad()
+def peaks(graph: Graph, images: np.ndarray) -> list[np.ndarray]:
+    """As in `calibrate`, for made-up pictures, to some of which a model may have no answer."""
+    peak = [np.zeros(node.shape[0], np.float32) for node in graph.nodes]
+    for batch in torch.from_numpy(images).split(_batch_size(graph)):
+        sizes = (each.nan_to_num(0, 0, 0).abs() for each in node_outputs(graph, batch))
+        peak = list(map(np.maximum, peak, (each.amax((0, 2, 3)).numpy() for each in sizes)))
+    return peak
 
 
 def sensitivities(graph: Graph, images: Tensor) -> dict[int, np.ndarray]:
-    """For each convolution's channels, the variance that noise of variance 1 adds to the output."""
+    """For the channels that each convolution reads or writes, by node: the variance that noise of
+    variance 1 adds to the output."""
     module = to_torch(graph).requires_grad_(False)
     convs = [number for number, node in enumerate(graph.nodes) if node.op == "conv"]
-    found = {number: torch.zeros(graph.nodes[number].shape[0]) for number in convs}
+    watched = {*convs, *(graph.nodes[number].inputs[0] for number in convs)}
+    found = {number: torch.zeros(graph.nodes[number].shape[0]) for number in watched}
 
     def gather(number: int, gradient: Tensor) -> None:
         found[number] += gradient.square().sum((0, 2, 3))
@@ -84,11 +97,11 @@ def sensitivities(graph: Graph, images: Tensor) -> dict[int, np.ndarray]:
         if output.requires_grad:
             output.register_hook(partial(gather, number))
 
-    for number in convs:
+    for number in watched:
         module.layers[number].register_forward_hook(partial(watch, number))
     generator = torch.Generator().manual_seed(0)
     with torch.enable_grad():
         for batch in images.split(_batch_size(graph)):
-            outputs = module(batch.clone().requires_grad_())
+            outputs = module(module.layers[0](batch.clone().requires_grad_()))
             outputs.backward(torch.randn(outputs.shape, generator=generator))
     return {number: each.nan_to_num().numpy() for number, each in found.items()}

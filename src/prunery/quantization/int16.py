@@ -1,18 +1,28 @@
-"""Rounding weights and choosing ranges, and widening the layers that cost accuracy."""
+"""Rounding weights and choosing ranges, and widening the layers that change the answers."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from prunery.convert.logit_error import LARGEST_INT16_ERROR
+from prunery.convert.to_engine import to_engine
+from prunery.engine.lowering.integers import stream_exponents, summed_apart
 from prunery.graph.graph import Graph, Node
 from prunery.graph.model_file import ModelFile
 from prunery.graph.ranges import GREATEST_EXPONENT, LEAST_EXPONENT, Ranges
 from prunery.graph.tensors import RoundedTensor
-from prunery.quantization.calibrate import Calibration, sensitivities
+from prunery.quantization.agreement import (
+    Agreement,
+    Checks,
+    FloatTwin,
+    Limits,
+    QuantizationError,
+    growing_counts,
+)
+from prunery.quantization.calibrate import Calibration, calibrate, sensitivities
+from prunery.quantization.headroom import with_headroom
 
-MOST_POINTS_LOST = 0.2
+LIMITS = Limits(lost=0.2, changed=3, mean_move=1.5, largest_move=25, logit_error=0.25)
 # A range is at least this many times the channel's peak, and up to twice that: a power of two.
 _HEADROOM = 3
 # A channel that calibration hardly woke may wake later.
@@ -22,55 +32,65 @@ _BIAS_BITS = 12
 
 @dataclass(frozen=True)
 class Quantized:
-    """`fine` names the layers whose weights have 16 bits, and `wide` those that also compute in
-    float32. Accuracies are in percent. It `fits` unless even the widest loses too much."""
+    """`fine` names the layers whose weights have 16 bits, and `wide` those that compute in
+    float32. Accuracies are in percent."""
 
     model: ModelFile
-    fits: bool
-    logit_error: float
+    agreement: Agreement
     float_accuracy: float
-    accuracy: float
-    fine: tuple[str, ...]
-    wide: tuple[str, ...]
+    fine: list[str]
+    wide: list[str]
+
+
+def faithful_int16(
+    model: ModelFile,
+    calibration: Iterable[np.ndarray],
+    checks: Checks,
+    threads: int,
+    *,
+    real: bool = True,
+) -> Quantized:
+    """Widens layers, the guiltiest first, until the model agrees with its float twin.
+
+    Images that are not `real` cannot show where 8-bit weights would do, so then all have 16.
+    """
+    graph = model.graph
+    seen = with_headroom(model, calibrate(graph, calibration), real)
+    twin = FloatTwin(model, to_engine(model, threads), checks, LIMITS)
+    for fine, wide in _ever_wider(graph, seen, all_fine=not real):
+        candidate = to_int16(model, seen, fine, wide)
+        agreement = twin.judge(to_engine(candidate, threads))
+        if not agreement.fault:
+            names = (layer_names(graph, each) for each in (fine, wide))
+            return Quantized(candidate, agreement, twin.accuracy, *names)
+    raise QuantizationError(
+        f"int16 does not suit this model. Even with every layer widened, {agreement.fault}. "
+        "No int16 model was written: keep it in float32."
+    )
 
 
 def to_int16(
     model: ModelFile, seen: Calibration, fine: Collection[int] = (), wide: Collection[int] = ()
 ) -> ModelFile:
-    """Convolutions get 8-bit weights, but for those numbered in `fine` or `wide`."""
+    """Unchecked. Convolutions get 8-bit weights, but for those numbered in `fine`."""
     graph = model.graph.blank()
     for number, node in enumerate(model.graph.nodes[1:], 1):
-        bits = 16 if number in fine or number in wide else 8
+        bits = 16 if number in fine else 8
         graph.nodes.append(_rounded(node, bits, seen) if node.op == "conv" else node)
     return replace(
         model, graph=graph, ranges=Ranges(_exponents(model.graph, seen), frozenset(wide))
     )
 
 
-def within_loss(
-    model: ModelFile,
-    seen: Calibration,
-    judge: Callable[[ModelFile], tuple[float, float]],
-    allowed: float = MOST_POINTS_LOST,
-) -> Quantized:
-    """Widen 0, 1, 2, 4... layers, the guiltiest first, until little enough accuracy is lost and
-    the logits are near. `judge` gives a model's accuracy and the error of its logits."""
-    before, count = judge(model)[0], 0
-    remedies: list[tuple[int, bool]] = []
-    while True:
-        wide = {number for number, to_float in remedies[:count] if to_float}
-        fine = {number for number, _ in remedies[:count]} - wide
-        candidate = to_int16(model, seen, fine, wide)
-        after, error = judge(candidate)
-        if fits := before - after <= allowed + 1e-9 and error <= LARGEST_INT16_ERROR:
-            break
-        remedies = remedies or _remedies(model.graph, seen)
-        if count >= len(remedies):
-            break
-        count = 2 * count or 1
-    nodes = model.graph.nodes
-    names = (tuple(nodes[n].name or f"node {n}" for n in sorted(each)) for each in (fine, wide))
-    return Quantized(candidate, fits, error, before, after, *names)
+def layer_names(graph: Graph, numbers: Iterable[int]) -> list[str]:
+    return [graph.nodes[number].name or f"node {number}" for number in sorted(numbers)]
+
+
+def weight_noise(conv: Node, seen: Calibration) -> np.ndarray:
+    """The variance that 8-bit weights add to each filter's output."""
+    weight = np.asarray(conv.tensors["weight"])
+    errors = np.square(weight - np.asarray(RoundedTensor.rounding(weight, 8)))
+    return _terms(conv, errors.sum((2, 3)), seen.mean_square[conv.inputs[0]]).sum(1)
 
 
 def _terms(conv: Node, weights: np.ndarray, figures: np.ndarray) -> np.ndarray:
@@ -113,17 +133,37 @@ def _exponents(graph: Graph, seen: Calibration) -> dict[int, np.ndarray]:
     return exponents
 
 
+def _ever_wider(
+    graph: Graph, seen: Calibration, all_fine: bool
+) -> Iterator[tuple[set[int], set[int]]]:
+    """The layers to make fine, and those to make wide."""
+    fine = {number for number, node in enumerate(graph.nodes) if all_fine and node.op == "conv"}
+    yield fine, set()
+    remedies = [(n, to_float) for n, to_float in _remedies(graph, seen) if to_float or not all_fine]
+    for count in growing_counts(len(remedies)):
+        finer, wide = ({n for n, kind in remedies[:count] if kind == each} for each in (0, 1))
+        yield fine | finer, wide
+
+
+def _step_noise(exponents: np.ndarray) -> np.ndarray:
+    return np.exp2(2 * (exponents - 15.0)) / 12
+
+
 def _remedies(graph: Graph, seen: Calibration) -> list[tuple[int, bool]]:
     """Each convolution, for finer weights (False) and for float32 (True), in order of the noise
-    that the remedy takes from the output for the weights that it touches."""
-    exponents, worth = _exponents(graph, seen), {}
-    for number, felt in sensitivities(graph, seen.images).items():
+    that the remedy takes from the output for what it costs: a share of the file, or of the work."""
+    exponents, felt = _exponents(graph, seen), sensitivities(graph, seen.images)
+    apart = summed_apart(graph, exponents)
+    exponents |= {n: e for n, e in stream_exponents(graph, exponents).items() if n not in apart}
+    convs = [number for number, node in enumerate(graph.nodes) if node.op == "conv"]
+    noises, costs = np.zeros((2, len(convs), 2))
+    for row, number in enumerate(convs):
         conv = graph.nodes[number]
-        weight = np.asarray(conv.tensors["weight"])
-        errors = np.square(weight - np.asarray(RoundedTensor.rounding(weight, 8)))
-        terms = np.count_nonzero(weight.reshape(len(weight), -1), axis=1)
-        of_weights = _terms(conv, errors.sum((2, 3)), seen.mean_square[conv.inputs[0]]).sum(1)
-        of_products = terms / 12 * np.exp2(2 * (exponents[number] - 15.0))
-        for to_float, noise in ((False, of_weights), (True, of_products)):
-            worth[number, to_float] = float(felt @ noise) / (1 + terms.sum()) ** 0.5
-    return sorted(worth, key=worth.__getitem__, reverse=True)
+        terms = np.count_nonzero(np.asarray(conv.tensors["weight"]), axis=(1, 2, 3))
+        of_rounding = felt[number] @ (terms * _step_noise(exponents[number]))
+        if (source := conv.inputs[0]) in exponents:
+            of_rounding += felt[source] @ _step_noise(exponents[source])
+        noises[row] = felt[number] @ weight_noise(conv, seen), of_rounding
+        costs[row] = (1 + terms.sum()) * np.array([1, conv.shape[1] * conv.shape[2]])
+    order = np.argsort(-noises / np.sqrt(costs / costs.sum(0)), axis=None, kind="stable")
+    return [(convs[each // 2], bool(each % 2)) for each in order]

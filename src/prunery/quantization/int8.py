@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import onnx
 
+from prunery.engine.forks import no_fork
 from prunery.errors import PruneryError
 
 # Only each batch's extremes are kept, so this bounds the memory.
@@ -23,7 +24,8 @@ class QuantizerError(PruneryError):
 
 def needs_reduced_range() -> bool:
     """On x86 without VNNI, pairs of products saturate at 16 bits unless weights have 7."""
-    features = llvm.get_host_cpu_features()
+    with no_fork():
+        features = llvm.get_host_cpu_features()
     return bool(features.get("avx2")) and not (
         features.get("avx512vnni") or features.get("avxvnni")
     )
@@ -35,8 +37,15 @@ def _has_attention(model: onnx.ModelProto) -> bool:
     return any(node.op_type == "MatMul" and node.input[0] in shares for node in model.graph.node)
 
 
-def static_int8(model: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.ModelProto:
-    """QDQ, with weights by channel and unsigned activations. `batches` are normalised images."""
+def static_int8(
+    model: onnx.ModelProto, batches: Iterable[np.ndarray], wide: list[str] | None = None
+) -> onnx.ModelProto:
+    """Unchecked QDQ, with weights by channel and unsigned activations. `batches` are normalised
+    images. With `wide`, the nodes to leave in float32, all that is not a layer is left too."""
+    only = ["Conv", "Gemm"] if _has_attention(model) else None
+    if wide is not None and not only:
+        # These two only narrow the range of the layer before them.
+        only = ["Conv", "Gemm", "Relu", "Clip"]
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     from onnxruntime import InferenceSession, SessionOptions, quantization
 
@@ -58,7 +67,8 @@ def static_int8(model: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.M
                 done,
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 quantization.QuantFormat.QDQ,
-                op_types_to_quantize=["Conv", "Gemm"] if _has_attention(model) else None,
+                op_types_to_quantize=only,
+                nodes_to_exclude=wide,
                 per_channel=True,
                 reduce_range=needs_reduced_range(),
                 activation_type=quantization.QuantType.QUInt8,
@@ -76,4 +86,6 @@ def static_int8(model: onnx.ModelProto, batches: Iterable[np.ndarray]) -> onnx.M
             logging.root.removeHandler(quiet)
         quantized = onnx.load(done)
     quantized.producer_name, quantized.producer_version = model.producer_name, ""
+    # Its own notes are not JSON, as readers take all of ours to be.
+    onnx.helper.set_model_props(quantized, {each.key: each.value for each in model.metadata_props})
     return quantized

@@ -3,6 +3,10 @@
 
 #include "model.h"
 
+#if {{ NAME }}_ARENA_BYTES > PTRDIFF_MAX || {{ table_bytes }} > PTRDIFF_MAX
+#error "The model is too large for this processor's addresses."
+#endif
+
 {% if packed %}
 #if VECTOR_BYTES
 {% endif %}
@@ -39,13 +43,13 @@ void {{ name }}_run(const float *normalised_chw, float *logits, void *arena) {
     COPY(logits, memory + {{ output.start }}, {{ output.stop - output.start }});
 }
 
-{% if preprocess %}
+{% if predicts %}
 {% if ending == "logits" %}
 {{ exponential }}
 
 {% endif %}
 int {{ name }}_predict(const uint8_t *pixels_hwc, float *probabilities, void *arena) {
-    static const float mean[] = { {{ preprocess.mean }} }, deviation[] = { {{ preprocess.std }} };
+    static const float mean[] = {{ NAME }}_MEAN, deviation[] = {{ NAME }}_STD;
     const size_t channels = {{ NAME }}_CHANNELS, pixels = (size_t){{ NAME }}_HEIGHT * {{ NAME }}_WIDTH;
     unsigned char *memory = (unsigned char *)arena;
     for (size_t c = 0; c < channels; c++)

@@ -13,14 +13,28 @@
 /* The caller owns the arena: this many bytes, aligned to 64, for one call at a time. */
 #define {{ NAME }}_ARENA_BYTES {{ arena_bytes }}
 
+/* {{ fitting_words }} */
+{% if preprocess %}
+{% if resize | length == 1 %}
+#define {{ NAME }}_RESIZE_SHORTER_SIDE {{ resize[0] }}
+{% elif resize %}
+#define {{ NAME }}_RESIZE_ROWS {{ resize[0] }}
+#define {{ NAME }}_RESIZE_COLUMNS {{ resize[1] }}
+{% endif %}
+/* {{ name }}_run takes (pixel / 255 - mean) / deviation, channel by channel. */
+#define {{ NAME }}_MEAN { {{ preprocess.mean }} }
+#define {{ NAME }}_STD { {{ preprocess.std }} }
+{% endif %}
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
+/* {{ output_words }} */
 void {{ name }}_run(const float *normalised_chw, float *logits, void *arena);
 
-{% if preprocess %}
-/* Takes a picture of the model's own size, and returns its likeliest class, or -1 if the outputs
+{% if predicts %}
+/* Takes a picture that is fitted as above, and returns its likeliest class, or -1 if the outputs
    are NaN or infinite. `probabilities` gets {{ NAME }}_CLASSES floats, or may be null. */
 {% else %}
 /* Always returns -1: this model records no normalisation, or gives no class scores. */

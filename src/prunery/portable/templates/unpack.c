@@ -69,10 +69,10 @@ static void unpack_entries(bytes from, unsigned char *tables) {
                 weight = 256 * weight + codes[0];
             } else {
                 int shift = row.shifts[at >= seam] + column.shift + halvings;
-                weight *= 2048 * row.factors[at >= seam];
+                weight *= (int32_t)2048 * row.factors[at >= seam];
                 weight = ((weight >> (shift < 0 ? 0 : shift > 31 ? 31 : shift)) + 1) >> 1;
             }
-            for (uint32_t part = 0; part < 1u << halvings; part++, written++)
+            for (uint32_t part = 0; part < (uint32_t)1 << halvings; part++, written++)
                 to = put_entry(to, column.offset, weight);
         }
         for (; written % group; written++) to = put_entry(to, column.offset, 0);
