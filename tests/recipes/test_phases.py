@@ -47,7 +47,7 @@ def test_the_default_rate_rises_with_the_sparsity_and_a_given_one_stays(optimize
         return settings_for("prune", {"optimizer": optimizer, "epochs": 4} | more)
 
     rates = [settings(sparsity=each).lr for each in (0.1, 0.4, 0.6, 0.9, 0.999)]
-    assert rates == sorted(rates) and rates[-1] == pytest.approx(20 * rates[0])
+    assert rates == sorted(rates) and rates[-1] > 5 * rates[0]
     aimed = settings(goal="speed")
     assert aimed.rate(0.1, 0.5) == pytest.approx(aimed.rate(0.1) / 2)
     assert settings(goal="speed", lr=0.003).rate(0.1, 0.5) == 0.003

@@ -183,7 +183,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(cli, npz, monkeypatch):
 
 def test_a_nan_loss_keeps_the_dense_model_and_says_what_to_do(cli, npz):
     message = cli(f"prune {TINY} --dataset {npz} --epochs 2 --lr 1e30 --out o", 2).err
-    assert "learning rate below" in message
+    assert "at 10 lower ones" in message
     assert "--weights o/stages/dense.safetensors" in message
     assert [epoch["phase"] for epoch in metrics_of("o")] == ["dense", "dense"]
 

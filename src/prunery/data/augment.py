@@ -6,9 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from prunery.data.simclr import simclr_view
+from prunery.data.simclr import enlarged_crop, simclr_view
 from prunery.data.split import unit_scale
 from prunery.images.preprocess import Preprocess
+
+# Enlarging would blur smaller images. A crop keeps at least this share of each side.
+_LEAST_ZOOMED_SIDE, _LEAST_CROP = 64, 0.6
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Augmentation:
     simclr_views: int = 0
     cutout_holes: int = 0
     cutout_length: int = 16
+    # Photos are then cropped and enlarged, since a pretrained net has never seen black borders.
+    zooms: bool = False
 
 
 class Normalise(nn.Module):
@@ -39,6 +44,9 @@ class Normalise(nn.Module):
 def make_views(images: Tensor, how: Augmentation, normalise: Normalise) -> list[Tensor]:
     if how.simclr_views:
         views = [simclr_view(unit_scale(images)) for _ in range(how.simclr_views)]
+    elif how.crop_and_flip and how.zooms and min(images.shape[2:]) >= _LEAST_ZOOMED_SIDE:
+        shares = torch.empty(len(images), 1, device=images.device).uniform_(_LEAST_CROP, 1)
+        views = [enlarged_crop(unit_scale(images), shares.repeat(1, 2))]
     else:
         views = [crop_and_flip(images) if how.crop_and_flip else images]
     return [cutout(normalise(view), how.cutout_holes, how.cutout_length) for view in views]

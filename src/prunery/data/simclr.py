@@ -29,8 +29,14 @@ def _resized_crop_and_flip(images: Tensor) -> Tensor:
     # As torchvision does, take the first draw that fits inside the image.
     first = (sides <= 1).all(2).int().argmax(1)
     sides = sides[torch.arange(count, device=images.device), first].clamp(max=1)
+    return enlarged_crop(images, sides)
+
+
+def enlarged_crop(images: Tensor, sides: Tensor) -> Tensor:
+    """A part of each image, anywhere in it, and mirrored for half. `sides` are shares of its
+    width and height."""
     centre = (2 * torch.rand_like(sides) - 1) * (1 - sides)
-    sides[:, 0] *= 1 - 2 * (torch.rand(count, device=images.device) < 0.5).float()
+    sides[:, 0] *= 1 - 2 * (torch.rand(len(images), device=images.device) < 0.5).float()
     theta = torch.cat([torch.diag_embed(sides), centre[:, :, None]], dim=2)
     grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

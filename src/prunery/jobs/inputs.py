@@ -13,27 +13,27 @@ from prunery.data.augment import Normalise
 from prunery.data.classes import saved_names
 from prunery.data.dataset import Data
 from prunery.errors import PruneryError
-from prunery.graph.graph import Graph
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.class_order import in_the_models_order
 from prunery.jobs.data_inputs import load_data
 from prunery.jobs.model_inputs import checked_model, training_layout
 from prunery.jobs.onnx_inputs import make_trainable, onnx_start
 from prunery.jobs.published import published_start, read_card
+from prunery.jobs.start_facts import start_facts
 from prunery.jobs.teacher import require_teacher, teachers_classes
 from prunery.models import build, inception
 from prunery.models.answers import answers, probe_images
-from prunery.models.surgery import input_channels, weighted_layers
+from prunery.models.surgery import input_channels
 from prunery.models.weights import State, load_state, read_weights, state_digest
 from prunery.models.working_copy import copy_of, working_copy
 from prunery.onnx_import.module import OnnxModel
 from prunery.paths import is_onnx
 from prunery.recipes.recipe import Recipe
 from prunery.settings.run import RunSettings
+from prunery.settings.start import Start
 from prunery.training.monitor import require_wandb
 
 _REAL_IMAGES = 16
-_SMALL_LAYER = 0.05
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,7 @@ class Inputs:
     trained: bool
     digests: dict[str, str | None]
     layout: torch.memory_format
-    has_attention: bool
-    patch_embedding: str | None
+    start: Start
 
 
 def gather_inputs(
@@ -116,24 +115,19 @@ def gather_inputs(
         "weights": state_digest(model.state_dict()) if trained else None,
         "pretrained_weights": None if imagenet is None else state_digest(imagenet),
     }
-    rescale = settings.rescale and (trained or imagenet is not None)
     check_size(model, data)
     make_trainable(model, data)
-    model, graph = checked_model(model, probes, classes, settings, rescale=rescale)
+    model, graph = checked_model(model, probes, classes, settings)
     retrained = not isinstance(settings, Recipe) or settings.given.get("dense_epochs")
     if trained and not retrained and not data.unlabelled:
         data = in_the_models_order(model, data)
     layout = training_layout(model, probes)
     model.requires_grad_().to(memory_format=layout)  # type: ignore[call-overload]
-    has_attention = any(node.op == "attention" for node in graph.nodes)
-    first = _small_first_layer(model, graph) if has_attention else None
-    return Inputs(model, data, pretrained, trained, digests, layout, has_attention, first)
-
-
-def _small_first_layer(model: nn.Module, graph: Graph) -> str | None:
-    sizes = {node.name: node.tensors["weight"].size for node in graph.nodes if node.op == "conv"}
-    first = next((name for name in sizes if name in weighted_layers(model)), None)
-    return first if first and sizes[first] <= _SMALL_LAYER * sum(sizes.values()) else None
+    # A module that is to be trained first says nothing by being given.
+    brought = trained and not (given.model is not None and settings.given.get("dense_epochs"))
+    facts = start_facts(model, graph, trained=brought, train_images=len(data.train))
+    facts = replace(facts, learnt=facts.learnt or imagenet is not None)
+    return Inputs(model, data, pretrained, trained, digests, layout, facts)
 
 
 def _model(

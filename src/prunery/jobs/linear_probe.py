@@ -1,4 +1,4 @@
-"""Fitting a new classifier to a pretrained transformer's features, before any of it trains.
+"""Fitting the classifier to a frozen net's features.
 
 The gradients of a random classifier bend the features out of shape (Kumar et al., 2022).
 """
@@ -7,42 +7,62 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from prunery.data.augment import Normalise
-from prunery.data.dataset import Data
 from prunery.models.surgery import evaluating, logits_and_features, weighted_layers
+from prunery.training.feed import Feed
 
-_IMAGES, _IMAGES_A_CLASS, _IMAGES_AT_ONCE = 512, 4, 16
-_PENALTY = 0.01
+_IMAGES, _IMAGES_A_CLASS, _MOST_IMAGES = 1024, 24, 16_384
+# On the squared weights, against the summed loss, for features of unit length.
+_PENALTY, _SMOOTHING = 0.03, 0.1
 
 
-def fit_classifier(model: nn.Module, data: Data) -> None:
-    head = [*weighted_layers(model).values()][-1]
-    if not isinstance(head, nn.Linear) or head.bias is None:
+def fit_classifier(model: nn.Module, feed: Feed) -> None:
+    """In place. A model whose last layer does not give the classes stays as it is."""
+    classes = len(feed.data.classes)
+    sample = feed.data.train.divide(min(_MOST_IMAGES, max(_IMAGES, _IMAGES_A_CLASS * classes)))[0]
+    head = _last_layer(model, feed.example())
+    weight, bias = getattr(head, "weight", None), getattr(head, "bias", None)
+    if not isinstance(weight, nn.Parameter) or weight.shape[2:].numel() > 1:
         return
-    sample = data.train.divide(max(_IMAGES, _IMAGES_A_CLASS * len(data.classes)))[0]
-    normalise, device = Normalise(data.preprocess), head.weight.device
-    batches = sample.batches(torch.arange(len(sample)).split(_IMAGES_AT_ONCE))
+    if len(weight) != classes and (len(weight), classes) != (1, 2):
+        return
+    batches = sample.batches(torch.arange(len(sample)).split(feed.rank_batch))
     with evaluating(model), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        rows = [logits_and_features(model, normalise(x).to(device))[1] for x, _ in batches]
-    features = torch.cat(rows)
-    if features.shape != (len(sample), head.in_features):
-        return
-    centre = features.mean(0)
-    spread = (features - centre).std().clamp(min=1e-6)
-    weight = _logistic((features - centre) / spread, sample.labels.to(device), head.out_features)
-    with torch.no_grad():
-        head.weight.copy_(weight / spread)
-        head.bias.copy_(-head.weight @ centre)
+        with feed.hardware.autocast():
+            images = (feed.normalise(each.to(weight.device)) for each, _ in batches)
+            features = torch.cat([logits_and_features(model, each)[1] for each in images]).float()
+        if features.shape != (len(sample), weight.shape[1]):
+            return
+        centre = features.mean(0) * (bias is not None)
+        length = (features - centre).square().sum(1).mean().sqrt().clamp(min=1e-6)
+        rows = _logistic((features - centre) / length, sample.labels.to(weight.device), classes)
+        # A single score speaks for the second of two classes.
+        rows = (rows if len(weight) > 1 else rows.diff(dim=0)) / length
+        weight.copy_(rows.view(weight.shape))
+        if bias is not None:
+            bias.copy_(-rows @ centre)
+
+
+@torch.no_grad()
+def _last_layer(model: nn.Module, example: Tensor) -> nn.Module:
+    """The last to run, which need not be the last that the model declares."""
+    ran: list[nn.Module] = []
+    layers = weighted_layers(model).values()
+    hooks = [each.register_forward_pre_hook(lambda layer, _: ran.append(layer)) for each in layers]
+    with evaluating(model):
+        model(example)
+    for hook in hooks:
+        hook.remove()
+    return ran[-1] if ran else model
 
 
 def _logistic(features: Tensor, labels: Tensor, classes: int) -> Tensor:
     weight = features.new_zeros(classes, features.shape[1], requires_grad=True)
-    solver = torch.optim.LBFGS([weight], max_iter=50, line_search_fn="strong_wolfe")
+    solver = torch.optim.LBFGS([weight], max_iter=60, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         solver.zero_grad()
-        misfit = functional.cross_entropy(features @ weight.T, labels)
-        total = misfit + _PENALTY * weight.square().sum()
+        misfit = functional.cross_entropy(features @ weight.T, labels, label_smoothing=_SMOOTHING)
+        total = misfit + _PENALTY / len(labels) * weight.square().sum()
         total.backward()
         return total
 

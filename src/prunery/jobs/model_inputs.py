@@ -12,14 +12,13 @@ from prunery.models.outputs import as_classifier
 from prunery.models.surgery import weighted_layers
 from prunery.models.working_copy import copy_of, free_weight
 from prunery.pruning.reach import mark_idle_layers, require_lasting_zeros
-from prunery.pruning.rescale import rescale_for_sgd
 from prunery.pruning.scope import excluded_layers, prunable_weights
 from prunery.recipes.recipe import Unstructured
 from prunery.settings.run import RunSettings
 
 
 def checked_model(
-    model: nn.Module, images: Tensor, classes: int, settings: RunSettings, *, rescale: bool
+    model: nn.Module, images: Tensor, classes: int, settings: RunSettings
 ) -> tuple[nn.Module, Graph]:
     """The model, changed in place and perhaps wrapped, with a score for each class."""
     original = answers(model, images, classes)
@@ -30,8 +29,6 @@ def checked_model(
             free_weight(layer)
     prunable_weights(model, settings.exclude)
     model = classifier(model, images, classes)
-    if rescale:
-        rescale_for_sgd(model, images[:1])
     graph = capture(model, images)
     checked_shrink(model, graph, images, served=True)
     found = answers(model, images)

@@ -6,23 +6,22 @@ from pathlib import Path
 import torch
 
 from prunery.errors import PruneryWarning
+from prunery.jobs.dense import train_dense
 from prunery.jobs.finish import Outcome
 from prunery.jobs.goals.pursue import pursue
 from prunery.jobs.goals.seen import val_was_seen
 from prunery.jobs.inputs import Given, Inputs
+from prunery.jobs.readying import ready_for_optimizer
 from prunery.jobs.runner import run_job
 from prunery.jobs.search import search_within_budget
-from prunery.models.weights import restore_state, state_digest
+from prunery.models.weights import state_digest
 from prunery.models.working_copy import copy_of
-from prunery.pruning.rescale import rescale_for_sgd
 from prunery.recipes.context import Context
 from prunery.recipes.recipe import Recipe
 from prunery.recipes.straight_through import StraightThrough
-from prunery.recipes.training import training_phase
 from prunery.reports.accuracy import at_chance, percent_right
 from prunery.reports.budgets import SEEN
 from prunery.runs.folder import RunFolder
-from prunery.runs.record import Record
 from prunery.runs.result import JobFacts
 from prunery.training.loop import Trainer
 
@@ -43,12 +42,10 @@ def _train(settings: Recipe, inputs: Inputs, trainer: Trainer) -> Outcome:
     model, feed = trainer.model, trainer.feed
     digest = inputs.digests["weights"]
     if settings.dense_epochs:
-        phase = training_phase("dense", settings.dense_stage(), model, feed.example())
-        trainer.run_stage("dense", [phase])
+        train_dense("dense", settings.dense_stage(), trainer)
         digest = state_digest(model.state_dict())
-        # A run that the first release began goes on as it would have there.
-        if settings.rescale and Record.read(trainer.folder).checked:
-            _rescale_like_a_given_start(model, inputs)
+    if settings.dense_epochs or settings.starts_learnt:
+        ready_for_optimizer(model, feed, settings, settings.augmentation(settings.augment))
     dense = copy_of(model).eval()
     pretrained = inputs.pretrained and inputs.pretrained.to(feed.hardware.device)
     labels, dense_found = feed.data.val.labels.numpy(), feed.predict(dense, feed.data.val).numpy()
@@ -81,14 +78,6 @@ def _train(settings: Recipe, inputs: Inputs, trainer: Trainer) -> Outcome:
     if amount is not None:
         facts |= settings.at(amount).facts(context)
     return Outcome(stage, dense, facts)
-
-
-def _rescale_like_a_given_start(model: torch.nn.Module, inputs: Inputs) -> None:
-    """So that the same dense weights give the same bits, trained here or given by --weights."""
-    # The device and the layout decide the order of a sum.
-    start = copy_of(model).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    rescale_for_sgd(start, torch.zeros(1, *inputs.data.shape))
-    restore_state(model, start.state_dict())
 
 
 def _chance_warning(inputs: Inputs, accuracy: float) -> str:

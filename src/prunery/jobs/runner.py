@@ -23,7 +23,7 @@ from prunery.settings.prune import PruneSettings
 from prunery.settings.train import TrainSettings
 from prunery.terminal import say
 from prunery.training.feed import Feed
-from prunery.training.hardware import open_hardware
+from prunery.training.hardware import faster_precision, open_hardware
 from prunery.training.loop import Trainer
 from prunery.training.memory import batch_too_large, check_batch_fits
 from prunery.training.monitor import Monitor, open_monitor
@@ -55,7 +55,8 @@ def run_job(
             dataclasses.replace(given, data=given.data | resumed),
             partial(check_batch_fits, hardware, batch_size),
         )
-        settings = suited_to(settings, inputs, given)
+        settings = suited_to(settings, inputs)
+        hardware = faster_precision(hardware, settings)
         check(settings, inputs)
         balanced = settings.balanced or inputs.data.balanced
         feed = Feed(inputs.data, hardware, settings.batch_size, balanced, inputs.layout)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from prunery.jobs.dense import train_dense
 from prunery.jobs.finish import Outcome
 from prunery.jobs.inputs import Given, Inputs
 from prunery.jobs.runner import run_job
-from prunery.recipes.training import training_phase
 from prunery.runs.folder import RunFolder
 from prunery.settings.train import TrainSettings
 from prunery.training.loop import Trainer
@@ -16,7 +16,5 @@ def run_train(settings: TrainSettings, out: str | Path | None = None) -> RunFold
 
 
 def _train(settings: TrainSettings, _inputs: Inputs, trainer: Trainer) -> Outcome:
-    trainer.run_stage(
-        "train", [training_phase("train", settings, trainer.model, trainer.feed.example())]
-    )
+    train_dense("train", settings, trainer)
     return Outcome("train", None, {"recipe": None if settings.prune == "none" else settings.prune})

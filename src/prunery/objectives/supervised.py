@@ -1,6 +1,7 @@
 """Cross-entropy, with mixup and distillation."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +22,13 @@ class CrossEntropy(Objective):
         teacher: Callable[[Tensor], Tensor] | None = None,
         distill: float = 0.5,
         temperature: float = 2.0,
+        label_smoothing: float = 0.0,
     ) -> None:
         super().__init__()
         self.mixes = mixup_alpha is not None
         self.register_buffer("concentration", torch.tensor(mixup_alpha or 1.0), persistent=False)
         self.teachers = () if teacher is None else (teacher,)
-        self.temperature = temperature
+        self.temperature, self.label_smoothing = temperature, label_smoothing
         share = 0.0 if teacher is None else distill
         self.loss_weights = {"cross_entropy": 1 - share, "distillation": share}
 
@@ -38,9 +40,10 @@ class CrossEntropy(Objective):
             partners = torch.rand(len(labels), device=labels.device).argsort()
             images = torch.lerp(images[partners], images, mix)
         logits = model(images).float()
-        loss = functional.cross_entropy(logits, labels)
+        against = partial(functional.cross_entropy, logits, label_smoothing=self.label_smoothing)
+        loss = against(labels)
         if self.mixes:
-            loss = torch.lerp(functional.cross_entropy(logits, labels[partners]), loss, mix)
+            loss = torch.lerp(against(labels[partners]), loss, mix)
         losses = {"cross_entropy": loss}
         for teacher in self.teachers:
             with torch.no_grad():

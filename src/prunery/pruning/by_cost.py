@@ -40,7 +40,8 @@ class CostPruner(StraightThroughPruner):
         self.stops = sorted(stop for stop in stops if 0 < stop < schedule.steps)
 
     def handicap(self, layer: str) -> Tensor:
-        return self.costs.shared(layer, self.masks[layer]) ** self.exponent
+        cost = self.costs.shared(layer, self.masks[layer])
+        return cost**self.exponent * super().handicap(layer)
 
     @torch.no_grad()
     def advance(self) -> None:

@@ -14,6 +14,7 @@ from prunery.models.surgery import evaluating, weighted_layers
 Criterion = Callable[[str, Tensor], Tensor]
 # Idle weights keep their order, for when there is room for some of them.
 _IDLE_DISCOUNT = 0.01
+_FRAGILE_WORTH = 4
 
 
 def magnitude(_layer: str, weight: Tensor) -> Tensor:
@@ -110,3 +111,21 @@ def _mean_square(layer: nn.Module, inputs: Tensor) -> Tensor:
     )
     patches = functional.unfold(squares, layer.kernel_size, layer.dilation, 0, layer.stride)
     return patches.mean(2).view(layer.groups, *layer.weight.shape[1:])
+
+
+def is_depthwise(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1
+
+
+@torch.no_grad()
+def layer_scales(model: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, float]:
+    """What to divide each layer's magnitudes by, so that small layers lose their weights last.
+
+    The first layer and depthwise ones count for more: a channel there hangs on a few weights.
+    """
+    first = next(iter(weighted_layers(model)))
+    return {
+        name: (float(weight.norm()) or 1.0)
+        / (_FRAGILE_WORTH if name == first or is_depthwise(model.get_submodule(name)) else 1)
+        for name, weight in weights.items()
+    }

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from prunery.pruning.budget import Budget, WeightBudget
-from prunery.pruning.criteria import IdleFirst
+from prunery.pruning.criteria import IdleFirst, layer_scales
 from prunery.pruning.schedule import Schedule
 from prunery.pruning.scope import prunable_weights
 from prunery.pruning.shrinking import layer_thresholds, shrunk
@@ -44,15 +44,20 @@ class StraightThroughPruner(ScheduledPruner):
         floor: int | None = None,
         filter_clip: float = FILTER_CLIP,
         idle_first: bool = True,
+        by_layer: bool = False,
         budget: Budget | None = None,
     ) -> None:
-        """A `budget` takes the place of the count of weights, and of its `floor`."""
+        """With `by_layer`, a weight is ranked by its share of its layer, and not by its size.
+
+        A `budget` takes the place of the count of weights, and of its `floor`.
+        """
         if floor is None:
             floor = default_floor(prunable_weights(model, exclude), schedule.sparsity)
         super().__init__(model, schedule, exclude, budget or WeightBudget(floor))
         self.dense = {name: weight.detach().clone() for name, weight in self.weights.items()}
         self.thresholds = {name: weight.new_zeros(()) for name, weight in self.dense.items()}
         self.filter_clip = filter_clip
+        self.scales = layer_scales(model, self.weights) if by_layer else {}
         self.score = IdleFirst(self.weights, enabled=idle_first)
 
     @torch.no_grad()
@@ -87,7 +92,7 @@ class StraightThroughPruner(ScheduledPruner):
 
     def handicap(self, layer: str) -> Tensor | float:
         """What the layer's scores are divided by: one figure, or one for each filter."""
-        return 1.0
+        return self.scales.get(layer, 1.0)
 
     def _write_weights(self) -> None:
         for name, weight in self.weights.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -35,6 +35,8 @@ class PaperArm(Unstructured):
             "epochs": epochs,
             "dense_epochs": 0 if self.starts_trained else round(epochs * 100 / 75),
             "batch_size": PAPER_BATCH,
+            "optimizer": self._optimizer,
+            "dense_optimizer": self._optimizer,
             "dense_lr": self.rate_for_batch(0.01),
             "ramp": "cubic",
             "ramp_end": 0.8,
@@ -46,7 +48,15 @@ class PaperArm(Unstructured):
 
     def rate_for_batch(self, papers: float) -> float:
         """SGD's rate for each image stays the paper's."""
-        return papers * (self.batch_size or PAPER_BATCH) / PAPER_BATCH
+        batch_size = self.batch_size or PAPER_BATCH
+        if self._optimizer == "adamw":
+            return self.adamw_rate(batch_size, learnt=True)
+        return papers * batch_size / PAPER_BATCH
+
+    @property
+    def _optimizer(self) -> str:
+        """The paper has no transformer, and its SGD would undo what one knows."""
+        return self.optimizer or self.optimizer_for(self.lr, adamw=False)
 
     def unused(self) -> dict[str, str]:
         return super().unused() | unless(self.epochs > 1, "in a single epoch", "finetune_lr")
@@ -56,7 +66,7 @@ class PaperArm(Unstructured):
 
     def dense_protocol(self) -> dict[str, Any]:
         rates = {"schedule": "linear", "warmup": 0.1, "clip": PAPER_CLIP}
-        return rates | {"keep_epoch": "best-validation", "patience": 20}
+        return rates | {"keep_epoch": "best-validation", "patience": 20, "linear_check": False}
 
     def phases(self, context: Context) -> list[Phase]:
         from prunery.pruning import FixedMaskPruner
@@ -74,9 +84,10 @@ class PaperArm(Unstructured):
         return [prune, finetune] if finetune.epochs else [prune]
 
     def pruning_phase(self, context: Context, epochs: int) -> Phase:
-        sgd = Optimisation(self.lr, self.decay, momentum=self.momentum, clip=PAPER_CLIP)
+        how = Optimisation(self.lr, self.decay, self.optimizer, self.momentum, clip=PAPER_CLIP)
+        how = replace(how, by_size=self.optimizer == "adamw")
         objective, pruner = partial(self.supervised, context), partial(self._pruner, context)
-        return Phase("prune", epochs, sgd, self.augmentation(self.augment), objective, pruner)
+        return Phase("prune", epochs, how, self.augmentation(self.augment), objective, pruner)
 
     def _pruner(self, context: Context, steps: int) -> Pruner:
         from prunery.pruning import GradualPruner, criteria

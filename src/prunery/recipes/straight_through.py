@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 # A two-epoch run takes the full rate once it keeps this little, and never less than this share.
 _KEPT_AT_FULL_RATE, _LEAST_SHARE_OF_RATE = 0.02, 0.05
-# A transformer has less to spare, and is wrecked sooner.
-_KEPT_AT_FULL_ADAMW_RATE = 0.3
-_PRETRAINED_DENSE_EPOCHS = 6
+_KEPT_AT_FULL_ADAMW_RATE = 0.15
+# Of --epochs. With the measuring, a descent takes less than twice a single run.
+DESCENT_EPOCHS = 1.75
 # With fewer, a loss has a standard error of about the point that a descent is to resolve.
 _VAL_FOR_A_DESCENT = 1000
 
@@ -54,7 +54,8 @@ class StraightThrough(OneCycle, Unstructured):
 
     @property
     def _descends(self) -> bool:
-        return self.goal is not None and not self.limited and self.sparsity is None
+        aimed = self.goal is not None or self.searches
+        return aimed and not self.limited and self.sparsity is None
 
     @property
     def val_wanted(self) -> int:
@@ -62,21 +63,20 @@ class StraightThrough(OneCycle, Unstructured):
         return _VAL_FOR_A_DESCENT if self._descends and not self.starts_trained else 0
 
     def length(self) -> tuple[int, int]:
-        if self.goal is None and not self.limited:
+        if not (self.goal or self.limited or self._descends):
             return super().length()
-        return self.epochs or (8 if self._descends else 20), self.batch_size or 64
+        return self.epochs or (8 if self._descends else 20), self.batch_size or self.usual_batch(64)
 
     def defaults(self) -> dict[str, Any]:
         values = super().defaults() | {"quantize": "none"}
-        if self.goal or self.limited:
+        if self.goal or self.limited or self._descends:
             values.pop("sparsity", None)
             values["quantize"] = "int16"
-            if self.pretrained and not self.starts_trained:
-                values["dense_epochs"] = min(values["epochs"], _PRETRAINED_DENSE_EPOCHS)
-        if self.limited:
-            values["goal"] = "size" if self.max_ms is None else "speed"
-        elif self._descends and not self.searches:
-            values["max_drop"] = 1.0
+            values["goal"] = "size" if self.limited and self.max_ms is None else "speed"
+        if self._descends:
+            # A dense model with less training would flatter the pruned one.
+            values["dense_epochs"] = math.floor(DESCENT_EPOCHS * values["dense_epochs"])
+            values |= {} if self.searches else {"max_drop": 1.0}
         # Where the run itself finds the sparsity, the rate follows it.
         sparsity = values.get("sparsity") if self.sparsity is None else self.sparsity
         return values | {
@@ -89,8 +89,8 @@ class StraightThrough(OneCycle, Unstructured):
     def _rate_to_keep(self, kept: float) -> float:
         """A high rate rebuilds a model that pruning has wrecked, and wrecks one that it has
         hardly touched. More epochs repair more."""
-        if self.optimizer == "adamw":
-            share = (_KEPT_AT_FULL_ADAMW_RATE / kept) ** 3
+        if self.optimizers()[1] == "adamw":
+            share = _KEPT_AT_FULL_ADAMW_RATE / kept
         else:
             share = _KEPT_AT_FULL_RATE / kept * math.sqrt(self.length()[0] / 2)
             # A goal takes more from the early layers, on which all the others depend.
@@ -126,6 +126,7 @@ class StraightThrough(OneCycle, Unstructured):
             "floor": self.layer_floor,
             "filter_clip": self.filter_clip,
             "idle_first": self.idle_first,
+            "by_layer": self.optimizer == "adamw",
         }
 
     def pruner(self, context: Context, steps: int) -> Pruner:

@@ -37,13 +37,19 @@ def training_phase(name: str, settings: TrainSettings, model: nn.Module, example
         milestones=settings.milestones,
         gamma=settings.gamma,
         clip=settings.clip,
+        by_size=settings.fine_tunes,
+    )
+    images = Augmentation(
+        settings.augment, 0, settings.cutout_holes, settings.length_cutout, settings.fine_tunes
     )
     return Phase(
         name,
         settings.epochs,
         optimisation,
-        Augmentation(settings.augment, 0, settings.cutout_holes, settings.length_cutout),
-        lambda: CrossEntropy(mixup_alpha=settings.mixup_alpha),
+        images,
+        lambda: CrossEntropy(
+            mixup_alpha=settings.mixup_alpha, label_smoothing=settings.label_smoothing
+        ),
         pruner,
         settings.keep_epoch,
         settings.patience,

@@ -70,7 +70,7 @@ def as_recorded(folder: RunFolder, today: S, reading: S) -> S | None:
         elif record.given is not None:
             return None
         if replace(reading, seed=reading.seed or was.seed).binding() == was.binding():
-            return reading if folder.holds_training else None
+            return replace(reading, recorded=True) if folder.holds_training else None
     return None
 
 

@@ -8,6 +8,8 @@ from prunery.settings.run import RunSettings, unless
 from prunery.settings.schema import setting
 from prunery.settings.train import TrainSettings
 
+ADAMW_CLIP = 1.0
+
 
 def removed_count(total: int, fraction: float) -> int:
     """floor(total * fraction) as on paper: in binary, 10 * (1 - 0.9) falls just short of 1."""
@@ -30,11 +32,17 @@ class PruneSettings(RunSettings):
     batch_size: int = setting(
         None, "images in a step, over all ranks (default: by recipe)", "[1, inf)"
     )
+    optimizer: Literal["sgd", "adamw"] = setting(
+        None, "while pruning (default: by the recipe and the model's layers)"
+    )
+    dense_optimizer: Literal["sgd", "adamw"] = setting(
+        None, "of dense training (default: a given --optimizer, or adamw for a trained start)"
+    )
     lr: float = setting(None, "learning rate while pruning (default: by recipe)", "(0, inf)")
     dense_lr: float = setting(None, "learning rate of dense training", "(0, inf)")
     decay: float = setting(None, "weight decay while pruning", "[0, inf)")
     dense_decay: float = setting(5e-4, "weight decay of dense training", "[0, inf)")
-    augment: bool = setting(True, "pad, crop and flip")
+    augment: bool = setting(True, "crop and flip")
     ramp: Literal["geometric", "cubic"] = setting(None, "how sparsity rises")
     ramp_end: float = setting(
         None, "fraction of the pruning steps at which the target is reached", "(0, 1]"
@@ -46,17 +54,29 @@ class PruneSettings(RunSettings):
         return self.max_drop is not None or self.max_class_drop is not None
 
     def unused(self) -> dict[str, str]:
-        dense = unless(self.dense_epochs, "without --dense-epochs", "dense_lr", "dense_decay")
-        return super().unused() | dense
+        dense = "dense_lr", "dense_decay", "dense_optimizer"
+        by_sgd = "sgd" in (self.optimizer, self.dense_epochs and self.dense_optimizer)
+        return (
+            super().unused()
+            | unless(self.dense_epochs, "without --dense-epochs", *dense)
+            | unless(by_sgd, "with --optimizer adamw", "momentum")
+        )
 
     def dense_protocol(self) -> dict[str, Any]:
         """The settings of `train` that the dense stage takes from the recipe."""
-        return {"schedule": "cosine", "warmup": 0.03}
+        if self.dense_optimizer == "adamw" and self.starts_learnt:
+            return {}
+        clip = {"clip": ADAMW_CLIP} if self.dense_optimizer == "adamw" else {}
+        return {"schedule": "cosine", "warmup": 0.03} | clip
 
     def dense_stage(self) -> TrainSettings:
         """The `train` run that gives this run its dense start."""
         values = {name: getattr(self, name) for name in RunSettings.declared()}
         values |= {"epochs": self.dense_epochs, "lr": self.dense_lr, "decay": self.dense_decay}
         values |= {"batch_size": self.batch_size, "augment": self.augment, "exclude": ()}
-        values["quantize"] = "none"
-        return TrainSettings.resolve(values | self.dense_protocol())
+        values |= {"optimizer": self.dense_optimizer, "quantize": "none"}
+        values["rescale"] = self.rescale and self.dense_optimizer == "sgd"
+        if self.dense_optimizer == "adamw" and not (self.recorded or "dense_lr" in self.given):
+            # A sweep plans this run before it sees the model, on which the rate depends.
+            del values["lr"]
+        return TrainSettings.resolve(values | self.dense_protocol(), start=self.start)

@@ -1,23 +1,32 @@
 """The settings that `train` and `prune` share."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from prunery.errors import PruneryError
 from prunery.paths import is_onnx
 from prunery.settings.schema import Settings, setting
+from prunery.settings.start import Start
 
 PATHS = ("dataset", "weights", "pretrained_weights")
 # What an ONNX file may leave unsaid. Every command that takes one takes these.
 ONNX_SETTINGS = ("pixels", "mean", "std", "classes", "image_size")
-ABOUT_OPTIMIZER = "by default adamw for a model with attention, and sgd for others"
+FINE_TUNING_BATCH = 32
+# BatchNorm undoes much of what a step does to the features. Other nets take less.
+_FINE_TUNING_RATE, _UNSTEADIED_RATE, _NEW_ADAMW_RATE = 3e-4, 1e-4, 1e-3
+# Nobody gives AdamW such a rate.
+_LEAST_RATE_MEANT_FOR_SGD = 0.005
 
 
 @dataclass(frozen=True)
 class RunSettings(Settings):
     command: ClassVar[str]
+
+    start: Start = field(default=Start(), compare=False, repr=False)
+    # Whether the values are those of a run that has begun, which no default may change.
+    recorded: bool = field(default=False, compare=False, repr=False)
 
     arch: str = setting(
         "resnet20",
@@ -66,7 +75,7 @@ class RunSettings(Settings):
     quantize: Literal["none", "int16"] = setting("none", "quantise the model file")
     device: str = setting("auto", "cpu, cuda, cuda:N or auto", binding=False)
     precision: Literal["auto", "float32", "bf16"] = setting(
-        "auto", "auto takes bf16 where the hardware has it", binding=False
+        "auto", "auto takes bf16 where it is the faster", binding=False
     )
     compile: bool = setting(False, "run the model through torch.compile", binding=False)
     cuda_graph: bool = setting(
@@ -109,7 +118,12 @@ class RunSettings(Settings):
 
     @property
     def starts_trained(self) -> bool:
-        return bool(self.weights) or is_onnx(self.arch)
+        return bool(self.weights) or is_onnx(self.arch) or self.start.trained
+
+    @property
+    def starts_learnt(self) -> bool:
+        """Whether the start knows anything, of this task or another."""
+        return self.pretrained or self.starts_trained or self.start.learnt
 
     def binding(self) -> dict[str, Any]:
         return super().binding() | {"arch": self.model_name}
@@ -131,10 +145,19 @@ class RunSettings(Settings):
     def cutout_holes(self) -> int:
         return self.n_holes_cutout if "cutout" in self.regularize else 0
 
-    @property
-    def adamw_rate(self) -> float:
-        """For dense training. A trained transformer loses what it knows at the usual rate."""
-        return 1e-5 if self.pretrained or self.starts_trained else 1e-3
+    def optimizer_for(self, rate: float | None, adamw: bool) -> Literal["sgd", "adamw"]:
+        """The default for a stage, given the user's `rate` and whether AdamW suits it."""
+        if self.start.has_attention:
+            return "adamw"
+        asks_for_sgd = (rate or 0) >= _LEAST_RATE_MEANT_FOR_SGD or "momentum" in self.given
+        return "adamw" if adamw and not asks_for_sgd else "sgd"
+
+    def adamw_rate(self, batch_size: int, learnt: bool) -> float:
+        if not learnt:
+            return _NEW_ADAMW_RATE
+        steadied = self.start.has_batch_norm and not self.start.has_attention
+        rate = _FINE_TUNING_RATE if steadied else _UNSTEADIED_RATE
+        return float(f"{rate * (batch_size / FINE_TUNING_BATCH) ** 0.5:.3g}")
 
     def unused(self) -> dict[str, str]:
         mixes, cuts = "mixup" in self.regularize, "cutout" in self.regularize

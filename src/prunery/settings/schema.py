@@ -109,10 +109,16 @@ class Settings:
         return _declared(typing.cast(type, cls))
 
     @classmethod
-    def resolve(cls, given: Mapping[str, Any], former: Mapping[str, Any] | None = None) -> Self:
-        """From parsed values, with every default filled in and every conflict refused."""
+    def resolve(
+        cls, given: Mapping[str, Any], former: Mapping[str, Any] | None = None, **facts: Any
+    ) -> Self:
+        """From parsed values, with every default filled in and every conflict refused.
+
+        `facts` are the fields that are not settings.
+        """
         values = {**(former or {}), **given}
-        draft = cls(given, **{name: values[name] for name in values if name in cls.declared()})
+        own = {name: values[name] for name in values if name in cls.declared()}
+        draft = cls(given, **own, **facts)
         unset = {name: v for name, v in draft.defaults().items() if getattr(draft, name) is None}
         settings = dataclasses.replace(draft, **unset)
         settings.check()

@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from prunery.data.augment import Normalise
+from prunery.data.augment import Augmentation, Normalise, make_views
 from prunery.data.dataset import Data
 from prunery.data.split import Split
 from prunery.errors import PruneryError
@@ -71,6 +71,16 @@ class Feed:
 
     def calibration(self, batches: int, seed: int) -> Iterator[Tensor]:
         return (self.normalise(images) for images, _ in itertools.islice(self.epoch(seed), batches))
+
+    def views(self, how: Augmentation, count: int) -> Iterator[Tensor]:
+        """Training images as training sees them, the same on every rank and for every seed."""
+        sample = self.data.train.divide(count)[0]
+        order = torch.randperm(len(sample), generator=torch.Generator().manual_seed(0))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            on_cpu = Normalise(self.data.preprocess, self.normalise.layout)
+            for images, _ in sample.batches(order.split(self.rank_batch)):
+                yield make_views(images, how, on_cpu)[0].to(self.hardware.device)
 
     def predict(self, model: nn.Module, split: Split) -> Tensor:
         """The class of every image, in float32, the same on all ranks."""

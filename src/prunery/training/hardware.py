@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -56,6 +56,12 @@ def has_bf16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     # oneDNN also claims bf16 on plain AVX-512, where it emulates it at half the speed.
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def faster_precision(hardware: Hardware, settings: RunSettings) -> Hardware:
+    """On a CPU, depthwise nets take up to twice as long in bf16."""
+    slower = hardware.device.type == "cpu" and settings.start.has_depthwise
+    return replace(hardware, bf16=False) if slower and settings.precision == "auto" else hardware
 
 
 @contextmanager

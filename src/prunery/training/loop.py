@@ -1,5 +1,6 @@
 """The loop. It knows no method by name."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +14,9 @@ from prunery.errors import PruneryError
 from prunery.models.weights import read_state, restore_state, state_copy, write_state
 from prunery.pruning.scope import prunable_weights, sparsity_of
 from prunery.runs.folder import RunFolder
+from prunery.terminal import say
 from prunery.training.checkpoint import read_checkpoint, write_checkpoint
+from prunery.training.divergence import MOST_RECOVERIES, RATE_SHARE, accuracy_fault, loss_fault
 from prunery.training.feed import Feed, derived_seed
 from prunery.training.monitor import Monitor
 from prunery.training.phase import Phase
@@ -98,25 +101,17 @@ class Trainer:
         step = TrainingStep(
             self.model, objective, pruner, phase, self.feed.normalise, self.hardware
         )
-        parts: dict[str, Any] = {"model": self.model, "objective": objective, "pruner": pruner}
-        epoch, best = 0, None
+        epoch, best, recoveries = 0, None, 0
         if saved:
-            restore_state(self.model, saved["model"])
-            objective.load_state_dict(saved["objective"])
-            pruner.load_state_dict(saved["pruner"])
-            step.load_optimizer_state(saved["optimizer"])
-            epoch, best = saved["epoch"], saved["best"]
+            step.load_state_dict(saved)
+            epoch, best, recoveries = saved["epoch"], saved["best"], saved.get("recoveries", 0)
         else:
             pruner.end_epoch(0)
         while epoch < phase.epochs and not _out_of_patience(phase, epoch, best):
             epoch += 1
             started = time.perf_counter()
-            record = {"stage": stage, **self._train_epoch(phase, epoch, step)}
-            # A pruner may change weights by the statistics, which each rank gathers for itself.
-            self.hardware.share_buffers(self.model)
-            pruner.end_epoch(epoch)
-            record["val_accuracy"] = self.feed.validation_accuracy(self.model)
-            record["sparsity"] = sparsity_of(self.weights.values())
+            record, recoveries = self._sound_epoch(phase, epoch, step, recoveries)
+            record = {"stage": stage, **record, "sparsity": sparsity_of(self.weights.values())}
             objective.end_epoch(self.model, epoch)
             if phase.keep_epoch != "last" and pruner.at_target:
                 by_loss = phase.keep_epoch == "least-loss"
@@ -125,8 +120,7 @@ class Trainer:
                     best = {"score": score, "epoch": epoch, "model": state_copy(self.model)}
             self.history.append(record | {"seconds": time.perf_counter() - started})
             if self.hardware.leads:
-                state = {name: part.state_dict() for name, part in parts.items()}
-                state |= {"optimizer": step.optimizer.state_dict()["state"], "best": best}
+                state = step.state_dict() | {"best": best, "recoveries": recoveries}
                 state |= {"stage": stage, "phase": phase.name, "epoch": epoch}
                 self.check_folder()
                 write_checkpoint(self.folder.checkpoint, state | {"history": self.history})
@@ -136,25 +130,58 @@ class Trainer:
             restore_state(self.model, best["model"])
         self.model.zero_grad()
 
-    def _train_epoch(self, phase: Phase, epoch: int, step: TrainingStep) -> dict[str, Any]:
-        per_epoch = self.feed.steps_per_epoch
+    def _sound_epoch(
+        self, phase: Phase, epoch: int, step: TrainingStep, recoveries: int
+    ) -> tuple[dict[str, Any], int]:
+        """An epoch that diverges is undone and trained again, at a lower rate from then on."""
+        good = copy.deepcopy(step.state_dict())
+        while True:
+            record, fault = self._train_epoch(phase, epoch, step, RATE_SHARE**recoveries)
+            if not fault:
+                return record, recoveries
+            fault = f"Training diverged in epoch {epoch} of the {phase.name} phase: {fault}."
+            if recoveries == MOST_RECOVERIES:
+                raise PruneryError(
+                    f"{fault} That was at a rate of {phase.optimisation.lr:g}, and at {recoveries} "
+                    f"lower ones. Check the rate, the images and --mean and --std. Earlier epochs "
+                    f"are kept in {self.folder.path}" + self._dense_start_hint()
+                )
+            recoveries += 1
+            step.load_state_dict(copy.deepcopy(good))
+            if self.hardware.leads:
+                rate = phase.optimisation.lr * RATE_SHARE**recoveries
+                say(f"{fault} It goes back to that epoch's start, at a rate of {rate:.3g}.")
+            self.monitor.begin_stage(self.monitor.steps_left + step.count)
+
+    def _train_epoch(
+        self, phase: Phase, epoch: int, step: TrainingStep, rate_share: float
+    ) -> tuple[dict[str, Any], str | None]:
+        """The epoch's record, or what went wrong in it."""
+        per_epoch, data = self.feed.steps_per_epoch, self.feed.data
         seed = derived_seed(self.seed, phase.name, epoch)
         torch.manual_seed(derived_seed(seed, self.hardware.rank))
         step.begin_epoch()
         for number, (images, labels) in enumerate(self.feed.epoch(seed), (epoch - 1) * per_epoch):
-            rate = phase.optimisation.rate_at(number, phase.epochs * per_epoch)
+            rate = rate_share * phase.optimisation.rate_at(number, phase.epochs * per_epoch)
             step(images, labels, rate)
             self.monitor.step(f"{phase.name} {epoch}/{phase.epochs}")
+            if step.count == 1:
+                first = step.mean_losses()
+            # Ever more seldom, since a read makes the device wait.
+            elif step.count.bit_count() == 1 and not math.isfinite(step.mean_losses()["total"]):
+                break
         losses = step.mean_losses()
-        total = losses.pop("total")
-        if not math.isfinite(total) or not all(p.isfinite().all() for p in step.parameters):
-            raise PruneryError(
-                f"Training diverged in epoch {epoch} of the {phase.name} phase: the loss or a "
-                f"weight is NaN or infinite. Earlier epochs are kept in {self.folder.path}. Run "
-                f"again with a learning rate below {phase.optimisation.lr:g} and another --out"
-                + self._dense_start_hint()
-            )
-        return {"phase": phase.name, "epoch": epoch, "losses": losses, "loss": total, "lr": rate}
+        if fault := loss_fault(losses, first, len(data.classes)):
+            return {}, fault
+        if not all(parameter.isfinite().all() for parameter in step.parameters):
+            return {}, "a weight is NaN or infinite"
+        # A pruner may change weights by the statistics, which each rank gathers for itself.
+        self.hardware.share_buffers(self.model)
+        step.pruner.end_epoch(epoch)
+        accuracy, total = self.feed.validation_accuracy(self.model), losses.pop("total")
+        record = {"phase": phase.name, "epoch": epoch, "losses": losses, "loss": total, "lr": rate}
+        fault = accuracy_fault(accuracy, phase.start_accuracy, len(data.val), len(data.classes))
+        return record | {"val_accuracy": accuracy}, fault
 
     def _dense_start_hint(self) -> str:
         dense = self.folder.stage_weights("dense")

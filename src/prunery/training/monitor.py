@@ -21,6 +21,12 @@ _SECONDS_BETWEEN_PLAIN_LINES = 60
 class Monitor:
     """This base shows nothing, as on every rank but the first."""
 
+    steps = done = 0
+
+    @property
+    def steps_left(self) -> int:
+        return self.steps - self.done
+
     def begin_stage(self, steps: int) -> None:
         pass
 
@@ -42,7 +48,7 @@ class _LiveMonitor(Monitor):
 
     def _time_left(self) -> str:
         pace = (time.monotonic() - self.started) / self.done
-        return f"{duration(pace * (self.steps - self.done))} left"
+        return f"{duration(pace * self.steps_left)} left"
 
     def step(self, label: str) -> None:
         self.done += 1

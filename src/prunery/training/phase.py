@@ -24,6 +24,8 @@ class Optimisation:
     milestones: tuple[float, ...] = ()
     gamma: float = 0.1
     clip: float | None = None
+    # Then `lr` is for weights of the usual size, and each tensor's rate follows its own size.
+    by_size: bool = False
 
     def rate_at(self, step: int, steps: int) -> float:
         warm = math.ceil(self.warmup * steps)
@@ -54,3 +56,5 @@ class Phase:
     pruner: Callable[[int], Pruner]
     keep_epoch: Literal["last", "best-validation", "least-loss"] = "last"
     patience: int | None = None
+    # In validation, for a phase that is to build on it. Losing much of it counts as diverging.
+    start_accuracy: float = 0.0

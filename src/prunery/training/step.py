@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from prunery.data.augment import Normalise, make_views
+from prunery.models.weights import restore_state
 from prunery.objectives import Batch, Objective
 from prunery.pruning import Pruner
 from prunery.training.hardware import Hardware
-from prunery.training.phase import Optimisation, Phase
+from prunery.training.optimizer import make_optimizer
+from prunery.training.phase import Phase
 
 _EAGER_STEPS_BEFORE_CAPTURE = 3
 
@@ -39,9 +41,10 @@ class TrainingStep:
         hardware: Hardware,
     ) -> None:
         self.pruner, self.phase, self.normalise, self.hardware = pruner, phase, normalise, hardware
+        self.model, self.objective = model, objective
         self.task: Any = _Task(model, objective)
         self.parameters = [each for each in self.task.parameters() if each.requires_grad]
-        self.optimizer = _optimizer(self.parameters, phase.optimisation, hardware)
+        self.optimizer = make_optimizer(self.parameters, phase.optimisation, hardware)
         if hardware.ranks > 1:
             self.task = nn.parallel.DistributedDataParallel(self.task, find_unused_parameters=True)
         if hardware.compile:
@@ -56,13 +59,12 @@ class TrainingStep:
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, images: Tensor, labels: Tensor, rate: float) -> None:
-        group = self.optimizer.param_groups[0]
-        if self.hardware.cuda_graph:
-            group["lr"].fill_(rate)
-            self._run_graphed(images, labels)
-        else:
-            group["lr"] = rate
-            self._run(images, labels)
+        for group in self.optimizer.param_groups:
+            if self.hardware.cuda_graph:
+                group["lr"].fill_(rate * group["share"])
+            else:
+                group["lr"] = rate * group["share"]
+        (self._run_graphed if self.hardware.cuda_graph else self._run)(images, labels)
         self.pruner.advance()
         self.count += 1
 
@@ -70,11 +72,27 @@ class TrainingStep:
         sums = self.hardware.sum_over_ranks(torch.stack(list(self.sums.values())))
         return dict(zip(self.sums, (sums / self.count / self.hardware.ranks).tolist(), strict=True))
 
-    def load_optimizer_state(self, state: dict[str, Any]) -> None:
-        """Take the momenta only: how the optimiser runs belongs to this process."""
-        rate = self.optimizer.param_groups[0]["lr"]
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
-        self.optimizer.param_groups[0]["lr"] = rate
+    def state_dict(self) -> dict[str, Any]:
+        """Of the optimiser, the momenta only: how it runs belongs to this process."""
+        held = self.optimizer.state
+        return {
+            "model": self.model.state_dict(),
+            "objective": self.objective.state_dict(),
+            "pruner": self.pruner.state_dict(),
+            "optimizer": {n: held[each] for n, each in enumerate(self.parameters) if each in held},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        restore_state(self.model, state["model"])
+        self.objective.load_state_dict(state["objective"])
+        self.pruner.load_state_dict(state["pruner"])
+        groups = self.optimizer.param_groups
+        rates = [group["lr"] for group in groups]
+        places = {each: n for n, each in enumerate(p for group in groups for p in group["params"])}
+        momenta = {places[self.parameters[n]]: each for n, each in state["optimizer"].items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": momenta})
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
 
     def _run(self, images: Tensor, labels: Tensor) -> None:
         self.optimizer.zero_grad()
@@ -108,14 +126,3 @@ class TrainingStep:
         self.inputs[0].copy_(images)
         self.inputs[1].copy_(labels)
         self.graph.replay()
-
-
-def _optimizer(
-    parameters: list[nn.Parameter], how: Optimisation, hardware: Hardware
-) -> torch.optim.Optimizer:
-    rate = torch.tensor(how.lr, device=hardware.device) if hardware.cuda_graph else how.lr
-    if how.kind == "adamw":
-        return torch.optim.AdamW(
-            parameters, rate, weight_decay=how.decay, fused=True, capturable=hardware.cuda_graph
-        )
-    return torch.optim.SGD(parameters, rate, how.momentum, weight_decay=how.decay, fused=True)

@@ -1,0 +1,32 @@
+"""Telling when training has gone wrong."""
+
+import math
+from collections.abc import Mapping
+
+# After an epoch that diverged, the rate is this share of what it was, so many times at most.
+RATE_SHARE, MOST_RECOVERIES = 0.2, 10
+_FAR_POINTS, _STANDARD_ERRORS = 10.0, 3.0
+
+
+def loss_fault(losses: Mapping[str, float], first: Mapping[str, float], classes: int) -> str | None:
+    """From an epoch's mean losses and its first step's. A start may be confidently wrong."""
+    if not math.isfinite(losses["total"]):
+        return "the loss is NaN or infinite"
+    guessing, loss = math.log(classes), losses.get("cross_entropy", 0.0)
+    if loss > max(2 * guessing + 1, first.get("cross_entropy", 0.0)):
+        return f"the loss is {loss:.3g}, where guessing gives {guessing:.3g}"
+    return None
+
+
+def accuracy_fault(accuracy: float, start: float, images: int, classes: int) -> str | None:
+    """A high rate may cost some points on the way, but not half of the lead over chance."""
+    if accuracy < (start + 100 / classes) / 2 and far_below(accuracy, start, images):
+        return f"validation fell from {start:.1f}% to {accuracy:.1f}%"
+    return None
+
+
+def far_below(accuracy: float, reference: float, images: int) -> bool:
+    """By more than noise on so many images explains."""
+    between = (accuracy + reference) / 2
+    error = math.sqrt(between * (100 - between) / images)
+    return reference - accuracy > max(_FAR_POINTS, _STANDARD_ERRORS * error)
