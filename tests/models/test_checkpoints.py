@@ -14,9 +14,11 @@ from torch.nn.utils import parametrizations, prune
 
 import prunery
 from prunery.images.decode import decode
+from prunery.jobs.inputs import Given, gather_inputs
 from prunery.models import inception
 from prunery.models.build import library_normalisation, load_backbone, module_normalisation
 from prunery.models.weights import load_state, read_state, restore_state, state_copy
+from prunery.recipes.registry import settings_for
 from tests.helpers import lived_in, relative_error
 from tests.nets import tiny
 
@@ -120,6 +122,19 @@ def test_a_layer_in_another_place_is_not_matched_by_its_shape():
     source = nn.Sequential(nn.Linear(2, 3), nn.ReLU(), nn.Linear(3, 4))
     with pytest.raises(prunery.PruneryError, match=r"missing: 1\.weight.*unexpected: 2\.weight"):
         load_state(nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 4)), source.state_dict(), "it")
+
+
+def test_a_normalisation_beside_the_weights_is_used_or_asked_for(npz):
+    def used(beside, **flags):
+        torch.save({"state_dict": tiny().state_dict()} | beside, "c.pth")
+        given = {"arch": "tests.nets:tiny", "dataset": str(npz), "weights": "c.pth", "seed": 1}
+        return gather_inputs(settings_for("train", given | flags), Given()).data.preprocess
+
+    assert used({"mean": [0.1, 0.2, 0.3], "std": torch.ones(3)}).mean == (0.1, 0.2, 0.3)
+    for unclear in ({"mean": [0.5]}, {"mean": [120], "std": [60]}, {"mean": 0.9, "std": 0.1}):
+        with pytest.raises(prunery.PruneryError, match="--mean and --std"):
+            used(unclear)
+    assert used({"mean": [120]}, mean=[0.4], std=[0.2]).mean == (0.4,)
 
 
 def test_mnasnet_takes_a_state_that_has_lost_its_metadata():

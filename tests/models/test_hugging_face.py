@@ -71,7 +71,7 @@ def test_other_classes_get_a_new_classifier_at_any_size(vit, capsys):
     result = prunery.prune(str(vit), photos, image_size=8, epochs=1, seed=1, out="o")
     assert "new classifier" in capsys.readouterr().err
     assert result.model.config.id2label == {0: "a", 1: "b", 2: "c"}
-    assert (result.epochs, settings_of("o")["dense_lr"]) == ({"dense": 1, "prune": 1}, 1e-5)
+    assert (result.epochs, settings_of("o")["dense_lr"]) == ({"dense": 1, "prune": 1}, 1e-4)
     before = hf.ViTForImageClassification.from_pretrained(vit)
     assert (
         relative_error(result.model.vit.embeddings.cls_token, before.vit.embeddings.cls_token)

@@ -33,17 +33,17 @@ def test_only_a_fall_that_noise_cannot_explain_is_a_fault():
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 def test_a_run_goes_back_and_lowers_its_rate(cli, npz, optimizer):
-    how = f"--optimizer {optimizer} --lr 3000 --schedule constant --epochs 5"
+    how = f"--optimizer {optimizer} --lr 1e30 --schedule constant --epochs 5"
     printed = cli(f"train {TINY} --dataset {npz} {how} --out run")
     epochs = metrics_of("run")
     assert "diverged in epoch 1" in printed.err
     assert [each["epoch"] for each in epochs] == [1, 2, 3, 4, 5]
-    assert all(each["lr"] < 3000 and each["loss"] < 3.2 for each in epochs)
+    assert all(each["lr"] < 1 and each["loss"] < 3.2 for each in epochs)
     assert result_of("run")["test_accuracy"] > 60
 
 
 def test_a_recovered_epoch_has_the_bits_of_one_that_began_at_the_lower_rate(cli, npz):
     words = f"train {TINY} --dataset {npz} --schedule constant --epochs 1"
-    cli(f"{words} --lr 15625 --out recovered")
+    cli(f"{words} --lr 65536 --out recovered")
     cli(f"{words} --lr {metrics_of('recovered')[0]['lr']!r} --out direct")
     assert result_of("recovered")["weights_digest"] == result_of("direct")["weights_digest"]

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from prunery.data.dataset import open_source, prepare
@@ -181,9 +182,10 @@ def test_a_full_disk_keeps_the_last_checkpoint(cli, npz, monkeypatch):
     assert "train 1/3" not in cli(command).err
 
 
-def test_a_nan_loss_keeps_the_dense_model_and_says_what_to_do(cli, npz):
-    message = cli(f"prune {TINY} --dataset {npz} --epochs 2 --lr 1e30 --out o", 2).err
-    assert "at 10 lower ones" in message
+def test_a_loss_that_no_rate_mends_keeps_the_dense_model_and_says_so(cli, npz, monkeypatch):
+    monkeypatch.setattr(functional, "kl_div", lambda student, *_, **__: student.sum() * torch.nan)
+    message = cli(f"prune {TINY} --dataset {npz} --epochs 2 --out o", 2).err
+    assert message.count("goes back") == 6 and "at 6 lower ones" in message
     assert "--weights o/stages/dense.safetensors" in message
     assert [epoch["phase"] for epoch in metrics_of("o")] == ["dense", "dense"]
 

@@ -34,7 +34,7 @@ def capture(model: nn.Module, example: Tensor, classes: int | None = None) -> Gr
     graph = Graph(list(example.shape[1:]))
     tracer = Tracer(Recorder(model, graph))
     output = _trace(model, tracer, torch.zeros(IMAGES, *graph.input_shape), lambda *_: None)
-    scores = find_scores(output, classes, warn=True)
+    scores = find_scores(output, classes)
     if not tracer.shadows.follows(scores):
         raise UnsupportedModelError(
             "The model's output does not follow from the image by torch's operations. Keep NumPy, "

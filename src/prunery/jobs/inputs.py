@@ -24,7 +24,13 @@ from prunery.jobs.teacher import require_teacher, teachers_classes
 from prunery.models import build, inception
 from prunery.models.answers import answers, probe_images
 from prunery.models.surgery import input_channels
-from prunery.models.weights import State, load_state, read_weights, state_digest
+from prunery.models.weights import (
+    State,
+    load_state,
+    read_weights,
+    saved_normalisation,
+    state_digest,
+)
 from prunery.models.working_copy import copy_of, working_copy
 from prunery.onnx_import.module import OnnxModel
 from prunery.paths import is_onnx
@@ -76,6 +82,9 @@ def gather_inputs(
     if given.model is None:
         build.check_arch(settings.arch)
     start, beside = read_weights(settings.weights) if settings.weights else (None, {})
+    scaled = settings.mean or settings.pixels
+    if not scaled and (recorded := saved_normalisation(beside, settings.weights)):
+        settings = replace(settings, mean=recorded.mean, std=recorded.std)
     imagenet = None
     if settings.pretrained:
         imagenet = build.pretrained_state(settings.arch, settings.pretrained_weights)

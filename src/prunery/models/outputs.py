@@ -20,7 +20,7 @@ _MARGIN = 1e-4
 _FEATURES = WeakIdKeyDictionary()
 
 
-def find_scores(output: object, classes: int | None = None, *, warn: bool = False) -> Tensor:
+def find_scores(output: object, classes: int | None = None) -> Tensor:
     rivals = _possible_scores(output, classes)
     return rivals[_the_one(rivals, classes)]
 

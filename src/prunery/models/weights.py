@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +17,14 @@ from torch import Tensor, nn
 
 from prunery.atomic import write_atomically
 from prunery.errors import PruneryError, PruneryWarning, name_some
+from prunery.images.preprocess import Preprocess
 from prunery.models.hugging_face import under_the_modules_names
 from prunery.models.key_names import State, fitted
 from prunery.paths import is_hugging_face, user_path
 from prunery.runs.folder import RunFolder
+from prunery.terminal import say
 
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net")
-# Entries beside the weights that bear on the answers, and the flags that say the same.
-_SETTINGS = {"mean": "--mean", "std": "--std"}
 _DEEPEST = 4
 _HOW_TO_SAVE = "torch.save(model.state_dict(), FILE)"
 
@@ -108,13 +109,29 @@ def _tensors(saved: object, depth: int = _DEEPEST) -> State:
 def _mention_the_rest(saved: Mapping, key: str, path: Path) -> None:
     size = max(each.numel() for each in _tensors(saved[key]).values())
     for name, value in saved.items():
-        if name in _SETTINGS:
-            advice = f"Give {_SETTINGS[name]} if this run's differ."
-        elif name != key and any(each.numel() == size for each in _tensors(value).values()):
+        if name != key and any(each.numel() == size for each in _tensors(value).values()):
             advice = f"To use those weights and not {key!r}, save them in a file of their own."
-        else:
-            continue
-        warnings.warn(f"{path} also holds {name!r}, which is not read. {advice}", PruneryWarning, 3)
+            warnings.warn(
+                f"{path} also holds {name!r}, which is not read. {advice}", PruneryWarning, 3
+            )
+
+
+def saved_normalisation(beside: Mapping[object, object], origin: object) -> Preprocess | None:
+    """The `mean` and `std` that were saved beside the weights."""
+    if not beside.keys() & {"mean", "std"}:
+        return None
+    with suppress(KeyError, TypeError, ValueError, RuntimeError):
+        both = [torch.as_tensor(beside[key], dtype=torch.float64) for key in ("mean", "std")]
+        # A bare number may as well be the mean of some score.
+        if all(x.ndim and x.numel() in (1, 3) and 0 <= x.min() <= x.max() <= 1 for x in both):
+            mean, std = (tuple(each.flatten().tolist()) for each in both)
+            found = Preprocess(mean, std)
+            say(f"The pixels are normalised by the mean and std that {origin} records.")
+            return found
+    raise PruneryError(
+        f"{origin} records a mean or std, but not both for each channel on a scale of 0 to 1. Give "
+        "the --mean and --std that the model was trained with."
+    )
 
 
 def load_state(model: nn.Module, state: State, origin: object) -> None:

@@ -3,9 +3,14 @@
 import math
 from collections.abc import Mapping
 
-# After an epoch that diverged, the rate is this share of what it was, so many times at most.
-RATE_SHARE, MOST_RECOVERIES = 0.2, 10
+MOST_RECOVERIES = 6
+_RATE_SHARE = 0.2
 _FAR_POINTS, _STANDARD_ERRORS = 10.0, 3.0
+
+
+def recovered_share(rate: float, recoveries: int) -> float:
+    """Of a phase's rate, after so many epochs have diverged. Nothing trains at a rate above 1."""
+    return _RATE_SHARE**recoveries / max(1, rate) if recoveries else 1.0
 
 
 def loss_fault(losses: Mapping[str, float], first: Mapping[str, float], classes: int) -> str | None:

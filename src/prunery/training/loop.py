@@ -16,7 +16,7 @@ from prunery.pruning.scope import prunable_weights, sparsity_of
 from prunery.runs.folder import RunFolder
 from prunery.terminal import say
 from prunery.training.checkpoint import read_checkpoint, write_checkpoint
-from prunery.training.divergence import MOST_RECOVERIES, RATE_SHARE, accuracy_fault, loss_fault
+from prunery.training.divergence import MOST_RECOVERIES, accuracy_fault, loss_fault, recovered_share
 from prunery.training.feed import Feed, derived_seed
 from prunery.training.monitor import Monitor
 from prunery.training.phase import Phase
@@ -135,22 +135,23 @@ class Trainer:
     ) -> tuple[dict[str, Any], int]:
         """An epoch that diverges is undone and trained again, at a lower rate from then on."""
         good = copy.deepcopy(step.state_dict())
+        rate = phase.optimisation.lr
         while True:
-            record, fault = self._train_epoch(phase, epoch, step, RATE_SHARE**recoveries)
+            record, fault = self._train_epoch(phase, epoch, step, recovered_share(rate, recoveries))
             if not fault:
                 return record, recoveries
             fault = f"Training diverged in epoch {epoch} of the {phase.name} phase: {fault}."
             if recoveries == MOST_RECOVERIES:
                 raise PruneryError(
-                    f"{fault} That was at a rate of {phase.optimisation.lr:g}, and at {recoveries} "
+                    f"{fault} That was at a rate of {rate:g}, and at {recoveries} "
                     f"lower ones. Check the rate, the images and --mean and --std. Earlier epochs "
                     f"are kept in {self.folder.path}" + self._dense_start_hint()
                 )
             recoveries += 1
             step.load_state_dict(copy.deepcopy(good))
             if self.hardware.leads:
-                rate = phase.optimisation.lr * RATE_SHARE**recoveries
-                say(f"{fault} It goes back to that epoch's start, at a rate of {rate:.3g}.")
+                lower = rate * recovered_share(rate, recoveries)
+                say(f"{fault} It goes back to that epoch's start, at a rate of {lower:.3g}.")
             self.monitor.begin_stage(self.monitor.steps_left + step.count)
 
     def _train_epoch(
