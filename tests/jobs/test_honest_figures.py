@@ -88,7 +88,7 @@ def test_a_checkpoints_own_class_order_is_used(beside, dense_weights):
     data = gather_inputs(settings, Given()).data
     assert (data.classes, data.notes) == (("red", "green", "blue"), ())
     torch.save({"state_dict": state, "classes": ["ant", "bee", "cat"]}, "c.pth")
-    with pytest.warns(prunery.PruneryWarning, match="ant, bee, cat.*--classes"):
+    with pytest.raises(prunery.PruneryError, match=r"ant, bee, cat.*--classes"):
         gather_inputs(settings, Given())
 
 

@@ -102,11 +102,23 @@ def test_training_photos_in_a_test_folder_are_not_scored(scored):
     assert "Left out of the test split" in said
 
 
-def test_a_file_without_its_run_is_not_vouched_for(scored):
+def test_a_file_without_its_run_is_not_vouched_for(cli, scored):
     shutil.copy("new/model.prunery", "m.prunery")
     files, scores, said = scored("m.prunery --dataset d")
     assert files == recorded("new", "test")
     assert not scores["held_out"] and "no run's record" in said
+    assert "held out" not in cli("eval m.prunery --dataset d").out
+    assert "held out" in cli("eval new --dataset d").out
+
+
+def test_bench_scores_both_models_on_what_neither_was_trained_on(cli, monkeypatch):
+    scored = []
+    monkeypatch.setattr(
+        labelled.LabelledImages, "accuracy", lambda _, __, split: scored.append(names(split))
+    )
+    cli("bench new --dense old/model.prunery --dataset d --seconds 1 --no-int8 --json")
+    assert len(scored) == 2 and scored[0] == scored[1]
+    assert not scored[0] & (recorded("new", "train") | recorded(".", "train"))
 
 
 def test_the_same_photos_in_another_form_are_not_vouched_for(scored):
@@ -130,6 +142,7 @@ def test_an_earlier_releases_run_vouches_for_nothing_once_its_dataset_changed(cl
     assert "nothing shows which of these images" in cli("eval old --dataset d", 2).err
     cli(f"{TRAIN} --dataset d --weights old --out later")
     assert "may have been trained on the images" in result_of("later")["data_notes"][0]
+    assert result_of("later")["start_may_know_test"]
     assert not scored("later --dataset d")[1]["held_out"]
 
 
@@ -145,6 +158,7 @@ def test_a_later_run_inherits_what_the_first_trained_on(cli, start):
     shutil.move(f"d/{min(recorded('new', 'train'))}", "d/z")
     cli(f"{TRAIN} --dataset d --weights {start} --out later")
     assert recorded("later", "test") == recorded("new", "test") - {lone}
+    assert not result_of("later")["start_may_know_test"]
 
 
 @pytest.mark.parametrize("by_position", [False, True])

@@ -39,7 +39,8 @@ def eval_command(arguments: Namespace) -> None:
         f"(--split {scores['split']})"
     )
     if scores["drawn"]:
-        print_line("These are the tenth that training holds out. --split all scores every image.")
+        how = "held out of training" if scores["held_out"] else "drawn from the dataset"
+        print_line(f"These were {how}. --split all scores every image.")
 
 
 def predict_command(arguments: Namespace) -> None:

@@ -41,10 +41,10 @@ def bench(
         from prunery.data.classes import relabel
         from prunery.jobs.labelled import open_images
 
-        own = images = open_images(before, dense, dataset)
+        own = images = open_images(before, dense, dataset, model)
         unlabelled = images.unlabelled
         if (before.classes, before.preprocess) != (after.classes, after.preprocess):
-            own = open_images(after, model, dataset)
+            own = open_images(after, model, dataset, dense)
             if unlabelled:
                 taught = relabel(images.test, before.class_names, after.class_names)
                 own = replace(own, test=replace(own.test, labels=taught.labels))

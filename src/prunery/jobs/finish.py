@@ -168,7 +168,7 @@ def _measure(settings: RunSettings, trainer: Trainer, outcome: Outcome, file: Pa
         layers=layers,
         start_may_know_test=data.test_from_train
         and not data.unlabelled
-        and _came_trained(settings, outcome, phases),
+        and _came_trained(settings, data, outcome, phases),
         logit_error=error,
         quantization=quantization,
         quantization_error=quantization_error,
@@ -218,10 +218,10 @@ def _collapsed(val: _Answers, test: _Answers, settings: RunSettings) -> bool:
     )
 
 
-def _came_trained(settings: RunSettings, outcome: Outcome, phases: list[str]) -> bool:
-    """Elsewhere, that is: an earlier run of prunery held the same images out."""
+def _came_trained(settings: RunSettings, data: Data, outcome: Outcome, phases: list[str]) -> bool:
+    """Elsewhere, that is: a run's record keeps its training images out of the test."""
     if settings.weights:
-        return not Path(settings.weights).is_dir()
+        return not (data.history and data.history.complete)
     return outcome.dense is not None and "dense" not in phases
 
 

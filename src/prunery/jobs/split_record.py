@@ -16,7 +16,6 @@ from prunery.paths import user_path
 from prunery.runs.folder import RunFolder, damaged, read_versioned, write_versioned
 from prunery.runs.record import Record
 
-_NAME = "split.json"
 _ENTRY = re.compile(r"([0-9a-f]{16}) ?(.*)", re.DOTALL)
 # How many validation images the runs of earlier releases asked for.
 _FORMER_VAL_WANTED = (0, 1000)
@@ -26,11 +25,11 @@ def write_split(folder: RunFolder, history: History) -> None:
     parts: dict[str, list[str]] = {part: [] for part in PARTS}
     for (mark, name), side in history.images.items():
         parts[PARTS[side]].append(f"{mark} {name}" if name else mark)
-    write_versioned(folder.path / _NAME, {"complete": history.complete, **parts})
+    write_versioned(folder.split, {"complete": history.complete, **parts})
 
 
 def read_split(folder: RunFolder) -> History | None:
-    path, cure = folder.path / _NAME, "Put it back from a copy, or delete it."
+    path, cure = folder.split, "Put it back from a copy, or delete it."
     if not path.exists():
         return None
     stored = read_versioned(path, "complete", *PARTS, cure=cure)

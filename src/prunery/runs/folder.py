@@ -19,6 +19,7 @@ class RunFolder:
         self.path = user_path(path)
         self.config = self.path / "config.yaml"
         self.identity = self.path / "run.json"
+        self.split = self.path / "split.json"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoint = self.path / "checkpoint.pt"
         self.goal = self.path / "goal.json"
