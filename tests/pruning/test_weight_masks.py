@@ -128,16 +128,15 @@ def test_wanda_against_a_plain_loop():
         torch.testing.assert_close(scores[out, channel, y, x], expected)
 
 
-def test_a_starved_classifier_is_named_and_the_floor_feeds_it(recwarn):
-    def model():
+def test_no_layer_or_class_is_starved_unless_the_floor_is_taken_away():
+    def pruned(**options):
         torch.manual_seed(0)
         layers = nn.Sequential(nn.Linear(50, 40), nn.Linear(40, 10))
         layers[1].weight.data *= 0.01
         layers[1].weight.data[:, 0] = 1
-        return layers
+        layers[1].weight.data[3] *= 1e-6
+        return prunery.prune_weights(layers, 0.8, **options)
 
-    with pytest.warns(prunery.PruneryWarning, match=r"starved 1 \(10 of 400"):
-        prunery.prune_weights(model(), 0.8)
-    floored = prunery.prune_weights(model(), 0.8, floor=None)
-    assert [int(layer.weight.count_nonzero()) for layer in floored] == [380, 100]
-    assert not recwarn
+    assert [int(layer.weight.count_nonzero()) for layer in pruned()] == [380, 100]
+    assert pruned()[1].weight.any(1).all()
+    assert int(pruned(floor=0)[1].weight.count_nonzero()) == 9
