@@ -62,7 +62,7 @@ class Candidates:
             fault = "No path is left from the image to the answer."
         elif self.quantized:
             try:
-                model, _ = quantize(model, self.images, for_goal=True)
+                model, _ = quantize(model, self.images)
             except PruneryError as error:
                 fault = str(error)
         measured = self.measure(model, len(self.dense_found))

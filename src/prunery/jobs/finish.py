@@ -111,8 +111,7 @@ def _measure(settings: RunSettings, trainer: Trainer, outcome: Outcome, file: Pa
     error = _check_engine(engine, model, images.probes(), folder)
     if settings.quantize == "int16":
         try:
-            for_goal = bool(goal or "search" in outcome.facts)
-            delivered, quantization = quantize(delivered, images, for_goal=for_goal)
+            delivered, quantization = quantize(delivered, images)
         except PruneryError as refusal:
             quantization_error = str(refusal)
         else:

@@ -96,8 +96,7 @@ def _restore_model(folder: RunFolder, result: Result, trained: nn.Module, inputs
             save(trained, example, path, inputs.data.named_classes, result.preprocess)
         )
     if result.quantization:
-        budgeted = bool(result.goal or result.search)
-        model, _ = quantize(model, LabelledImages.of_run(inputs.data), for_goal=budgeted)
+        model, _ = quantize(model, LabelledImages.of_run(inputs.data))
     _replace_model(folder, folder.model, model)
 
 

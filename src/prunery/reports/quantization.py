@@ -9,11 +9,6 @@ def quantization_reasons(facts: Quantization, unlabelled: bool | None = None) ->
         f"{score_words(facts['int16_val_accuracy'], unlabelled)} on {facts['val_images']:,} "
         f"validation images, against {facts['float_val_accuracy']:.2f}% in float32"
     )
-    if facts["number"] != "int16":
-        return [
-            f"int16 does not suit this model, even with wider layers: it {scores}, and its "
-            f"logits are off by up to {facts['logit_error']:.1%}."
-        ]
     kept = (("have 16-bit weights", facts["fine"]), ("compute in float32", facts["wide"]))
     return [
         f"In int16 it {scores}.",
