@@ -12,9 +12,6 @@ from PIL import Image
 import prunery
 from prunery.cli.main import main
 from prunery.graph.model_file import read_model, write_model
-from prunery.jobs import quantize
-from prunery.jobs.labelled import open_images
-from prunery.quantization.int16 import faithful_int16
 from tests.helpers import blobs, lived_in, relative_error, result_of
 from tests.nets import tiny
 
@@ -88,16 +85,6 @@ def test_quantize_refuses_and_loses_nothing(cli, npz, pruned_run, words, message
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in cli(f"quantize --dataset {npz} {words}", 2).err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
-
-
-@pytest.mark.parametrize(("for_goal", "spare"), [(False, 0.25), (True, np.inf)])
-def test_int16_may_lose_only_what_a_search_left(npz, pruned_run, monkeypatch, for_goal, spare):
-    model, spares = read_model(path := pruned_run / "model.prunery"), []
-    given = lambda *a: spares.append(a[2].spare) or faithful_int16(*a)  # noqa: E731
-    monkeypatch.setattr(quantize, "faithful_int16", given)
-    search = {"max_drop": 1, "stage": "s", "trials": [{"stage": "s", "drop": 0.75}]}
-    quantize.quantize(model, open_images(model, path, npz), search, for_goal=for_goal)
-    assert spares == [spare]
 
 
 def test_an_example_that_is_not_real_images_keeps_16_bit_weights(recwarn):

@@ -1,7 +1,6 @@
 """Making a model int16 within a small loss of accuracy: in a run, or from a file."""
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +15,12 @@ from prunery.jobs.checks import validation_checks
 from prunery.jobs.export import FOREIGN_SUFFIXES
 from prunery.jobs.labelled import LabelledImages, open_images
 from prunery.quantization.int16 import faithful_int16
-from prunery.runs.result import Quantization, Search
+from prunery.runs.result import Quantization
 
 
-def quantize(
-    model: ModelFile,
-    images: LabelledImages,
-    search: Search | None = None,
-    *,
-    for_goal: bool = False,
-) -> tuple[ModelFile, Quantization]:
-    """The int16 model, or a QuantizationError. A goal's budget is judged on the int16 model, and a
-    search's on the float32 one, so there int16 may lose only what the search left."""
+def quantize(model: ModelFile, images: LabelledImages) -> tuple[ModelFile, Quantization]:
+    """The int16 model, or a QuantizationError."""
     checks, threads = validation_checks(images), torch.get_num_threads()
-    if search and search["max_drop"] is not None and not for_goal:
-        spent = [each["drop"] for each in search["trials"] if each["stage"] == search["stage"]]
-        checks = replace(checks, spare=max(0, search["max_drop"] - sum(spent)))
     found = faithful_int16(model, images.calibration(), checks, threads)
     return found.model, {
         "number": "int16",
