@@ -7,6 +7,7 @@ base:
   mean: [0.485, 0.456, 0.406]
   std: [0.229, 0.224, 0.225]
   epochs: 15
+  optimizer: sgd
   lr: 0.01
   augment: true
   pruning_rate: 0.9

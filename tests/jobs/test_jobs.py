@@ -134,7 +134,7 @@ def test_exports_have_a_free_batch(cli, pruned_run):
 def test_the_search_delivers_the_sparsest_model_that_fits(cli, npz, dense_weights, drawn):
     cli(
         f"prune {TINY} --dataset {npz} --weights {dense_weights} --epochs 2 --max-drop 6 "
-        "--max-class-drop 20 --out o"
+        "--max-class-drop 20 --recipe iterative --out o"
     )
     result = result_of("o")
     trials = result["search"]["trials"]

@@ -70,9 +70,9 @@ def test_max_drop_bounds_disagreement(flat, pruned_run, dense_weights, npz, cli)
     normalisation = result_of(pruned_run)["preprocess"]
     options = {"epochs": 1, "batch_size": 32, "seed": 1, "tensorboard": False, "out": "o"}
     result = prunery.prune(model, flat, max_drop=10, **normalisation, **options)
-    assert result.search["chosen"]
+    assert result.goal["stages"]
     assert result.val_agreement >= 90
-    assert all(t["fits"] == (t["val_agreement"] >= 90) for t in result.search["trials"])
+    assert all(t["fits"] == (t["val_agreement"] >= 90) for t in result.goal["points"])
     assert "agreement" in repr(result)
     # The classes have no names, so a labelled dataset's are taken in order, rebuilt or not.
     Path("o/model.prunery").unlink()

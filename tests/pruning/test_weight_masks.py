@@ -96,7 +96,7 @@ def test_an_emptied_layer_is_named_and_a_floor_prevents_it():
     StraightThroughPruner(by_default, CubicSchedule(0.5, 1)).after_step()
     assert int(by_default[0][0].weight.count_nonzero()) == TOTAL // 2 // 6
     with pytest.warns(prunery.PruneryWarning, match="emptied 0.0"):
-        prunery.prune_weights(model, 0.5)
+        prunery.prune_weights(model, 0.5, floor=0)
     StraightThroughPruner(floored, CubicSchedule(0.5, 1), floor=7).after_step()
     assert int(floored[0][0].weight.count_nonzero()) == 7
     assert int(zeros(floored).sum()) == TOTAL // 2

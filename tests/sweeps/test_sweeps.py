@@ -89,7 +89,9 @@ def test_a_wrong_grid_is_refused_before_anything_runs(cli, npz, sections, messag
 
 
 def test_a_sweep_shares_skips_survives_a_failure_and_admits(cli, npz, monkeypatch):
-    write_grid(npz, exceptions=[{"when": {"recipe": "iterative", "seed": 1}, "set": {"lr": 1e30}}])
+    write_grid(
+        npz, exceptions=[{"when": {"recipe": "iterative", "seed": 1}, "set": {"decay": 1e30}}]
+    )
     first = json.loads(cli("sweep grid.yaml --out o --json", 1).out)
     assert [len(first[state]) for state in ("finished", "failed", "skipped")] == [5, 1, 0]
     assert "diverged" in first["refused"][0]["Reason"]

@@ -68,7 +68,7 @@ class StraightThrough(OneCycle, Unstructured):
         return self.epochs or (8 if self._descends else 20), self.batch_size or self.usual_batch(64)
 
     def defaults(self) -> dict[str, Any]:
-        values = super().defaults() | {"quantize": "none"}
+        values: dict[str, Any] = super().defaults() | {"quantize": "none"}
         if self.goal or self.limited or self._descends:
             values.pop("sparsity", None)
             values["quantize"] = "int16"

@@ -15,7 +15,8 @@ from prunery.settings.train import TrainSettings
 # Arms that agree on these, as the grid gives them, start from the same dense model.
 _DECIDES_THE_DENSE_MODEL = (
     "arch dataset pretrained pretrained_weights small_stem image_size mean std classes subset "
-    "pixels balanced seed dense_epochs dense_lr dense_decay optimizer val val_from_test"
+    "pixels balanced seed dense_epochs dense_lr dense_decay optimizer dense_optimizer val "
+    "val_from_test"
 ).split()
 
 

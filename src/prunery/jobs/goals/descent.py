@@ -12,11 +12,11 @@ from typing import NamedTuple
 from prunery.jobs.goals.course import Course
 from prunery.models.weights import restore_state
 from prunery.pruning.cost_budget import Limit
+from prunery.recipes.straight_through import DESCENT_EPOCHS
 from prunery.reports.accuracy import fits_budget
 from prunery.runs.result import Point
 
-# With the measuring, the legs take less than twice a single run of --epochs.
-_EPOCHS_ALLOWED, _MOST_LEGS, _SHORT_SHARE = 1.75, 5, 1 / 7
+_MOST_LEGS, _SHORT_SHARE = 5, 1 / 7
 # A later leg that sees fewer images has no time to recover from its cut, so such legs are joined.
 _LEAST_IMAGES = 12_800
 # Of the cost: what the first leg keeps, and what a later one keeps of its start.
@@ -40,7 +40,7 @@ class Leg(NamedTuple):
 
 
 def leg_epochs(epochs: int, images: int) -> list[int]:
-    total = max(2, math.floor(_EPOCHS_ALLOWED * epochs))
+    total = max(2, math.floor(DESCENT_EPOCHS * epochs))
     short = max(1, round(_SHORT_SHARE * total))
     later = short * (min(total, _MOST_LEGS) - 2)
     legs = min(later // short, max(1, later * images // _LEAST_IMAGES))
