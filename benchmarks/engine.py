@@ -20,7 +20,7 @@ import onnx
 
 import prunery
 from prunery.convert.to_onnx import to_onnx
-from prunery.graph.model_file import read_model
+from prunery.graph.model_file import read_model, write_model
 from prunery.quantization.int8 import static_int8
 from prunery.reports.pages import new_plot
 from prunery.timing import peers
@@ -47,6 +47,9 @@ def make(name: str, photos: list[Path], out: Path) -> None:
     import timm
     import torch
 
+    from prunery.quantization.calibrate import calibrate
+    from prunery.quantization.int16 import to_int16
+
     arch, side, sparsities = MODELS[name]
     torch.manual_seed(0)
     fitting = prunery.Preprocess(0.45, 0.225)
@@ -55,8 +58,11 @@ def make(name: str, photos: list[Path], out: Path) -> None:
     dense = to_onnx(read_model(prunery.save(model.eval(), images[:1], out / f"{name}-dense")))
     for sparsity in sparsities:
         prunery.prune_weights(model, sparsity)
-        prunery.save(model, images[:1], out / f"{name}-{sparsity}-float32")
-        prunery.save(model, images, out / f"{name}-{sparsity}-int16", quantize="int16")
+        file = read_model(prunery.save(model, images[:1], out / f"{name}-{sparsity}-float32"))
+        # Unchecked, so that every layer is timed in int16.
+        write_model(
+            to_int16(file, calibrate(file.graph, [images])), out / f"{name}-{sparsity}-int16"
+        )
     onnx.save(static_int8(dense, [images]), out / f"{name}-int8.onnx")
 
 

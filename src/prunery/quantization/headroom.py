@@ -12,7 +12,7 @@ from prunery.quantization.lighting import in_other_light
 # Pictures in other light are extremes already, and need less headroom.
 _SHARE_OF_OTHER_LIGHT = 2 / 3
 # Fewer images than this understate the peaks. On MobileNetV3, photos passed the ranges that eight
-# photos gave by up to 15 times, and those that noise gave by as much in many more channels.
+# photos gave by up to 16 times, and those that noise gave by as much in many more channels.
 _ENOUGH_IMAGES, _MOST_FOR_FEW_IMAGES, _FOR_UNREAL_IMAGES = 128, 4, 8
 # A channel that sleeps behind a gate may wake, to about this share of what reaches the gate.
 _SHARE_BEHIND_A_GATE, _SHARE_OF_A_MEAN = 1 / 4, 1 / 16

@@ -14,7 +14,7 @@ _CONTRASTS = (0.25, 0.5, 1, 1.5, 2, 4)
 
 def in_other_light(images: np.ndarray, preprocess: Preprocess | None, seed: int) -> np.ndarray:
     """Normalised `images` made brighter, darker, harsher and tinted; then plain colours and
-    mosaics, which owe nothing to them."""
+    mosaics from coarse to fine, which owe nothing to them."""
     black, white = _black_and_white(images, preprocess)
     random, (channels, *size) = np.random.RandomState(seed), images.shape[1:]
     unit = (images[np.arange(_RELIT) * len(images) // _RELIT] - black) / (white - black)
@@ -25,16 +25,16 @@ def in_other_light(images: np.ndarray, preprocess: Preprocess | None, seed: int)
     relit = levels + contrasts * (unit - unit.mean((1, 2, 3), keepdims=True))
     corners = itertools.product((0, 1), repeat=min(channels, 3))
     colours = [np.resize(each, (channels, 1, 1)) * np.ones(size) for each in corners]
-    mosaics = [_mosaic(random, channels, size) for _ in range(_MOSAICS)]
+    sides = np.geomspace(2, max(size), _MOSAICS).round().astype(int)
+    mosaics = [_mosaic(random, (channels, side, side), size) for side in sides]
     pixels = np.concatenate([relit, colours, mosaics]).clip(0, 1)
     return (black + pixels * (white - black)).astype(np.float32)
 
 
-def _mosaic(random: np.random.RandomState, channels: int, size: list[int]) -> np.ndarray:
-    side = random.randint(2, 12)
-    tiles = random.uniform(-0.2, 1.2, (channels, side, side)).astype(np.float32)
+def _mosaic(random: np.random.RandomState, shape: tuple[int, ...], size: list[int]) -> np.ndarray:
+    tiles = map(Image.fromarray, random.uniform(-0.5, 1.5, shape).astype(np.float32))
     how = random.choice([Image.Resampling.NEAREST, Image.Resampling.BICUBIC])
-    return np.stack([Image.fromarray(each).resize((size[1], size[0]), how) for each in tiles])
+    return np.stack([np.asarray(each.resize((size[1], size[0]), how)) for each in tiles])
 
 
 def _black_and_white(images: np.ndarray, preprocess: Preprocess | None) -> np.ndarray:

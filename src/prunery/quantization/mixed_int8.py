@@ -22,7 +22,8 @@ from prunery.quantization.int8 import static_int8
 from prunery.quantization.int16 import layer_names, weight_noise
 from prunery.quantization.lighting import in_other_light
 
-LIMITS = Limits(lost=1, changed=5, mean_move=4, largest_move=40, logit_error=0.5)
+# Plain int8 that costs a ResNet no accuracy still moves an odd image by 50 points.
+LIMITS = Limits(lost=1, changed=5, mean_move=4, largest_move=60, logit_error=0.5)
 # With more of its weights in float32, a file is not what int8 was asked for.
 _MOST_IN_FLOAT = 0.5
 
