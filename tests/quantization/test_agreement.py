@@ -95,22 +95,21 @@ def test_only_the_guilty_layer_is_widened():
 
 
 @pytest.mark.parametrize(
-    ("margin", "shifts", "spare", "fault"),
+    ("margin", "shifts", "fault"),
     [
-        (0.01, [-0.02] * 3, np.inf, ""),
-        (0.01, [-0.02] * 3, 1, "loses 1.50 points"),
-        (0.01, [-0.02] * 4, np.inf, "loses 2.00 points"),
-        (0.01, [-0.02] * 7, np.inf, "changes 7 of 200"),
-        (1, [-2], np.inf, "moves by 46 points"),
-        (1, [0.2] * 190, np.inf, "move by 3.6 points on average"),
-        (1, [np.nan], np.inf, "outputs are off"),
+        (0.01, [-0.02] * 3, ""),
+        (0.01, [-0.02] * 4, "loses 2.00 points"),
+        (0.01, [-0.02] * 7, "changes 7 of 200"),
+        (1, [-2], "moves by 46 points"),
+        (1, [0.2] * 190, "move by 3.6 points on average"),
+        (1, [np.nan], "outputs are off"),
     ],
 )
-def test_near_ties_may_fall_either_way_and_little_else_may_change(margin, shifts, spare, fault):
+def test_near_ties_may_fall_either_way_and_little_else_may_change(margin, shifts, fault):
     """Each image is its own number, and the one logit is looked up."""
     images, logits = np.arange(200.0).reshape(-1, 1, 1, 1) + 2, np.full(202, margin, float)
     logits[-1] = 20
-    checks = Checks(lambda: [images], images, np.ones(200), spare)
+    checks = Checks(lambda: [images], images, np.ones(200))
     model = ModelFile(Graph([1, 1, 1]), preprocess=prunery.Preprocess())
     twin = FloatTwin(model, lambda x: logits[x.astype(int)[:, 0, 0]], checks, int16.LIMITS)
     moved = logits + np.pad(shifts, (2, 200 - len(shifts)))

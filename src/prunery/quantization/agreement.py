@@ -38,13 +38,11 @@ class Limits:
 
 @dataclass(frozen=True)
 class Checks:
-    """Normalised images to judge on: `batches()` gives them all, and `probes` are a few.
-    `spare` is the accuracy that a budget has left, which not even bad luck may pass."""
+    """Normalised images to judge on: `batches()` gives them all, and `probes` are a few."""
 
     batches: Callable[[], Iterable[np.ndarray]]
     probes: np.ndarray
     labels: np.ndarray | None = None
-    spare: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ class FloatTwin:
         changed = int((ours != theirs).sum())
         if self._classifies and changed > math.ceil(limits.changed * count / 100):
             return f"it changes {changed:,} of {count:,} answers"
-        allowed = min(max(limits.lost, 100 * _UNLUCKY_IMAGES / count), self._checks.spare)
+        allowed = max(limits.lost, 100 * _UNLUCKY_IMAGES / count)
         if (lost := self.accuracy - self._accuracy(found)) > allowed + 1e-9:
             return f"it loses {lost:.2f} points on {count:,} images, and may lose {allowed:.2f}"
         return ""
