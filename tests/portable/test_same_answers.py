@@ -98,7 +98,8 @@ def test_every_format_gives_the_engines_answers(case, cli, capsys):
         for name in ("Python without torch", "ONNX", "PyTorch"):
             exec(examples(name)[-1], {})
             found[name] = parsed(capsys.readouterr().out)
-        percent = pytest.approx(100 * answer.probability, abs=1)
+        # The page's resizing may round a pixel otherwise than Pillow's does.
+        percent = pytest.approx(100 * answer.probability, abs=2)
         assert found == dict.fromkeys(found, (answer.label, percent))
 
 
