@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from prunery.atomic import write_atomically
+from prunery.atomic import rename, write_atomically
 from prunery.convert.capture import capture
 from prunery.deliver import save
 from prunery.engine.engine import Engine
@@ -173,7 +173,7 @@ def _replace_model(folder: RunFolder, path: Path, model: ModelFile) -> None:
 def _make_way(path: Path) -> None:
     say(f"Building {path} again.")
     if path.exists():
-        aside = path.replace(path.with_name(f"{path.name}.{_digest(path)[:8]}"))
+        aside = rename(path, path.with_name(f"{path.name}.{_digest(path)[:8]}"))
         say(f"The file that was there is not the run's own. It is kept as {aside}.")
 
 
