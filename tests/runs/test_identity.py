@@ -91,3 +91,16 @@ def test_a_flag_that_is_left_out_is_no_changed_default(cli, npz, pruned_run):
     command = f"prune {TINY} --dataset {npz} --epochs 4 --out {pruned_run}"
     assert "--sparsity was 0.8, now 0.9" in cli(command, 2).err
     assert "--recipe was straight-through, now filters" in cli(f"{command} --recipe filters", 2).err
+
+
+@pytest.mark.parametrize(
+    ("command", "given", "change"),
+    [
+        ("train", {"lr": 0.001}, {"optimizer": "adamw"}),
+        ("train", {"lr": 0.001, "pretrained": True, "epochs": 3}, {"optimizer": "sgd"}),
+        ("prune", {"dense_lr": 0.001, "batch_size": 32}, {"dense_optimizer": "adamw"}),
+        ("prune", {"sparsity": 0.6, "optimizer": "adamw"}, {"goal": "speed"}),
+    ],
+)
+def test_runs_that_differ_in_one_setting_have_two_names(command, given, change):
+    assert run_name(settings_for(command, given)) != run_name(settings_for(command, given | change))

@@ -26,7 +26,7 @@ def run_name(settings: RunSettings, *also: object) -> str:
     """
     first, values = first_release.NAMES[settings.command], settings.binding()
     for name in values.keys() - first:
-        if getattr(settings, name) == settings.default_of(name):
+        if _goes_without_saying(settings, name):
             del values[name]
     for name in first - values.keys():
         values[name] = settings.given.get(name, first_release.UNUSED[name])
@@ -39,6 +39,15 @@ def run_name(settings: RunSettings, *also: object) -> str:
         *(m for m in method if m and m != "none"),
     ]
     return re.sub(r"[^\w.]+", "-", "-".join(map(str, words)))[:80].strip("-.") + "-" + digest[:8]
+
+
+def _goes_without_saying(settings: RunSettings, name: str) -> bool:
+    """Defaults follow what was given, so a given optimiser or goal can pass for its own default."""
+    value = getattr(settings, name)
+    if value != settings.default_of(name):
+        return False
+    others = {each: given for each, given in settings.given.items() if each != name}
+    return name not in settings.given or value == getattr(settings.resolve(others), name)
 
 
 def readings(settings: S) -> list[S]:
