@@ -1,5 +1,6 @@
 """A start that has learnt something, and the defaults that depend on the model."""
 
+import numpy as np
 import pytest
 import torch
 from timm.models.vision_transformer import VisionTransformer
@@ -9,11 +10,15 @@ import prunery
 from prunery.data.augment import Augmentation, Normalise, make_views
 from prunery.images.preprocess import Preprocess
 from prunery.jobs.inputs import Given, gather_inputs
+from prunery.jobs.linear_probe import fit_classifier
 from prunery.jobs.start_facts import has_learnt
 from prunery.jobs.suited import suited_to
 from prunery.models.build import build_model
 from prunery.pruning import GeometricSchedule, StraightThroughPruner
 from prunery.recipes.registry import RECIPES, settings_for
+from prunery.sweeps.plan import plan_runs
+from prunery.training.feed import Feed
+from prunery.training.hardware import Hardware
 from prunery.training.optimizer import rate_share
 from prunery.training.statistics import adopt_statistics
 from tests.helpers import TINY, lived_in, metrics_of, relative_error, result_of
@@ -149,3 +154,40 @@ def test_a_dense_model_far_below_the_linear_head_is_not_pruned(npz, tmp_path):
         prunery.prune(model, npz, epochs=1, sparsity=0.2, **slow, **options)
     assert {each["stage"] for each in metrics_of("run")} == {"dense"}
     assert not (tmp_path / "run" / "model.prunery").exists()
+
+
+@pytest.mark.parametrize(("balanced", "least", "most"), [(False, 0.9, 1), (True, 0.5, 0.85)])
+def test_the_linear_head_knows_how_common_a_class_is_in_training(balanced, least, most):
+    labels = (np.arange(600) % 12 == 0).astype(int)
+    pixels = np.random.default_rng(0).integers(0, 200, (600, 8, 8, 3)).astype(np.uint8)
+    np.savez(
+        "uneven.npz",
+        x_train=pixels + 8 * labels.astype(np.uint8)[:, None, None, None],
+        y_train=labels,
+    )
+    model = nn.Sequential(
+        nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)
+    )
+    inputs = gather_inputs(settings_for("train", {"dataset": "uneven.npz"}), Given(model))
+    feed = Feed(inputs.data, Hardware(torch.device("cpu")), 32, balanced, inputs.layout)
+    fit_classifier(inputs.model, feed)
+    assert least < (feed.predict(inputs.model, inputs.data.train) == 0).float().mean() <= most
+
+
+@pytest.mark.parametrize(
+    ("make", "recipe", "fine_tunes"),
+    [
+        (transformer, "straight-through", False),
+        (transformer, "iterative", False),
+        (lambda: lived_in(depthwise(), IMAGES), "straight-through", True),
+    ],
+)
+def test_a_sweeps_dense_run_suits_its_model_as_a_single_runs_does(
+    npz, tmp_path, make, recipe, fine_tunes
+):
+    asked = {"dataset": str(npz), "seed": 1, "recipe": recipe, "dense_epochs": 2}
+    cell = settings_for("prune", asked)
+    inputs = gather_inputs(cell, Given(make()))
+    dense = suited_to(plan_runs([cell], tmp_path)[0].settings, inputs)
+    assert (dense.optimizer, dense.fine_tunes) == ("adamw", fine_tunes)
+    assert dense == suited_to(cell, inputs).dense_stage()

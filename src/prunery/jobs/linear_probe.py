@@ -34,12 +34,15 @@ def fit_classifier(model: nn.Module, feed: Feed) -> None:
             return
         centre = features.mean(0) * (bias is not None)
         length = (features - centre).square().sum(1).mean().sqrt().clamp(min=1e-6)
-        rows = _logistic((features - centre) / length, sample.labels.to(weight.device), classes)
+        # The last feature is constant, and carries how common each class is.
+        features = functional.pad((features - centre) / length, (0, 1), value=bias is not None)
+        fitted = _logistic(features, sample.labels.to(weight.device), classes, feed.balanced)
         # A single score speaks for the second of two classes.
-        rows = (rows if len(weight) > 1 else rows.diff(dim=0)) / length
+        fitted = fitted if len(weight) > 1 else fitted.diff(dim=0)
+        rows = fitted[:, :-1] / length
         weight.copy_(rows.view(weight.shape))
         if bias is not None:
-            bias.copy_(-rows @ centre)
+            bias.copy_(fitted[:, -1] - rows @ centre)
 
 
 @torch.no_grad()
@@ -55,14 +58,17 @@ def _last_layer(model: nn.Module, example: Tensor) -> nn.Module:
     return ran[-1] if ran else model
 
 
-def _logistic(features: Tensor, labels: Tensor, classes: int) -> Tensor:
+def _logistic(features: Tensor, labels: Tensor, classes: int, balanced: bool) -> Tensor:
+    shares = 1 / labels.bincount()[labels] if balanced else torch.ones_like(features[:, 0])
     weight = features.new_zeros(classes, features.shape[1], requires_grad=True)
     solver = torch.optim.LBFGS([weight], max_iter=60, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         solver.zero_grad()
-        misfit = functional.cross_entropy(features @ weight.T, labels, label_smoothing=_SMOOTHING)
-        total = misfit + _PENALTY / len(labels) * weight.square().sum()
+        misfits = functional.cross_entropy(
+            features @ weight.T, labels, label_smoothing=_SMOOTHING, reduction="none"
+        )
+        total = misfits @ shares / shares.sum() + _PENALTY / len(labels) * weight.square().sum()
         total.backward()
         return total
 

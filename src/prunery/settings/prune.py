@@ -76,7 +76,6 @@ class PruneSettings(RunSettings):
         values |= {"batch_size": self.batch_size, "augment": self.augment, "exclude": ()}
         values |= {"optimizer": self.dense_optimizer, "quantize": "none"}
         values["rescale"] = self.rescale and self.dense_optimizer == "sgd"
-        if self.dense_optimizer == "adamw" and not (self.recorded or "dense_lr" in self.given):
-            # A sweep plans this run before it sees the model, on which the rate depends.
-            del values["lr"]
-        return TrainSettings.resolve(values | self.dense_protocol(), start=self.start)
+        return TrainSettings.resolve(
+            values | self.dense_protocol(), start=self.start, stage_of=self
+        )

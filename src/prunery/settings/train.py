@@ -2,7 +2,7 @@
 soft filter paper's otherwise."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from prunery.settings.run import FINE_TUNING_BATCH, RunSettings, unless
@@ -15,6 +15,9 @@ _FINE_TUNING_EPOCHS, _MOST_EPOCHS, _LEAST_IMAGES_SEEN = 6, 30, 2400
 @dataclass(frozen=True)
 class TrainSettings(RunSettings):
     command = "train"
+
+    # The pruning run whose dense stage this is. A sweep plans both before it sees the model.
+    stage_of: RunSettings | None = field(default=None, compare=False, repr=False)
 
     epochs: int = setting(
         None, "passes over the training images (default: 200; from 6 to fine-tune)", "[1, inf)"
