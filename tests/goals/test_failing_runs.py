@@ -187,3 +187,8 @@ def test_a_sweep_records_an_experiment_at_chance_and_fails_on_a_collapse(cli, co
         assert [row["Reason"] for row in found["refused"]] == ["failed: its dense run failed"]
     (model,) = Path("o/runs").glob("*/model.prunery")
     assert result_of(model.parent)["collapsed"]
+
+
+def test_a_sure_collapse_fails_on_few_images_too(cli, command, wrecking):
+    np.savez("d.npz", **blobs(test=30))
+    assert_failed(cli(f"{command} --epochs 1", 1), "no better than chance")

@@ -139,7 +139,9 @@ def test_a_limit_that_the_clock_meets_is_met_however_slow_the_last_timing(
     cli, command, monkeypatch
 ):
     monkeypatch.setattr(deliverable, "busy_ms", lambda *_: 1e-9)
-    assert "within --max-ms" in cli(f"{command} --max-ms 1e-8 --out o").out
+    # So short a time leaves next to no weights.
+    monkeypatch.setattr("prunery.jobs.finish._collapsed", lambda *_: False)
+    assert "within --max-ms" in cli(f"{command} --max-ms 1e-8 --epochs 1 --out o").out
 
 
 def test_a_limit_out_of_reach_is_refused_before_training_and_frees_the_folder(cli, command):

@@ -46,12 +46,13 @@ from prunery.settings.run import RunSettings
 from prunery.terminal import say
 from prunery.timing.compare import anchored, compare
 from prunery.timing.peers import onnx_runtime
+from prunery.training.divergence import far_below
 from prunery.training.feed import Feed
 from prunery.training.hardware import Hardware
 from prunery.training.loop import Trainer
 
 TIMING_SECONDS = 1.5
-# On fewer held-out images, a poor score may be a fair model's bad luck.
+# On fewer held-out images, a poor score may be bad luck, unless the dense model does far better.
 _FEWEST_FOR_A_COLLAPSE = 100
 
 
@@ -205,12 +206,16 @@ def _is_experiment(settings: RunSettings) -> bool:
 
 def _collapsed(val: _Answers, test: _Answers, settings: RunSettings) -> bool:
     """Validation must show it. The test images can only confirm it, and choose nothing."""
-    if len(val.labels) + len(test.labels) < _FEWEST_FOR_A_COLLAPSE:
-        return False
     pairs = zip(val, test, strict=True)
     both = _Answers._make(None if a is None else np.concatenate([a, b]) for a, b in pairs)
     # Any loss that an accuracy budget allows was asked for.
     budgeted = isinstance(settings, PruneSettings) and settings.searches
+    if (images := len(both.labels)) < _FEWEST_FOR_A_COLLAPSE:
+        if budgeted or both.before is None:
+            return False
+        now, was = (percent_right(both.labels, each) for each in (both.found, both.before))
+        if not far_below(now, was, images):
+            return False
     return all(
         has_collapsed(labels, found, None if budgeted else before)
         for labels, found, before in (val, both)
