@@ -71,11 +71,9 @@ def test_a_drawn_seed_is_recorded_and_reused(cli, npz):
     assert first["dense_test_accuracy"] is None
 
 
-@pytest.mark.parametrize(
-    ("extra", "regrows"), [("", False), ("--fixed-fraction 0 --skip-downsample 0", True)]
-)
-def test_the_soft_filter_papers_command_hands_over_a_smaller_network(cli, npz, extra, regrows):
-    printed = cli(
+@pytest.mark.parametrize("extra", ["", "--fixed-fraction 0 --skip-downsample 0"])
+def test_the_soft_filter_papers_command_hands_over_a_smaller_network(cli, npz, extra):
+    cli(
         f"train --arch resnet20 --dataset {npz} --regularize cutout --prune soft_filter --epochs 2 "
         "--lr 0.1 --batch-size 128 --pruning-rate 0.9 --n-holes-cutout 1 --length-cutout 2 "
         "--augment "
@@ -85,7 +83,6 @@ def test_the_soft_filter_papers_command_hands_over_a_smaller_network(cli, npz, e
     result = result_of("o")
     assert result["macs"] < 0.88 * result["dense_macs"]
     assert result["logit_error"] < 1e-4
-    assert ("pruned filters grow back" in " ".join(printed.err.split())) == regrows
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def net(*middle, classes=3):
 def checked(model, classes=3, **settings):
     settings = settings_for("prune", {"sparsity": 0.5} | settings)
     probes = probe_images(IMAGES)
-    return checked_model(working_copy(model), probes, classes, settings, rescale=True)[0]
+    return checked_model(working_copy(model), probes, classes, settings)[0]
 
 
 @pytest.mark.parametrize(

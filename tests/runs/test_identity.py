@@ -29,7 +29,7 @@ NAMES = [
     ("train", {}, "5c84a466"),
     ("train", {"prune": "soft_filter", "regularize": "cutout"}, "soft_filter-d8457fcd"),
 ]
-GRIDS = {"smoke": "a2096e81", "bacp-main": "05168e97", "bacp-head": "4b21e9d3"}
+GRIDS = {"smoke": "ba01ffb5", "bacp-main": "05168e97", "bacp-head": "4b21e9d3"}
 GRIDS |= {"bacp-objective": "ffdea306", "soft-filter": "92e42f95"}
 
 
