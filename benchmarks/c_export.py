@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 import prunery
-from prunery.engine.planning.calls import aligned_bytes
-from prunery.graph.model_file import read_model
-from prunery.portable.c_export import c_export
-from prunery.portable.folder import write_files
-from prunery.timing.interleave import interleaved_ms, processor_name
+from prunery.compress.timing.interleave import interleaved_ms, processor_name
+from prunery.export.portable.c_export import c_export
+from prunery.export.portable.folder import write_files
+from prunery_runtime.engine.planning.calls import aligned_bytes
+from prunery_runtime.graph.model_file import read_model
 
 
 def compiled(compiler: str, folder: Path, *buffers: np.ndarray) -> Callable[[], object]:

@@ -11,20 +11,20 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from prunery.convert.capture import capture
-from prunery.convert.to_engine import to_engine
-from prunery.engine.lowering.geometry import INT16
-from prunery.engine.target import host_targets
-from prunery.graph.fold import fold
-from prunery.graph.model_file import ModelFile
-from prunery.graph.shrink import shrink
-from prunery.jobs.goals.meter import busy_ms
-from prunery.models.build import build_model
+from prunery.compress.quantization.calibrate import calibrate
+from prunery.compress.quantization.int16 import to_int16
+from prunery.compress.search.meter import busy_ms
+from prunery.compress.timing.interleave import processor_name
+from prunery.export.to_engine import to_engine
+from prunery.importers.capture.capture import capture
+from prunery.importers.models.build import build_model
 from prunery.pruning.costs import RATES, Rates, time_costs
 from prunery.pruning.scope import prunable_weights
-from prunery.quantization.calibrate import calibrate
-from prunery.quantization.int16 import to_int16
-from prunery.timing.interleave import processor_name
+from prunery_runtime.engine.lowering.geometry import INT16
+from prunery_runtime.engine.target import host_targets
+from prunery_runtime.graph.fold import fold
+from prunery_runtime.graph.model_file import ModelFile
+from prunery_runtime.graph.shrink import shrink
 
 CASES = {
     "resnet20": ("resnet20", 32),

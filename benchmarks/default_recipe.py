@@ -9,15 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from prunery.jobs.inputs import Given, gather_inputs
+from prunery.commands.inputs.gather import Given, gather_inputs
 from prunery.objectives import Contrastive
-from prunery.recipes.context import Context
-from prunery.recipes.registry import settings_for
 from prunery.runs.folder import RunFolder
-from prunery.training.feed import Feed
-from prunery.training.hardware import open_hardware
-from prunery.training.loop import Trainer
-from prunery.training.monitor import Monitor
+from prunery.train.feed import Feed
+from prunery.train.hardware import open_hardware
+from prunery.train.loop import Trainer
+from prunery.train.monitor import Monitor
+from prunery.train.recipes.context import Context
+from prunery.train.recipes.registry import settings_for
 
 CASES: dict[str, dict[str, Any]] = {
     "resnet20": {"sparsity": 0.98, "epochs": 3, "subset": 8000, "batch_size": 64},

@@ -19,12 +19,12 @@ import numpy as np
 import onnx
 
 import prunery
-from prunery.convert.to_onnx import to_onnx
-from prunery.graph.model_file import read_model, write_model
-from prunery.quantization.int8 import static_int8
-from prunery.reports.pages import new_plot
-from prunery.timing import peers
-from prunery.timing.interleave import interleaved_ms, processor_name
+from prunery.compress.quantization.int8 import static_int8
+from prunery.compress.timing import peers
+from prunery.compress.timing.interleave import interleaved_ms, processor_name
+from prunery.export.to_onnx import to_onnx
+from prunery.runs.report.pages import new_plot
+from prunery_runtime.graph.model_file import read_model, write_model
 
 # timm's name, the side of the image, and the sparsities. The ViT's weights are random.
 MODELS = {
@@ -47,8 +47,8 @@ def make(name: str, photos: list[Path], out: Path) -> None:
     import timm
     import torch
 
-    from prunery.quantization.calibrate import calibrate
-    from prunery.quantization.int16 import to_int16
+    from prunery.compress.quantization.calibrate import calibrate
+    from prunery.compress.quantization.int16 import to_int16
 
     arch, side, sparsities = MODELS[name]
     torch.manual_seed(0)

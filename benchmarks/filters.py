@@ -13,10 +13,10 @@ import torch_pruning
 import torchvision
 
 import prunery
-from prunery.convert.to_onnx import to_onnx
-from prunery.graph.model_file import read_model
-from prunery.timing.interleave import interleaved_ms, processor_name
-from prunery.timing.peers import onnx_runtime
+from prunery.compress.timing.interleave import interleaved_ms, processor_name
+from prunery.compress.timing.peers import onnx_runtime
+from prunery.export.to_onnx import to_onnx
+from prunery_runtime.graph.model_file import read_model
 
 
 def main() -> None:

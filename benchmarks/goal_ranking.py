@@ -15,11 +15,11 @@ import numpy as np
 
 from prunery.cli.flags import given_settings
 from prunery.cli.parser import build_parser
-from prunery.engine.engine import Engine
-from prunery.jobs.prune import run_prune
-from prunery.recipes.recipe import Recipe
+from prunery.commands.prune import run_prune
+from prunery.compress.timing.interleave import interleaved_ms, processor_name
 from prunery.runs.folder import RunFolder
-from prunery.timing.interleave import interleaved_ms, processor_name
+from prunery.train.recipes.recipe import Recipe
+from prunery_runtime.engine.engine import Engine
 
 TIMING_SECONDS = 20.0
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import prunery
-from prunery.graph.model_file import read_model
-from prunery.portable.c_export import c_export
-from prunery.portable.folder import write_files
+from prunery.export.portable.c_export import c_export
+from prunery.export.portable.folder import write_files
+from prunery_runtime.graph.model_file import read_model
 
 STRICT = "-std=c99 -O2 -Wall -Wextra -Werror model.c main.c -lm"
 CORTEX_M4 = "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16 -nostartfiles -T link.ld"

@@ -12,10 +12,10 @@ from torchvision import transforms
 
 from prunery import contrastive_loss
 from prunery.data.dataset import Data
-from prunery.models.surgery import logits_and_features
+from prunery.importers.models.surgery import logits_and_features
 from prunery.pruning import CubicSchedule, GradualPruner
-from prunery.training.hardware import Hardware, has_bf16
-from prunery.training.phase import Phase
+from prunery.train.hardware import Hardware, has_bf16
+from prunery.train.phase import Phase
 
 LOADER_WORKERS = 2
 

@@ -19,16 +19,16 @@ import torch
 
 from prunery.cli.flags import given_settings
 from prunery.cli.parser import build_parser
-from prunery.jobs.inputs import Given, gather_inputs
-from prunery.recipes.context import Context
-from prunery.recipes.registry import settings_for
-from prunery.recipes.training import training_phase
-from prunery.settings.train import TrainSettings
-from prunery.timing.interleave import processor_name
-from prunery.training.feed import Feed
-from prunery.training.hardware import Hardware, choose_device, open_hardware
-from prunery.training.phase import Phase
-from prunery.training.step import TrainingStep
+from prunery.commands.inputs.gather import Given, gather_inputs
+from prunery.compress.timing.interleave import processor_name
+from prunery.runs.settings.train import TrainSettings
+from prunery.train.feed import Feed
+from prunery.train.hardware import Hardware, choose_device, open_hardware
+from prunery.train.phase import Phase
+from prunery.train.recipes.context import Context
+from prunery.train.recipes.registry import settings_for
+from prunery.train.recipes.training import training_phase
+from prunery.train.step import TrainingStep
 
 WAYS = ("the papers' way", "prunery")
 

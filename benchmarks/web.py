@@ -12,12 +12,12 @@ from pathlib import Path
 from browser import in_browser
 
 import prunery
-from prunery.graph.model_file import read_model
-from prunery.images.decode import SUFFIXES
-from prunery.jobs.export import export_model
-from prunery.portable.folder import write_files
-from prunery.portable.wasm_export import wasm_export
-from prunery.timing.interleave import processor_name
+from prunery.commands.export import export_model
+from prunery.compress.timing.interleave import processor_name
+from prunery.export.portable.folder import write_files
+from prunery.export.portable.wasm_export import wasm_export
+from prunery_runtime.graph.model_file import read_model
+from prunery_runtime.images.decode import SUFFIXES
 
 RUNTIME_FILES = ("ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm")
 # Rivals take turns, and the first rounds, in which the browser still optimises, do not count.

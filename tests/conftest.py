@@ -6,10 +6,11 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from prunery.cli.main import main
-from prunery.jobs import deliverable, finish
-from prunery.reports import pages, run_page
-from prunery.timing import interleave
-from prunery.training.loop import Trainer
+from prunery.commands.run import finish
+from prunery.compress import deliverable
+from prunery.compress.timing import interleave
+from prunery.runs.report import pages, run_page
+from prunery.train.loop import Trainer
 from tests.helpers import ROOT, TINY, blobs
 
 settings.register_profile(

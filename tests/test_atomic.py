@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from prunery import atomic
+from prunery_runtime import atomic
 
 
 @pytest.mark.parametrize(("refusals", "kept"), [(3, "new"), (100, "old")])

@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from prunery.errors import PruneryError, PruneryWarning
+from prunery_runtime.errors import PruneryError, PruneryWarning, RunFailedError
 
 if TYPE_CHECKING:
-    from prunery.deliver import compact, count_macs, load, save
-    from prunery.engine.engine import Engine
-    from prunery.images.preprocess import Preprocess
-    from prunery.jobs.api import prune
+    from prunery.commands.api import prune
+    from prunery.compress.deliver import compact, count_macs, load, save
     from prunery.objectives import contrastive_loss
     from prunery.pruning.filters import prune_filters
     from prunery.pruning.one_shot import prune_weights
+    from prunery_runtime.engine.engine import Engine
+    from prunery_runtime.images.preprocess import Preprocess
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Preprocess",
     "PruneryError",
     "PruneryWarning",
+    "RunFailedError",
     "compact",
     "contrastive_loss",
     "count_macs",
@@ -31,17 +32,17 @@ __all__ = [
 ]
 
 # Imported on first use, so that serving needs no torch and --help answers at once.
-_HOMES = dict.fromkeys(("compact", "count_macs", "load", "save"), "deliver") | {
-    "Engine": "engine.engine",
-    "Preprocess": "images.preprocess",
-    "contrastive_loss": "objectives",
-    "prune": "jobs.api",
-    "prune_filters": "pruning.filters",
-    "prune_weights": "pruning.one_shot",
+_HOMES = dict.fromkeys(("compact", "count_macs", "load", "save"), "prunery.compress.deliver") | {
+    "Engine": "prunery_runtime",
+    "Preprocess": "prunery_runtime",
+    "contrastive_loss": "prunery.objectives",
+    "prune": "prunery.commands.api",
+    "prune_filters": "prunery.pruning.filters",
+    "prune_weights": "prunery.pruning.one_shot",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'prunery' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"prunery.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -9,10 +9,10 @@ import yaml
 from prunery.cli.flags import given_settings
 from prunery.cli.main import main
 from prunery.cli.parser import COMMANDS, build_parser
-from prunery.recipes.registry import RECIPES, declared
-from prunery.settings.first_release import NAMES, UNUSED
-from prunery.settings.schema import flag
-from prunery.sweeps.grid import expand
+from prunery.papers.sweeps.grid import expand
+from prunery.runs.settings.first_release import NAMES, UNUSED
+from prunery.runs.settings.schema import flag
+from prunery.train.recipes.registry import RECIPES, declared
 from tests.helpers import ROOT
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from prunery import PruneryError
 from prunery.data.dataset import open_source, prepare
-from prunery.images.decode import decode
+from prunery_runtime.images.decode import decode
 from tests.helpers import TINY, result_of, write_folder
 
 

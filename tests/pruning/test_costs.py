@@ -5,13 +5,13 @@ import pytest
 import torch
 from torch import nn
 
-from prunery.convert.capture import capture
-from prunery.graph.fold import fold
+from prunery.importers.capture.capture import capture
 from prunery.pruning import GeometricSchedule
 from prunery.pruning.by_cost import CostPruner
 from prunery.pruning.cost_budget import CostBudget, Limit
 from prunery.pruning.costs import Costs, Price, Rates, time_costs
 from prunery.pruning.scope import prunable_weights
+from prunery_runtime.graph.fold import fold
 from tests.nets import head
 
 

@@ -6,12 +6,12 @@ import torch
 from torch import nn
 
 import prunery
-from prunery.convert.capture import capture
-from prunery.graph.shrink import shrink
-from prunery.models.build import build_model
+from prunery.importers.capture.capture import capture
+from prunery.importers.models.build import build_model
 from prunery.pruning import GeometricSchedule, GradualFilterPruner, SoftFilterPruner
 from prunery.pruning.filters import choose_filters, convolution_filters
 from prunery.pruning.rescale import rescale_for_sgd
+from prunery_runtime.graph.shrink import shrink
 from tests.helpers import lived_in, relative_error
 from tests.nets import Apply, conv_bn, head, random_model
 

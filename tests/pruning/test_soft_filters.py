@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from prunery.pruning import SoftFilterPruner
 from prunery.pruning.filters import convolution_filters
-from prunery.settings.train import TrainSettings
+from prunery.runs.settings.train import TrainSettings
 
 IMAGES = torch.randn(32, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(32) % 4

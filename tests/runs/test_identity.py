@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from prunery.recipes.registry import RECIPES, settings_for
-from prunery.recipes.straight_through import StraightThrough
+from prunery.papers.sweeps.grid import expand
+from prunery.papers.sweeps.plan import plan_runs
 from prunery.runs.identity import readings, run_name
-from prunery.settings.first_release import UNUSED
-from prunery.settings.schema import setting
-from prunery.sweeps.grid import expand
-from prunery.sweeps.plan import plan_runs
-from prunery.training.step import TrainingStep
+from prunery.runs.settings.first_release import UNUSED
+from prunery.runs.settings.schema import setting
+from prunery.train.recipes.registry import RECIPES, settings_for
+from prunery.train.recipes.straight_through import StraightThrough
+from prunery.train.step import TrainingStep
 from tests.helpers import ROOT, TINY
 
 # As the first release gave them. After changing a default, name the old one in `former_defaults`.

@@ -11,9 +11,9 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 import prunery
-from prunery.atomic import write_atomically
-from prunery.training import memory
-from prunery.training.step import TrainingStep
+from prunery.train import memory
+from prunery.train.step import TrainingStep
+from prunery_runtime.atomic import write_atomically
 from tests.helpers import ROOT, TINY, metrics_of, result_of
 
 OLD_RUN = ROOT / "tests" / "fixtures" / "format-1" / "run"

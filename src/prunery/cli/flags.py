@@ -3,14 +3,20 @@
 import argparse
 from typing import Any, NoReturn
 
-from prunery.errors import PruneryError, suggestion
-from prunery.paths import user_path
-from prunery.recipes.recipe import Recipe
-from prunery.recipes.registry import RECIPES, declared, recipes_with, settings_for, warn_of_ignored
-from prunery.settings.run import ONNX_SETTINGS
-from prunery.settings.schema import Setting, flag
-from prunery.settings.train import TrainSettings
-from prunery.settings.yaml_file import read_yaml
+from prunery.runs.settings.run import ONNX_SETTINGS
+from prunery.runs.settings.schema import Setting, flag
+from prunery.runs.settings.train import TrainSettings
+from prunery.runs.settings.yaml_file import read_yaml
+from prunery.train.recipes.recipe import Recipe
+from prunery.train.recipes.registry import (
+    RECIPES,
+    declared,
+    recipes_with,
+    settings_for,
+    warn_of_ignored,
+)
+from prunery_runtime.errors import PruneryError, suggestion
+from prunery_runtime.paths import user_path
 
 _COMMON = """arch dataset weights pretrained pixels image_size regularize seed goal max_drop max_ms
 max_size recipe sparsity keep quantize prune pruning_rate epochs batch_size lr""".split()

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from prunery.errors import PruneryError, PruneryWarning, is_out_of_memory, suggestion
+from prunery_runtime.errors import PruneryError, PruneryWarning, is_out_of_memory, suggestion
 
 _MODULES = dict.fromkeys(("demo", "prune", "train", "flops"), "training_commands")
 _MODULES |= dict.fromkeys(("eval", "predict", "bench", "quantize", "export"), "model_commands")

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from prunery.errors import PruneryError, PruneryWarning
-from prunery.images.preprocess import PIXELS
-from prunery.paths import is_hugging_face, is_onnx
-from prunery.recipes.registry import settings_for
-from prunery.runs.folder import RunFolder, model_path
-from prunery.settings.run import ONNX_SETTINGS
-from prunery.settings.schema import flag
+from prunery.runs.folder import RunFolder
+from prunery.runs.settings.run import ONNX_SETTINGS
+from prunery.runs.settings.schema import flag
+from prunery.train.recipes.registry import settings_for
+from prunery_runtime.errors import PruneryError, PruneryWarning
+from prunery_runtime.images.preprocess import PIXELS
+from prunery_runtime.paths import is_hugging_face, is_onnx
+from prunery_runtime.run_folder import model_path
 
 
 @contextmanager
@@ -32,7 +33,7 @@ def model_file(arguments: Namespace, model: Path) -> Iterator[Path]:
     if not is_onnx(model):
         yield model_path(model)
         return
-    from prunery.jobs.onnx_inputs import write_as_model_file
+    from prunery.commands.inputs.onnx_file import write_as_model_file
 
     out = getattr(arguments, "out", None)
     if out and out.exists() and model.exists() and out.samefile(model):

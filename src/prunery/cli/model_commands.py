@@ -6,19 +6,19 @@ from dataclasses import asdict
 
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line, print_table
-from prunery.engine.engine import Engine
-from prunery.errors import PruneryError, name_some
-from prunery.paths import is_onnx
-from prunery.reports.bench import bench_lines, bench_rows
-from prunery.reports.quantization import quantization_reasons
-from prunery.reports.summary import accuracy_row, file_row, ms_text, size_text
+from prunery.runs.report.bench import bench_lines, bench_rows
+from prunery.runs.report.quantization import quantization_reasons
+from prunery.runs.report.summary import accuracy_row, file_row, ms_text, size_text
 from prunery.runs.result import measure, published, score_words
+from prunery_runtime.engine.engine import Engine
+from prunery_runtime.errors import PruneryError, name_some
+from prunery_runtime.paths import is_onnx
 
 _ZEROS_WORTH_A_WORD = 0.1
 
 
 def eval_command(arguments: Namespace) -> None:
-    from prunery.jobs.evaluate import evaluate
+    from prunery.commands.evaluate import evaluate
 
     with model_file(arguments, arguments.model) as model:
         scores = evaluate(model, arguments.dataset, arguments.split, arguments.threads)
@@ -55,7 +55,7 @@ def predict_command(arguments: Namespace) -> None:
 
 
 def bench_command(arguments: Namespace) -> None:
-    from prunery.jobs.bench import bench
+    from prunery.commands.bench import bench
 
     options = {n: getattr(arguments, n) for n in ("threads", "batch_size", "seconds", "int8")}
     with ExitStack() as files:
@@ -103,7 +103,7 @@ def bench_command(arguments: Namespace) -> None:
 
 
 def quantize_command(arguments: Namespace) -> None:
-    from prunery.jobs.quantize import quantize_file
+    from prunery.commands.quantize import quantize_file
 
     with model_file(arguments, arguments.model) as model:
         result = quantize_file(model, arguments.dataset, arguments.out)
@@ -127,7 +127,7 @@ def export_command(arguments: Namespace) -> None:
 
         export_folder(arguments)
         return
-    from prunery.jobs.export import export_model
+    from prunery.commands.export import export_model
 
     with model_file(arguments, arguments.model) as model:
         result = export_model(

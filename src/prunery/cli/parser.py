@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prunery import __version__
 from prunery.cli.flags import Parser, add_onnx_settings, add_settings
-from prunery.paths import user_path
+from prunery_runtime.paths import user_path
 
 COMMANDS = {
     "demo": "prune a small model on built-in images, in a few minutes",

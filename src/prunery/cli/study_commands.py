@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from prunery.cli.output import print_json, print_line, print_table
-from prunery.errors import PruneryError, PruneryWarning
+from prunery.papers.sweeps.grid import expand
 from prunery.runs.folder import RunFolder, runs_under, versioned
 from prunery.runs.losses import warn_of_losses
 from prunery.runs.record import warn_if_unchecked
-from prunery.settings.schema import flag
-from prunery.sweeps.grid import expand
+from prunery.runs.settings.schema import flag
+from prunery_runtime.errors import PruneryError, PruneryWarning
 
 
 def sweep_command(arguments: Namespace) -> int:
@@ -20,9 +20,9 @@ def sweep_command(arguments: Namespace) -> int:
     for name in ("runs_per_gpu", "cpus_per_run"):
         if getattr(arguments, name) != 1 and not arguments.ray:
             warnings.warn(f"{flag(name)} has no effect without --ray.", PruneryWarning, 1)
-    from prunery.sweeps.execute import Executor, in_sequence, run_sweep
-    from prunery.sweeps.on_ray import on_ray
-    from prunery.sweeps.plan import plan_runs
+    from prunery.papers.sweeps.execute import Executor, in_sequence, run_sweep
+    from prunery.papers.sweeps.on_ray import on_ray
+    from prunery.papers.sweeps.plan import plan_runs
 
     out = arguments.out or Path("runs", arguments.grid.stem)
     runs = plan_runs(cells, out)
@@ -95,7 +95,7 @@ def _overrides(pairs: list[str], flags: list[str]) -> dict[str, str]:
 def report_command(arguments: Namespace) -> None:
     first = RunFolder(arguments.folders[0])
     if len(arguments.folders) == 1 and first.holds_run:
-        from prunery.reports.run_page import write_run_page
+        from prunery.runs.report.run_page import write_run_page
 
         result, target = first.read_result(), RunFolder(arguments.out or first.path)
         page = target.report
@@ -129,7 +129,7 @@ def _refuse_strangers_report(out: Path) -> None:
 
 
 def _report_study(folders: list[Path], out: Path, as_json: bool, extra: dict[str, Any]) -> None:
-    from prunery.studies.study_page import write_study
+    from prunery.papers.studies.study_page import write_study
 
     tables, page = write_study(folders, out), RunFolder(out).report
     warn_if_unchecked(*(run for folder in folders for run in runs_under(folder)))

@@ -4,13 +4,13 @@ from argparse import Namespace
 
 from prunery.cli.flags import given_settings
 from prunery.cli.output import print_json, print_line, print_table
-from prunery.errors import RunFailedError
-from prunery.recipes.recipe import Recipe
-from prunery.recipes.registry import settings_for
 from prunery.runs.folder import RunFolder, versioned
 from prunery.runs.result import Result
-from prunery.settings.train import TrainSettings
+from prunery.runs.settings.train import TrainSettings
 from prunery.terminal import say
+from prunery.train.recipes.recipe import Recipe
+from prunery.train.recipes.registry import settings_for
+from prunery_runtime.errors import RunFailedError
 
 _EVERY_DEMO = {"arch": "resnet20", "dataset": "fashion-sample", "batch_size": 64, "seed": 1}
 DEMO = _EVERY_DEMO | {"goal": "speed", "epochs": 5, "dense_epochs": 8, "dense_lr": 0.1}
@@ -35,9 +35,9 @@ train_command = prune_command
 
 
 def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> int:
-    from prunery.jobs.prune import run_prune
-    from prunery.jobs.train import run_train
-    from prunery.reports.failures import require_success
+    from prunery.commands.prune import run_prune
+    from prunery.commands.train import run_train
+    from prunery.runs.report.failures import require_success
 
     if isinstance(settings, Recipe):
         folder = run_prune(settings, arguments.out)
@@ -60,8 +60,8 @@ def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> int:
 
 
 def _show(folder: RunFolder, result: Result) -> None:
-    from prunery.reports import summary
-    from prunery.reports.budgets import found_nothing
+    from prunery.runs.report import summary
+    from prunery.runs.report.budgets import found_nothing
 
     if not found_nothing(result):
         for header, rows in summary.tables(result):
@@ -84,8 +84,8 @@ def _show(folder: RunFolder, result: Result) -> None:
 
 
 def flops_command(arguments: Namespace) -> None:
-    from prunery.jobs.flops import flops_table
-    from prunery.models.resnet import DEPTHS
+    from prunery.importers.models.resnet import DEPTHS
+    from prunery.papers.flops import flops_table
 
     rows = flops_table(arguments.arch or [f"resnet{depth}" for depth in DEPTHS], _PAPER_RATES)
     if arguments.json:

@@ -14,8 +14,8 @@ from prunery.data.layout import part_named, words
 from prunery.data.marks import mark
 from prunery.data.split import Source, Split
 from prunery.data.tree import class_name
-from prunery.errors import PruneryError, PruneryWarning, name_some
-from prunery.images.preprocess import ImageShape, Preprocess
+from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
+from prunery_runtime.images.preprocess import ImageShape, Preprocess
 
 MAX_BYTES = 16 << 30
 MAX_CLASSES = 100_000

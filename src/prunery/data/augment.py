@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from prunery.data.simclr import enlarged_crop, simclr_view
 from prunery.data.split import unit_scale
-from prunery.images.preprocess import Preprocess
+from prunery_runtime.images.preprocess import Preprocess
 
 # Enlarging would blur smaller images. A crop keeps at least this share of each side.
 _LEAST_ZOOMED_SIDE, _LEAST_CROP = 64, 0.6

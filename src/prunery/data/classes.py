@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset, Dataset
 from prunery.data.pipelines import inherited
 from prunery.data.split import Split
 from prunery.data.tree import class_name
-from prunery.errors import PruneryError, name_some
+from prunery_runtime.errors import PruneryError, name_some
 
 _NAMING = ("classes", "class_to_idx", "class_names", "idx_to_class")
 

@@ -18,9 +18,9 @@ from prunery.data.history import History
 from prunery.data.split import CHUNK, Source, Split, unit_scale
 from prunery.data.torch_sets import torch_source
 from prunery.data.tree import TABLE_SUFFIXES, class_name
-from prunery.errors import PruneryError, name_some, suggestion
-from prunery.images.preprocess import ImageShape, Preprocess
-from prunery.paths import user_path
+from prunery_runtime.errors import PruneryError, name_some, suggestion
+from prunery_runtime.images.preprocess import ImageShape, Preprocess
+from prunery_runtime.paths import user_path
 
 _NOT_DATASETS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save it as CSV UTF-8."),

@@ -25,10 +25,10 @@ from prunery.data.split import CHUNK, Source, Split
 from prunery.data.split_lists import divided_by_lists
 from prunery.data.table_columns import NoLabelsError
 from prunery.data.tree import Listing, Tree
-from prunery.errors import PruneryError, PruneryWarning, name_some, suggestion
-from prunery.images.decode import decode
-from prunery.images.preprocess import ImageShape, Preprocess
 from prunery.terminal import messages
+from prunery_runtime.errors import PruneryError, PruneryWarning, name_some, suggestion
+from prunery_runtime.images.decode import decode
+from prunery_runtime.images.preprocess import ImageShape, Preprocess
 
 PHOTO_SIZE = 224
 

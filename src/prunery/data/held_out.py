@@ -8,7 +8,7 @@ import torch
 
 from prunery.data.history import NEW, PARTS, TEST, TRAIN, VAL, History
 from prunery.data.split import Source, Split
-from prunery.errors import PruneryError
+from prunery_runtime.errors import PruneryError
 
 # CIFAR's numbers of training and test images, in whatever form it comes.
 _CIFAR = (50_000, 10_000)

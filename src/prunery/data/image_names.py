@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from prunery.data.tree import Tree, class_name
-from prunery.images.decode import SUFFIXES
+from prunery_runtime.images.decode import SUFFIXES
 
 Finder = Callable[[str], list[Path]]
 

@@ -12,7 +12,7 @@ from prunery.data.image_names import by_name, by_path, has_suffix
 from prunery.data.layout import part_named, words
 from prunery.data.table_columns import NoLabelsError, Row, Table, is_label
 from prunery.data.tree import Listing, Tree, class_name
-from prunery.errors import PruneryError, name_some
+from prunery_runtime.errors import PruneryError, name_some
 
 _IMAGE_WORDS = {"image", "img", "file", "filename", "filepath", "filepaths", "path", "fname"}
 _ROWS_SAMPLED = 200

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prunery.data.loose_labels import annotated
 from prunery.data.tree import Listing, Tree, class_name
-from prunery.errors import PruneryError, name_some
+from prunery_runtime.errors import PruneryError, name_some
 
 _PARTS = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),

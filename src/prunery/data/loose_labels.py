@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from prunery.data.tree import Listing, Tree, class_name, read_lines
-from prunery.errors import name_some
+from prunery_runtime.errors import name_some
 
 _CLASS_AND_NUMBER = re.compile(r"([^\W\d][^.]*)[._-]\d+")
 

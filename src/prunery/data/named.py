@@ -8,7 +8,7 @@ import filelock
 import numpy as np
 
 from prunery.data.arrays import read_npz
-from prunery.errors import PruneryError
+from prunery_runtime.errors import PruneryError
 
 SAMPLE = "fashion-sample"
 # torchvision's class, and what it needs to find in ~/data.

@@ -11,9 +11,9 @@ from PIL import Image
 from torch.utils import data as torch_data
 
 from prunery.data.split import Originals, Split, unit_scale
-from prunery.errors import PruneryError
-from prunery.images.decode import SUFFIXES, decode
-from prunery.images.preprocess import RESAMPLINGS, ImageShape, Preprocess
+from prunery_runtime.errors import PruneryError
+from prunery_runtime.images.decode import SUFFIXES, decode
+from prunery_runtime.images.preprocess import RESAMPLINGS, ImageShape, Preprocess
 
 _PICTURES_COMPARED = 32
 # A quarter of one of 255 levels, on average.

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prunery.images.decode import ImageLike
-from prunery.images.preprocess import ImageShape, Preprocess
+from prunery_runtime.images.decode import ImageLike
+from prunery_runtime.images.preprocess import ImageShape, Preprocess
 
 Reader = Callable[[list[int]], Tensor]
 Originals = Callable[[int], ImageLike]

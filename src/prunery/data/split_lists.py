@@ -5,8 +5,8 @@ from pathlib import Path
 
 from prunery.data.layout import part_named
 from prunery.data.tree import Listing, Tree, class_name, read_lines
-from prunery.errors import name_some
-from prunery.images.decode import SUFFIXES
+from prunery_runtime.errors import name_some
+from prunery_runtime.images.decode import SUFFIXES
 
 
 def divided_by_lists(tree: Tree, whole: Listing, folders: Sequence[Path]) -> dict[str, Listing]:

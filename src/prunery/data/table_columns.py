@@ -9,7 +9,7 @@ from prunery.data.image_names import Finder, has_suffix, plain_number
 from prunery.data.label_faults import label_faults
 from prunery.data.layout import part_named, words
 from prunery.data.tree import class_name
-from prunery.errors import PruneryError, name_some
+from prunery_runtime.errors import PruneryError, name_some
 
 # In order of trust.
 _LABEL_WORDS = (

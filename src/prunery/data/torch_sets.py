@@ -14,8 +14,8 @@ from prunery.data.classes import declared_names, relabel
 from prunery.data.folders import PHOTO_SIZE
 from prunery.data.marks import mark
 from prunery.data.split import Originals, Source, Split
-from prunery.errors import PruneryError, name_some
-from prunery.images.preprocess import ImageShape, Preprocess
+from prunery_runtime.errors import PruneryError, name_some
+from prunery_runtime.images.preprocess import ImageShape, Preprocess
 
 _ITEM_KEYS = (("image", "img", "pixel_values", "x"), ("label", "labels", "target", "y"))
 _READ_TWICE = 32

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from prunery.errors import PruneryError, name_some
-from prunery.images.decode import SUFFIXES
+from prunery_runtime.errors import PruneryError, name_some
+from prunery_runtime.images.decode import SUFFIXES
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 _UNREADABLE_PHOTOS = {".heic", ".heif", ".dng", ".cr2", ".nef"}

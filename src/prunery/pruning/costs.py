@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from prunery.engine.lowering.geometry import FLOAT32, choose_geometries
-from prunery.graph.graph import Graph
+from prunery_runtime.engine.lowering.geometry import FLOAT32, choose_geometries
+from prunery_runtime.graph.graph import Graph
 
 
 class Price(NamedTuple):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
-from prunery.models.surgery import evaluating, weighted_layers
+from prunery.importers.models.surgery import evaluating, weighted_layers
 
 Criterion = Callable[[str, Tensor], Tensor]
 # Idle weights keep their order, for when there is room for some of them.

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prunery.convert.capture import capture
-from prunery.errors import PruneryError
-from prunery.graph.coupling import Coupling, find_coupling
-from prunery.graph.fold import fold
-from prunery.graph.graph import Graph
+from prunery.importers.capture.capture import capture
 from prunery.pruning.filter_masks import FilterMaskPruner
 from prunery.pruning.scope import excluded_layers
+from prunery_runtime.errors import PruneryError
+from prunery_runtime.graph.coupling import Coupling, find_coupling
+from prunery_runtime.graph.fold import fold
+from prunery_runtime.graph.graph import Graph
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from prunery.errors import PruneryError
 from prunery.pruning.scope import prunable_weights
 from prunery.pruning.threshold import (
     check_sparsity,
@@ -13,6 +12,7 @@ from prunery.pruning.threshold import (
     keep_masks,
     warn_of_empty_layers,
 )
+from prunery_runtime.errors import PruneryError
 
 
 @torch.no_grad()

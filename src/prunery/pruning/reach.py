@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prunery.convert.capture import capture
-from prunery.errors import UnsupportedModelError, name_some
-from prunery.graph.graph import Graph
-from prunery.models.surgery import weighted_layers
-from prunery.models.working_copy import copy_of
+from prunery.importers.capture.capture import capture
+from prunery.importers.models.surgery import weighted_layers
+from prunery.importers.models.working_copy import copy_of
 from prunery.pruning.scope import IDLE, prunable_weights
+from prunery_runtime.errors import UnsupportedModelError, name_some
+from prunery_runtime.graph.graph import Graph
 
 
 def mark_idle_layers(model: nn.Module, graph: Graph, images: Tensor) -> None:

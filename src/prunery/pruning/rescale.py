@@ -11,8 +11,8 @@ from collections import Counter
 import torch
 from torch import Tensor, nn
 
-from prunery.convert.capture import capture
-from prunery.models.answers import TOLERANCE, answers, gap, probe_images
+from prunery.importers.capture.capture import capture
+from prunery.importers.models.answers import TOLERANCE, answers, gap, probe_images
 from prunery.pruning.filters import filters_of
 
 _KAIMING_FILTER_NORM = math.sqrt(2)

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from torch import Tensor, nn
 from torch.nn.utils import parametrizations, parametrize
 
-from prunery.errors import PruneryError, name_some, suggestion
-from prunery.models.surgery import weight_name, weighted_layers
+from prunery.importers.models.surgery import weight_name, weighted_layers
+from prunery_runtime.errors import PruneryError, name_some, suggestion
 
 # Set on a layer that the scores do not depend on, such as a side classifier, which no file holds.
 IDLE = "_prunery_idle"

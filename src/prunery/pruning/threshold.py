@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prunery.errors import PruneryError, PruneryWarning, name_some
-from prunery.settings.prune import removed_count
+from prunery.runs.settings.prune import removed_count
+from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 
 LARGEST_DEFAULT_FLOOR = 100
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import filelock
 import yaml
 
-from prunery.atomic import remove_partial_files, write_atomically
-from prunery.errors import PruneryError, RunBusyError
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record, other_settings
-from prunery.settings.run import RunSettings
-from prunery.settings.schema import flag
-from prunery.settings.yaml_file import read_yaml
+from prunery.runs.settings.run import RunSettings
+from prunery.runs.settings.schema import flag
+from prunery.runs.settings.yaml_file import read_yaml
+from prunery_runtime.atomic import remove_partial_files, write_atomically
+from prunery_runtime.errors import PruneryError, RunBusyError
 
 # The default rates follow the batch size.
 _CURES_OUT_OF_MEMORY = {"batch_size", "lr", "dense_lr"}

@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from prunery.atomic import write_atomically
-from prunery.errors import PruneryError, PruneryWarning
-from prunery.paths import user_path
 from prunery.runs.result import Result, unpublished
+from prunery_runtime.atomic import write_atomically
+from prunery_runtime.errors import PruneryError, PruneryWarning
+from prunery_runtime.paths import user_path
+from prunery_runtime.run_folder import MODEL_NAME
 
 FORMAT_VERSION = 1
 
@@ -25,7 +26,7 @@ class RunFolder:
         self.goal = self.path / "goal.json"
         self.stages = self.path / "stages"
         self.weights = self.path / "weights.safetensors"
-        self.model = self.path / "model.prunery"
+        self.model = self.path / MODEL_NAME
         self.dense_model = self.path / "dense.prunery"
         self.changes = self.path / "changes.json"
         self.report = self.path / "report.html"
@@ -128,21 +129,3 @@ def runs_under(root: Path) -> list[RunFolder]:
     """A finished run that has lost its run.json is among them."""
     found = {path.parent for name in ("run.json", "result.json") for path in root.rglob(name)}
     return [folder for folder in map(RunFolder, sorted(found)) if folder.holds_run]
-
-
-def model_path(model: str | Path) -> Path:
-    """The model file that a MODEL argument means: itself, or a run folder's."""
-    folder = RunFolder(model)
-    if not folder.path.is_dir():
-        run = RunFolder(folder.path.parent)
-        if folder.path != run.model or not run.holds_run:
-            return folder.path
-        folder = run
-    if not folder.model.exists():
-        if failure := folder.read_result().failure:
-            raise PruneryError(
-                f"{folder.path} has no model, because its run failed: {failure} "
-                f"See {folder.report}."
-            )
-        raise PruneryError(f"{folder.model} is lost. The run's own command builds it again.")
-    return folder.model

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from prunery.errors import PruneryError
-from prunery.paths import user_path
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record, names_given
-from prunery.settings import first_release
-from prunery.settings.run import RunSettings
+from prunery.runs.settings import first_release
+from prunery.runs.settings.run import RunSettings
+from prunery_runtime.errors import PruneryError
+from prunery_runtime.paths import user_path
 
 S = TypeVar("S", bound=RunSettings)
 

@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record
 from prunery.runs.result import Result, stages_to
+from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 
 
 def had_dense_model(result: Result) -> bool:

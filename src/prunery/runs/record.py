@@ -4,12 +4,12 @@ import warnings
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self, TypeVar
 
-from prunery.errors import PruneryError, PruneryWarning, name_some
 from prunery.runs.folder import RunFolder, damaged, read_versioned, write_versioned
-from prunery.settings import first_release
-from prunery.settings.run import PATHS, RunSettings
-from prunery.settings.schema import parse_values
-from prunery.settings.yaml_file import read_yaml
+from prunery.runs.settings import first_release
+from prunery.runs.settings.run import PATHS, RunSettings
+from prunery.runs.settings.schema import parse_values
+from prunery.runs.settings.yaml_file import read_yaml
+from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 
 S = TypeVar("S", bound=RunSettings)
 _KINDS: dict[str, Any] = {"command": str, "seed": int, "settings": dict | None, "notes": list}

@@ -1,0 +1,1 @@
+"""What each command does, from the command line and from Python alike."""

@@ -1,0 +1,83 @@
+"""Scoring a model file on labelled images, in the engine."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prunery.commands.inputs.class_order import likelier_order
+from prunery.compress.labelled import (
+    MAY_BE_SEEN,
+    NAME_THE_CLASSES,
+    held_out_of,
+    joint_history,
+    open_for,
+    predictions,
+    with_models_classes,
+)
+from prunery.data.history import TRAIN
+from prunery.data.split_record import run_of
+from prunery.runs.report.accuracy import at_chance, class_table, percent_right
+from prunery.terminal import say
+from prunery_runtime.engine.engine import Engine
+from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
+from prunery_runtime.graph.model_file import read_model
+
+
+def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[str, Any]:
+    """`part` is train, val, test or all. Images keep the side that the model's run gave them."""
+    engine = Engine(model, threads)
+    read = read_model(model, keep_sparse=True)
+    source, preprocess = open_for(read, model, dataset)
+    history = joint_history(source, model)
+    drawn = part in ("val", "test") and getattr(source, part) is None
+    if drawn and not history.images and (run := run_of(model)):
+        raise PruneryError(
+            f"{run.path} has no record of its split, and its dataset was not {dataset} as it is "
+            "now, so nothing shows which of these images it was trained on. Give a folder of "
+            "images that it has not seen, with --split all."
+        )
+    if part == "all":
+        splits = [each for each in (source.train, source.val, source.test) if each]
+    else:
+        splits = held_out_of(source, history, part)
+    if not all(splits):
+        new = " that the model has not seen" if history.images and part != "train" else ""
+        raise PruneryError(f"{dataset} has no {part} images{new}. Try --split all.")
+    sides = np.concatenate([history.sides(split) for split in splits])
+    trained_on = int((sides == TRAIN).sum())
+    if trained_on and part == "all":
+        say(f"The model was trained on {trained_on:,} of these {len(sides):,} images.")
+    sure = history.covers(source.train)
+    if drawn and not sure:
+        say(MAY_BE_SEEN)
+    named, classes = with_models_classes(splits, source, read, model)
+    labels = np.concatenate([split.labels.numpy() for split in named])
+    shape, ending = engine.input_shape, read.ending
+    found = np.concatenate([predictions(engine, s, shape, preprocess, ending) for s in named])
+    accuracy = percent_right(labels, found)
+    order = None if read.classes else likelier_order(labels, found, len(classes))
+    if order is not None:
+        raise PruneryError(
+            f"{model} names none of its classes. It scores {accuracy:.0f}% with the dataset's in "
+            f"their own order, and {percent_right(labels, order[found]):.0f}% if they are "
+            f"{name_some((classes[n] for n in order), 12)}. {NAME_THE_CLASSES}"
+        )
+    if at_chance(labels, found):
+        warnings.warn(
+            "The model is no better than chance on these images. Check that they are of its own "
+            "kind, and that their classes are in its order.",
+            PruneryWarning,
+            1,
+        )
+    return {
+        "split": part,
+        "drawn": drawn,
+        **({"held_out": sure} if drawn else {}),
+        **({"trained_on": trained_on} if trained_on else {}),
+        "images": len(labels),
+        "accuracy": accuracy,
+        **({"test_accuracy": accuracy} if part == "test" else {}),
+        "by_class": class_table(classes, labels, found),
+    }

@@ -1,0 +1,1 @@
+"""A run's model and images, read and checked before any training."""

@@ -1,0 +1,1 @@
+"""What `train` and `prune` share, from claiming the folder to the report."""

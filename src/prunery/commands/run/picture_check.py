@@ -1,0 +1,66 @@
+"""From picture to label: do test pictures, sent as a user sends them, get the labels counted?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from prunery.data.dataset import Data
+from prunery.data.pipelines import SAME_PIXELS
+from prunery.data.split import unit_scale
+from prunery.runs.result import PictureCheck
+from prunery_runtime.engine.engine import Engine
+from prunery_runtime.errors import PruneryError
+from prunery_runtime.images.decode import ImageLike
+
+_PICTURES = 128
+
+
+def check_pictures(engine: Engine, data: Data, counted: np.ndarray) -> PictureCheck:
+    """`counted` has the class that the report counted for each test image."""
+    test = data.test
+    positions = test.spread(_PICTURES).tolist()
+    facts: PictureCheck = {"pictures": len(positions), "originals": test.originals is not None}
+    try:
+        served = [each.label for each in engine.predict(_pictures(data, positions))]
+    except PruneryError as error:
+        return facts | {"error": str(error)}
+    differing = [
+        n for n, label in zip(positions, served, strict=True) if label != data.classes[counted[n]]
+    ]
+    truth = [data.classes[label] for label in test.labels[positions].tolist()]
+    facts |= {
+        "differing": len(differing),
+        "counted_right": int((counted[positions] == test.labels[positions].numpy()).sum()),
+        "served_right": sum(a == b for a, b in zip(served, truth, strict=True)),
+    }
+    if differing:
+        facts |= {"example": test.name(differing[0]), "cause": _cause(data, differing[0])}
+    return facts
+
+
+def _pictures(data: Data, positions: list[int]) -> Iterator[ImageLike]:
+    for position in positions:
+        original = data.test.original(position)
+        if original is None:
+            pixels = (_pixels(data, position).clip(0, 1) * 255).round().astype(np.uint8)
+            original = pixels.transpose(1, 2, 0)
+        yield original
+
+
+def _pixels(data: Data, position: int) -> np.ndarray:
+    return unit_scale(data.test.images(torch.tensor([position])))[0].numpy()
+
+
+def _cause(data: Data, position: int) -> str:
+    """A key of the verdict's explanations."""
+    scored, *again = (_pixels(data, position) for _ in range(8))
+    if any(not np.array_equal(scored, each) for each in again):
+        return "random"
+    if scored.min() < -0.02 or scored.max() > 1.02:
+        return "scale"
+    fitted = data.preprocess.fit(next(_pictures(data, [position])), data.shape) / 255
+    apart, reversed_apart = (np.abs(each - scored).mean() for each in (fitted, fitted[::-1]))
+    if apart <= SAME_PIXELS:
+        return "rounding"
+    return "blue first" if reversed_apart < apart / 2 else "pixels"

@@ -1,0 +1,1 @@
+"""From a trained module to a small file: build, quantise, measure and search."""

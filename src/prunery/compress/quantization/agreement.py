@@ -1,0 +1,120 @@
+"""Holding a quantised model to its float twin's answers."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from prunery.compress.quantization.lighting import in_other_light
+from prunery.importers.capture.logit_error import logit_error
+from prunery_runtime.engine.engine import probabilities
+from prunery_runtime.errors import PruneryError
+from prunery_runtime.graph.model_file import ModelFile
+
+Runner = Callable[[np.ndarray], np.ndarray]
+# Near ties fall either way under any rounding, so so many lost images show nothing.
+_UNLUCKY_IMAGES = 3
+# A model is less sure of such pictures, so the same noise moves its probabilities further.
+_SLACK_IN_OTHER_LIGHT = 3
+
+
+class QuantizationError(PruneryError):
+    """No quantised form of a model gives its answers."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """In points: of accuracy lost, of answers changed, and of how far an image's probabilities
+    move on average and at most. Overturning an answer that was 90% sure takes a move of 40."""
+
+    lost: float
+    changed: float
+    mean_move: float
+    largest_move: float
+    logit_error: float
+
+
+@dataclass(frozen=True)
+class Checks:
+    """Normalised images to judge on: `batches()` gives them all, and `probes` are a few."""
+
+    batches: Callable[[], Iterable[np.ndarray]]
+    probes: np.ndarray
+    labels: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`fault` is empty if the model is within the limits. Accuracy needs labels."""
+
+    fault: str
+    logit_error: float = math.nan
+    accuracy: float = math.nan
+
+
+class FloatTwin:
+    def __init__(self, model: ModelFile, run: Runner, checks: Checks, limits: Limits) -> None:
+        self._model, self._checks, self._limits = model, checks, limits
+        self._classifies = model.graph.output_shape[1:] == (1, 1)
+        # Not the seed that calibration has.
+        self._relit = in_other_light(checks.probes, model.preprocess, seed=1)
+        self._on_relit, self._on_all = run(self._relit), self._outputs(run)
+        self.accuracy = self._accuracy(self._on_all)
+
+    def judge(self, run: Runner) -> Agreement:
+        if fault := self._too_far(run(self._relit), self._on_relit, _SLACK_IN_OTHER_LIGHT):
+            return Agreement(f"on brighter, darker or harsher pictures, {fault}")
+        found = self._outputs(run)
+        fault = self._too_far(found, self._on_all) or self._too_many_changes(found)
+        return Agreement(fault, logit_error(*_sound(found, self._on_all)), self._accuracy(found))
+
+    def _outputs(self, run: Runner) -> np.ndarray:
+        # A Dataset that augments then shows each model the same pixels.
+        with torch.random.fork_rng(devices=[]):
+            return np.concatenate([run(batch) for batch in self._checks.batches()])
+
+    def _chances(self, outputs: np.ndarray) -> np.ndarray:
+        return probabilities(outputs.reshape(len(outputs), -1), self._model.ending)
+
+    def _accuracy(self, outputs: np.ndarray) -> float:
+        if (labels := self._checks.labels) is None:
+            return math.nan
+        return 100 * int((self._chances(outputs).argmax(1) == labels).sum()) / len(labels)
+
+    def _too_far(self, found: np.ndarray, expected: np.ndarray, slack: float = 1) -> str:
+        found, expected = _sound(found, expected)
+        if not (error := logit_error(found, expected)) <= self._limits.logit_error:
+            return f"its outputs are off by {error:.0%} of the largest"
+        moves = 100 * np.abs(self._chances(found) - self._chances(expected)).max(1)
+        if self._classifies and moves.max() > self._limits.largest_move:
+            return f"a probability moves by {moves.max():.0f} points"
+        if self._classifies and moves.mean() > slack * self._limits.mean_move:
+            return f"its probabilities move by {moves.mean():.1f} points on average"
+        return ""
+
+    def _too_many_changes(self, found: np.ndarray) -> str:
+        limits, count = self._limits, len(found)
+        ours, theirs = (self._chances(each).argmax(1) for each in _sound(found, self._on_all))
+        changed = int((ours != theirs).sum())
+        if self._classifies and changed > math.ceil(limits.changed * count / 100):
+            return f"it changes {changed:,} of {count:,} answers"
+        allowed = max(limits.lost, 100 * _UNLUCKY_IMAGES / count)
+        if (lost := self.accuracy - self._accuracy(found)) > allowed + 1e-9:
+            return f"it loses {lost:.2f} points on {count:,} images, and may lose {allowed:.2f}"
+        return ""
+
+
+def _sound(found: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Without the images on which the twin itself gives a NaN or an infinity."""
+    finite = np.isfinite(expected).reshape(len(expected), -1).all(1)
+    return (found[finite], expected[finite]) if finite.any() else (np.zeros((1, 1)),) * 2
+
+
+def growing_counts(most: int) -> Iterator[int]:
+    """How many remedies to try in turn: 1, 2, 4, 8, 16, 24, 36 and on to `most`."""
+    count = 0
+    while count < most:
+        count += min(max(count, 1), max(8, count // 2))
+        yield min(count, most)

@@ -1,0 +1,169 @@
+"""Rounding weights and choosing ranges, and widening the layers that change the answers."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from prunery.compress.quantization.agreement import (
+    Agreement,
+    Checks,
+    FloatTwin,
+    Limits,
+    QuantizationError,
+    growing_counts,
+)
+from prunery.compress.quantization.calibrate import Calibration, calibrate, sensitivities
+from prunery.compress.quantization.headroom import with_headroom
+from prunery.export.to_engine import to_engine
+from prunery_runtime.engine.lowering.integers import stream_exponents, summed_apart
+from prunery_runtime.graph.graph import Graph, Node
+from prunery_runtime.graph.model_file import ModelFile
+from prunery_runtime.graph.ranges import GREATEST_EXPONENT, LEAST_EXPONENT, Ranges
+from prunery_runtime.graph.tensors import RoundedTensor
+
+LIMITS = Limits(lost=0.2, changed=3, mean_move=1.5, largest_move=25, logit_error=0.25)
+# A range is at least this many times the channel's peak, and up to twice that: a power of two.
+_HEADROOM = 3
+# A channel that calibration hardly woke may wake later.
+_NARROWEST_SHARE_OF_A_LAYER = 1 / 64
+_BIAS_BITS = 12
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """`fine` names the layers whose weights have 16 bits, and `wide` those that compute in
+    float32. Accuracies are in percent."""
+
+    model: ModelFile
+    agreement: Agreement
+    float_accuracy: float
+    fine: list[str]
+    wide: list[str]
+
+
+def faithful_int16(
+    model: ModelFile,
+    calibration: Iterable[np.ndarray],
+    checks: Checks,
+    threads: int,
+    *,
+    real: bool = True,
+) -> Quantized:
+    """Widens layers, the guiltiest first, until the model agrees with its float twin.
+
+    Images that are not `real` cannot show where 8-bit weights would do, so then all have 16.
+    """
+    graph = model.graph
+    seen = with_headroom(model, calibrate(graph, calibration), real)
+    twin = FloatTwin(model, to_engine(model, threads), checks, LIMITS)
+    for fine, wide in _ever_wider(graph, seen, all_fine=not real):
+        candidate = to_int16(model, seen, fine, wide)
+        agreement = twin.judge(to_engine(candidate, threads))
+        if not agreement.fault:
+            names = (layer_names(graph, each) for each in (fine, wide))
+            return Quantized(candidate, agreement, twin.accuracy, *names)
+    raise QuantizationError(
+        f"int16 does not suit this model. Even with every layer widened, {agreement.fault}. "
+        "No int16 model was written: keep it in float32."
+    )
+
+
+def to_int16(
+    model: ModelFile, seen: Calibration, fine: Collection[int] = (), wide: Collection[int] = ()
+) -> ModelFile:
+    """Unchecked. Convolutions get 8-bit weights, but for those numbered in `fine`."""
+    graph = model.graph.blank()
+    for number, node in enumerate(model.graph.nodes[1:], 1):
+        bits = 16 if number in fine else 8
+        graph.nodes.append(_rounded(node, bits, seen) if node.op == "conv" else node)
+    return replace(
+        model, graph=graph, ranges=Ranges(_exponents(model.graph, seen), frozenset(wide))
+    )
+
+
+def layer_names(graph: Graph, numbers: Iterable[int]) -> list[str]:
+    return [graph.nodes[number].name or f"node {number}" for number in sorted(numbers)]
+
+
+def weight_noise(conv: Node, seen: Calibration) -> np.ndarray:
+    """The variance that 8-bit weights add to each filter's output."""
+    weight = np.asarray(conv.tensors["weight"])
+    errors = np.square(weight - np.asarray(RoundedTensor.rounding(weight, 8)))
+    return _terms(conv, errors.sum((2, 3)), seen.mean_square[conv.inputs[0]]).sum(1)
+
+
+def _terms(conv: Node, weights: np.ndarray, figures: np.ndarray) -> np.ndarray:
+    """`weights`, by filter and input channel, each times its input channel's figure."""
+    grouped = weights.reshape(conv.attrs["groups"], -1, weights.shape[1])
+    return (grouped * figures.reshape(len(grouped), 1, -1)).reshape(weights.shape)
+
+
+def _on_the_way(conv: Node, seen: Calibration) -> np.ndarray:
+    """How large each filter's sum gets before its last term, since terms may cancel."""
+    weight, source = np.asarray(conv.tensors["weight"]), conv.inputs[0]
+    largest = _terms(conv, np.abs(weight).max((2, 3)), seen.peak[source]).max(1)
+    drift = _terms(conv, weight.sum((2, 3)), seen.mean[source]).cumsum(1)
+    variance = np.maximum(seen.mean_square[source] - seen.mean[source] ** 2, 0)
+    spread = np.sqrt(_terms(conv, np.square(weight).sum((2, 3)), variance).sum(1))
+    return np.maximum(largest, np.abs(drift + conv.tensors["bias"][:, None]).max(1) + spread)
+
+
+def _rounded(conv: Node, bits: int, seen: Calibration) -> Node:
+    weight = np.asarray(conv.tensors["weight"])
+    rounded = RoundedTensor.rounding(weight, bits)
+    # The bias takes up what rounding has moved the output by, on average.
+    shift = _terms(conv, (weight - np.asarray(rounded)).sum((2, 3)), seen.mean[conv.inputs[0]])
+    fraction, exponent = np.frexp(conv.tensors["bias"] + shift.sum(1))
+    steps = 2.0 ** (_BIAS_BITS + bits - 8)
+    bias = np.ldexp(np.rint(fraction * steps) / steps, exponent).astype(np.float32)
+    return replace(conv, tensors={"weight": rounded, "bias": bias})
+
+
+def _exponents(graph: Graph, seen: Calibration) -> dict[int, np.ndarray]:
+    exponents = {}
+    for number, node in enumerate(graph.nodes):
+        if node.operation.has_own_range():
+            peak = seen.peak[number].astype(float)
+            needed = _HEADROOM * np.maximum(peak, _NARROWEST_SHARE_OF_A_LAYER * peak.max())
+            if node.op == "conv":
+                needed = np.maximum(needed, _HEADROOM * _on_the_way(node, seen))
+            powers = np.ceil(np.log2(np.maximum(needed, 2.0**LEAST_EXPONENT)))
+            exponents[number] = powers.clip(max=GREATEST_EXPONENT).astype(np.int8)
+    return exponents
+
+
+def _ever_wider(
+    graph: Graph, seen: Calibration, all_fine: bool
+) -> Iterator[tuple[set[int], set[int]]]:
+    """The layers to make fine, and those to make wide."""
+    fine = {number for number, node in enumerate(graph.nodes) if all_fine and node.op == "conv"}
+    yield fine, set()
+    remedies = [(n, to_float) for n, to_float in _remedies(graph, seen) if to_float or not all_fine]
+    for count in growing_counts(len(remedies)):
+        finer, wide = ({n for n, kind in remedies[:count] if kind == each} for each in (0, 1))
+        yield fine | finer, wide
+
+
+def _step_noise(exponents: np.ndarray) -> np.ndarray:
+    return np.exp2(2 * (exponents - 15.0)) / 12
+
+
+def _remedies(graph: Graph, seen: Calibration) -> list[tuple[int, bool]]:
+    """Each convolution, for finer weights (False) and for float32 (True), in order of the noise
+    that the remedy takes from the output for what it costs: a share of the file, or of the work."""
+    exponents, felt = _exponents(graph, seen), sensitivities(graph, seen.images)
+    apart = summed_apart(graph, exponents)
+    exponents |= {n: e for n, e in stream_exponents(graph, exponents).items() if n not in apart}
+    convs = [number for number, node in enumerate(graph.nodes) if node.op == "conv"]
+    noises, costs = np.zeros((2, len(convs), 2))
+    for row, number in enumerate(convs):
+        conv = graph.nodes[number]
+        terms = np.count_nonzero(np.asarray(conv.tensors["weight"]), axis=(1, 2, 3))
+        of_rounding = felt[number] @ (terms * _step_noise(exponents[number]))
+        if (source := conv.inputs[0]) in exponents:
+            of_rounding += felt[source] @ _step_noise(exponents[source])
+        noises[row] = felt[number] @ weight_noise(conv, seen), of_rounding
+        costs[row] = (1 + terms.sum()) * np.array([1, conv.shape[1] * conv.shape[2]])
+    order = np.argsort(-noises / np.sqrt(costs / costs.sum(0)), axis=None, kind="stable")
+    return [(convs[each // 2], bool(each % 2)) for each in order]

@@ -1,0 +1,89 @@
+"""split.json: the images that a run, and the runs that it started from, had on each side."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from prunery.data.dataset import Data, prepare
+from prunery.data.history import PARTS, History
+from prunery.data.split import Source
+from prunery.runs.folder import RunFolder, damaged, read_versioned, write_versioned
+from prunery.runs.record import Record
+from prunery_runtime.errors import PruneryError
+from prunery_runtime.images.preprocess import Preprocess
+from prunery_runtime.paths import user_path
+
+_ENTRY = re.compile(r"([0-9a-f]{16}) ?(.*)", re.DOTALL)
+# How many validation images the runs of earlier releases asked for.
+_FORMER_VAL_WANTED = (0, 1000)
+
+
+def write_split(folder: RunFolder, history: History) -> None:
+    parts: dict[str, list[str]] = {part: [] for part in PARTS}
+    for (mark, name), side in history.images.items():
+        parts[PARTS[side]].append(f"{mark} {name}" if name else mark)
+    write_versioned(folder.split, {"complete": history.complete, **parts})
+
+
+def read_split(folder: RunFolder) -> History | None:
+    path, cure = folder.split, "Put it back from a copy, or delete it."
+    if not path.exists():
+        return None
+    stored = read_versioned(path, "complete", *PARTS, cure=cure)
+    images = {}
+    for side, part in enumerate(PARTS):
+        for entry in stored[part] if isinstance(stored[part], list) else [None]:
+            if not (found := _ENTRY.fullmatch(str(entry))):
+                raise damaged(path, cure)
+            images[found[1], found[2]] = side
+    return History(images, stored["complete"] is True)
+
+
+def run_of(model: str | Path) -> RunFolder | None:
+    """The run that this is, or that wrote this model file or these weights."""
+    path = user_path(model).resolve()
+    for folder in map(RunFolder, [path, *path.parents[:2]]):
+        own = path in vars(folder).values() or path.parent == folder.stages
+        if own and folder.holds_run:
+            return folder
+    return None
+
+
+def history_of(run: RunFolder, source: Callable[[], Source]) -> History | None:
+    """None if the run has no record of its split, and `source` is not the dataset that it had."""
+    if recorded := read_split(run):
+        return recorded
+    found = source()
+    if data := drawn_again(run, replace(found, by_position=True)) or drawn_again(run, found):
+        start = History(complete=not Record.read(run).digests.get("weights"))
+        return start.after((data.train, data.val, data.test))
+    return None
+
+
+def drawn_again(run: RunFolder, source: Source) -> Data | None:
+    """The run's splits, if its digest of them shows that they can be drawn from `source`."""
+    try:
+        record = Record.read(run)
+        values = record.values(run)
+    except PruneryError:
+        return None
+    orders = {tuple(values.get("classes") or ())}
+    with suppress(PruneryError):
+        orders.add(tuple(run.read_result().classes))
+    for classes, wanted in product(orders, _FORMER_VAL_WANTED):
+        with suppress(PruneryError):
+            data = prepare(
+                source,
+                classes=classes,
+                preprocess=Preprocess(),
+                subset=values.get("subset"),
+                memory_limit=0,
+                val_wanted=wanted,
+                val_from_test=bool(values.get("val_from_test")),
+            )
+            if data.digest == record.digests.get("dataset"):
+                return data
+    return None

@@ -1,0 +1,1 @@
+"""Models out: C, WebAssembly, ONNX and torch."""

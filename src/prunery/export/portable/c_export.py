@@ -1,0 +1,113 @@
+"""model.h and model.c."""
+
+import itertools
+import re
+import textwrap
+from dataclasses import dataclass
+
+import numpy as np
+
+from prunery.export.portable.c_builder import CBuilder, literal
+from prunery.export.portable.c_code import C_TARGETS, render, steps_as_c
+from prunery.export.portable.program import Portable
+from prunery_runtime.engine.kernels.builder import F32, Builder, Number, Value
+from prunery_runtime.engine.kernels.vector_math import exp
+from prunery_runtime.errors import PruneryError
+from prunery_runtime.graph.facts import fitting_words, output_words
+from prunery_runtime.graph.model_file import ModelFile
+
+# Fitted to gcc 12's -O2 for a Cortex-M4, on seven models from one layer to a ViT: within 20%.
+_CODE_BYTES_A_KERNEL_LINE, _CODE_BYTES_A_CALL, _CODE_BYTES_BESIDE = 4, 19, 950
+# In C++ and C23, stdint.h and limits.h define INT16_WIDTH and its like, as the header would.
+_TAKEN_NAMES = (
+    r"U?INT((_LEAST|_FAST)?(8|16|32|64)|PTR|MAX)?|U?(SHRT|LONG|LLONG|LONG_LONG)|[SUW]?CHAR"
+    r"|BOOL|SIZE|WINT|PTRDIFF|SIG_ATOMIC"
+)
+
+
+@dataclass(frozen=True)
+class CExport:
+    """`table_bytes` is exact and `code_bytes` an estimate, both for a processor without vectors."""
+
+    files: dict[str, bytes]
+    arena_bytes: int
+    table_bytes: int
+    code_bytes: int
+
+
+class _Exponential:
+    """For `predict`, which then needs no maths library."""
+
+    row = None
+
+    def build(self, f: Builder, arena: Value, *, shift: Number) -> None:
+        f.store(exp(f.load(arena, F32) + shift), arena)
+
+
+def c_export(model: ModelFile, name: str = "model") -> CExport:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise PruneryError(
+            f"--name {name!r} is not a C name: use ASCII letters, digits and _, a letter first."
+        )
+    if re.fullmatch(_TAKEN_NAMES, name.upper()):
+        raise PruneryError(
+            f"--name {name} would redefine the C library's {name.upper()}_WIDTH. Try model_{name}."
+        )
+    portable = Portable(model)
+    stored, packed = portable.plain.tables.tobytes(), b""
+    steps = [("", parts[0]) for parts in portable.plain.steps]
+    variants = {size: steps_as_c(portable, size, steps) for size in C_TARGETS}
+    if portable.is_integer:
+        each = [b"".join(step.pieces) for step in portable.packed]
+        starts, packed = itertools.accumulate(map(len, each), initial=0), b"".join(each)
+        steps = [
+            (f"unpack(stored + {at}, arena + {s.room}), tables = arena + {s.room};", s.calls)
+            for at, s in zip(starts, portable.packed, strict=False)
+        ]
+        variants[0] = steps_as_c(portable, 0, steps)
+    graph, classes, preprocess = model.graph, model.class_names, model.preprocess
+    values = {
+        "name": name,
+        "NAME": name.upper(),
+        "shape": graph.input_shape,
+        "outputs": int(np.prod(graph.output_shape)),
+        "classes": [_in_quotes(each) for each in classes],
+        "ending": model.ending,
+        "fitting_words": textwrap.fill(fitting_words(model), 94, subsequent_indent="   "),
+        "output_words": output_words(model),
+        "resize": (preprocess and preprocess.resize) or (),
+        "predicts": preprocess and graph.output_shape[1:] == (1, 1),
+        "preprocess": preprocess
+        and {
+            key: ", ".join(literal(v, F32) for v in np.resize(numbers, graph.input_shape[0]))
+            for key, numbers in (("mean", preprocess.mean), ("std", preprocess.std))
+        },
+        "exponential": CBuilder(C_TARGETS[0]).function("exponential", _Exponential()),
+        "tables": _words(stored),
+        "table_bytes": len(packed or stored),
+        "packed": packed and _words(packed),
+        "variants": variants,
+        "hosted": True,
+    }
+    files = {each: render(each, portable, **values).encode() for each in ("model.h", "model.c")}
+    names_bytes = sum(len(each.encode(errors="replace")) + 5 for each in classes)
+    table_bytes = len(packed or stored) + names_bytes
+    return CExport(files, portable.memory.size, table_bytes, _code_bytes(variants[0]))
+
+
+def _code_bytes(code: str) -> int:
+    kernel_lines, calls = (part.count("\n") for part in code.split("run_steps"))
+    estimate = _CODE_BYTES_A_KERNEL_LINE * kernel_lines + _CODE_BYTES_A_CALL * calls
+    return _CODE_BYTES_BESIDE + estimate
+
+
+def _in_quotes(text: str) -> str:
+    """Octal escapes have a fixed length, and leave no quote, backslash or trigraph."""
+    escaped = re.sub(rb"[^\w .,()-]", lambda m: b"\\%03o" % m[0][0], text.encode(errors="replace"))
+    return escaped.decode()
+
+
+def _words(content: bytes) -> str:
+    words = np.frombuffer(content + bytes(-len(content) % 4), "<u4")
+    lines = (words[start : start + 16].tolist() for start in range(0, len(words), 16))
+    return ",\n".join(",".join(map(str, line)) for line in lines)

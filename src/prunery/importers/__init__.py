@@ -1,0 +1,1 @@
+"""Models in: torch modules, ONNX files, timm, torchvision and Hugging Face."""

@@ -1,0 +1,96 @@
+"""How an ONNX file takes its images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from prunery.importers.onnx.metadata import is_ours
+from prunery_runtime.errors import UnsupportedModelError, name_some
+
+_PIXEL_TYPES = ("float32", "float16", "float64", "uint8")
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    """`layout` orders the letters of NCHW, or is NHW for grey images. A free side is None."""
+
+    name: str
+    dtype: np.dtype
+    layout: str
+    batch: int
+    channels: int
+    sides: tuple[int | None, int | None]
+
+    def feed(self, images: np.ndarray) -> dict[str, np.ndarray]:
+        order = ["NCHW".index(axis) for axis in self.layout]
+        arranged = images.transpose(order) if "C" in self.layout else images[:, 0]
+        return {self.name: np.ascontiguousarray(arranged, self.dtype)}
+
+
+def image_input(proto: onnx.ModelProto, path: Path) -> ImageInput:
+    graph = proto.graph
+    stored = {each.name for each in graph.initializer}
+    inputs = [each for each in graph.input if each.name not in stored]
+    if len(inputs) != 1:
+        raise UnsupportedModelError(
+            f"{path} has {len(inputs)} inputs ({name_some(each.name for each in inputs)}). "
+            "Export it with the images as its only input."
+        )
+    name, kind = inputs[0].name, inputs[0].type.tensor_type
+    sides = [side.dim_value if side.dim_value > 0 else None for side in kind.shape.dim]
+    known = kind.elem_type in helper.get_all_tensor_dtypes()
+    dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type) if known else np.dtype(object)
+    denoted = [side.denotation == "DATA_CHANNEL" for side in kind.shape.dim]
+    if len(sides) == 4 and (is_ours(proto) or denoted[1] or denoted[3]):
+        layout = "NHWC" if denoted[3] else "NCHW"
+    else:
+        layout = _layout(sides)
+    if len(sides) == 4 and not (layout and sides[layout.index("C")]):
+        layout, channels = _at_first_convolution(graph, name)
+        if layout:
+            sides[layout.index("C")] = channels
+    if not layout or dtype.name not in _PIXEL_TYPES:
+        shown = "x".join(str(side or "?") for side in sides) or "no stated shape"
+        raise UnsupportedModelError(
+            f"The input {name!r} of {path} is {dtype.name} of {shown}, which is no batch of "
+            "images. Export it with a float or uint8 input, NCHW or NHWC, whose number of "
+            "channels is fixed."
+        )
+    by_axis = dict(zip(layout, sides, strict=True))
+    batch, channels = by_axis["N"] or 1, by_axis.get("C") or 1
+    return ImageInput(name, dtype, layout, batch, channels, (by_axis["H"], by_axis["W"]))
+
+
+def _layout(sides: list[int | None]) -> str:
+    match sides:
+        case [_, first, _, int(last)] if last <= 4 and (first is None or last < first):
+            return "NHWC"
+        case [_, int(), _, _]:
+            return "NCHW"
+        case [_, int(height), int(width)] if min(height, width) > 4:
+            return "NHW"
+    return ""
+
+
+def _at_first_convolution(graph: onnx.GraphProto, image: str) -> tuple[str, int | None]:
+    """The layout and the channels, for an input whose every axis is free, as Optimum leaves it.
+
+    ONNX Runtime would refuse images of any other, so a mistake here cannot pass unseen.
+    """
+    filters, layouts = {each.name: each.dims for each in graph.initializer}, {image: "NCHW"}
+    for node in graph.node:
+        layout = next((layouts[name] for name in node.input if name in layouts), None)
+        if layout is None or node.op_type in ("Shape", "Size"):
+            continue
+        attributes = {each.name: each for each in node.attribute}
+        if node.op_type == "Conv":
+            dims = filters.get("".join(node.input[1:2]), ())
+            groups = attributes["group"].i if "group" in attributes else 1
+            return (layout, dims[1] * groups) if len(dims) == 4 else ("", None)
+        if "perm" in attributes and list(attributes["perm"].ints) == [0, 3, 1, 2]:
+            layout = "NHWC"
+        layouts |= dict.fromkeys(filter(None, node.output), layout)
+    return "", None

@@ -1,0 +1,1 @@
+"""The two published systems, with their sweeps and statistics."""

@@ -1,0 +1,1 @@
+"""BaCP, its baseline and its control."""

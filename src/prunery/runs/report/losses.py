@@ -1,0 +1,113 @@
+"""What the test images say of a model: how good it is, and what pruning cost."""
+
+from collections.abc import Iterator
+
+from prunery.runs.report.accuracy import (
+    Change,
+    class_drop,
+    classes_that_paid,
+    images_to_tell,
+    wilson_interval,
+)
+from prunery.runs.report.budgets import limits
+from prunery.runs.report.steps import Call, Finding, Step, learn_more, lose_less, score_new_images
+from prunery.runs.result import Result
+from prunery_runtime.errors import name_some
+
+# In points. Without a budget, the loss that passes, and the one that passes for a time or a size.
+SLIGHT_LOSS, _HEAVY_LOSS = 3.0, 10.0
+_VAGUE_SCORE = 5.0
+# So many images of a class, all missed, show that it is missed more often than not.
+_ENOUGH_MISSES = 5
+
+
+def loss_findings(result: Result) -> Iterator[Finding]:
+    if result.dense_test_accuracy is not None:
+        yield from _change(result)
+    yield from _score(result)
+    if absent := [row["name"] for row in result.by_class if not row["images"]]:
+        yield Finding(
+            f"Not in the test images, so not judged: {name_some(absent)}.",
+            Call.MEASURE,
+            "some classes have no test images.",
+            score_new_images(),
+        )
+
+
+def missed_classes(result: Result) -> Iterator[Finding]:
+    missed = [row for row in result.by_class if row["images"] and not row["correct"]]
+    if not missed:
+        return
+    missed.sort(key=lambda row: -row["images"])
+    worst, named = missed[0], name_some(f"{row['name']} (0 of {row['images']:,})" for row in missed)
+    reason = f"It gets no test image of these classes right: {named}."
+    if worst["images"] < _ENOUGH_MISSES:
+        headline = f"the model may never recognise {worst['name']}."
+        yield Finding(reason, Call.MEASURE, headline, score_new_images())
+        return
+    step = lose_less(result, max_class_drop=_HEAVY_LOSS)
+    if not worst.get("dense_correct"):
+        longer = learn_more(result).longer
+        text = "Train for longer, and draw every class equally often."
+        step = Step(text, "again", {"balanced": True}, longer)
+    yield Finding(reason, Call.STOP, f"the model never recognises {worst['name']}.", step)
+
+
+def _score(result: Result) -> Iterator[Finding]:
+    images, score = result.test_images, result.test_accuracy
+    low, high = wilson_interval(round(images * score / 100), images)
+    reason = f"The 95% interval on {images:,} test images is {low:.1f} to {high:.1f}%."
+    if high < 50:
+        headline = f"at {score:.1f}%, the model is wrong more often than right."
+        yield Finding(reason, Call.STOP, headline, learn_more(result))
+    elif result.dense_test_accuracy is not None:
+        return
+    elif score - low > _VAGUE_SCORE:
+        middle = (low + high) / 200
+        step = score_new_images(images_to_tell(middle * (1 - middle), _VAGUE_SCORE, images))
+        headline = f"the model scores {score:.1f}%, but on only {images:,} test images."
+        yield Finding(reason, Call.MEASURE, headline, step)
+    else:
+        yield Finding(reason, Call.SHIP, f"the model scores {score:.2f}%.")
+
+
+def _change(result: Result) -> Iterator[Finding]:
+    change = Change.of(result.by_class)
+    max_drop, max_class_drop = result.accuracy_budget
+    # No class losing more than so much, the whole cannot either.
+    allowed = next((most for most in (max_drop, max_class_drop) if most is not None), None)
+    if allowed is None:
+        allowed = _HEAVY_LOSS if limits(result) else SLIGHT_LOSS
+    # Few test splits can rule out one point. The count must fit, and the worst case be slight.
+    bound = allowed if change.drop > allowed else max(allowed, SLIGHT_LOSS)
+    reason = (
+        f"Accuracy changed by {0 - change.drop:+.2f} points on {change.images:,} test images "
+        f"(95% interval {-change.most:+.1f} to {-change.least:+.1f})."
+    )
+    counted = f"it {change.words} on {change.images:,} test images"
+    paid = classes_that_paid(result.by_class)
+    if change.least > allowed:
+        headline = f"{counted}, surely more than {allowed:g}."
+        yield Finding(reason, Call.STOP, headline, lose_less(result))
+    elif max(change.most, change.drop) > bound:
+        headline = f"{counted}, too few to tell whether the true loss is over {bound:g}."
+        step = score_new_images(change.images_to_tell(bound))
+        yield Finding(reason, Call.MEASURE, headline, step)
+    else:
+        most = f", and the true loss is at most {change.most:.1f}" if change.most > 0 else ""
+        hurt = f" It lost more in {name_some(row['name'] for row in paid)}." if paid else ""
+        call = (
+            Call.SHIP_WITH_CARE if paid or change.most > max(SLIGHT_LOSS, max_drop or 0) else None
+        )
+        yield Finding(reason, call or Call.SHIP, f"{counted}{most}.{hurt}")
+    if paid:
+        named = name_some(f"{row['name']} ({-class_drop(row):+.1f})" for row in paid)
+        reason = f"These classes lost more than luck explains: {named}."
+        worst = max(paid, key=lambda row: Change.of([row]).least)
+        class_bound = allowed + _HEAVY_LOSS if max_class_drop is None else max_class_drop
+        yield Finding(
+            reason,
+            Call.STOP if Change.of([worst]).least > class_bound else None,
+            f"the class {worst['name']} lost {class_drop(worst):.1f} points.",
+            lose_less(result, max_class_drop=_HEAVY_LOSS),
+        )

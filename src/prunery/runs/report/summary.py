@@ -1,0 +1,84 @@
+"""The before-and-after table, for the terminal and the page."""
+
+from prunery.runs.report.noise import claimed_speedup, is_unsteady
+from prunery.runs.result import Result
+
+Row = tuple[str, str, str, str]
+UNSTEADY = "The times varied widely: run `prunery bench` when the machine is quiet."
+
+
+def size_text(count: float) -> str:
+    return f"{count / 1e6:.2f} MB" if count >= 1e6 else f"{count / 1e3:.1f} KB"
+
+
+def ms_text(ms: float) -> str:
+    return f"{ms:.3f} ms" if ms < 1 else f"{ms:.2f} ms"
+
+
+def _ratio(ratio: float, more: str, less: str) -> str:
+    text = f"{ratio:.1f}x {more}" if ratio >= 1 else f"{1 / ratio:.1f}x {less}"
+    return "about the same" if text.startswith("1.0x") else text
+
+
+def accuracy_row(before: float | None, after: float, measure: str) -> Row:
+    if before is None:
+        return f"Test {measure}", "-", f"{after:.2f}%", ""
+    return f"Test {measure}", f"{before:.2f}%", f"{after:.2f}%", f"{after - before:+.2f} points"
+
+
+def file_row(before: int, after: int) -> Row:
+    return "File", size_text(before), size_text(after), _ratio(before / after, "smaller", "larger")
+
+
+def _before_and_after(result: Result) -> list[Row]:
+    before = result.given_nonzero_weights or result.prunable_weights
+    removed = 1 - result.nonzero_weights / before
+    rows = [
+        accuracy_row(result.dense_test_accuracy, result.test_accuracy, result.measure),
+        (
+            "Weights",
+            f"{before:,}",
+            f"{result.nonzero_weights:,}",
+            f"{abs(removed):.2%} {'removed' if removed >= 0 else 'added'}",
+        ),
+        file_row(result.bytes_before, result.file_bytes),
+        (
+            "MACs by shape",
+            f"{result.dense_macs:,}",
+            f"{result.macs:,}",
+            f"{1 - result.macs / result.dense_macs:.1%} fewer",
+        ),
+    ]
+    if result.quantization and result.quantization["number"] == "int16":
+        rows.append(("Numbers", "float32", "int16", ""))
+    labels = {"engine": "Time, engine", "onnxruntime": "Time, ONNX Runtime"}
+    timed = [name for name in labels if name in result.latency_ms]
+    return rows + [_time_row(result, labels[name], "dense_onnxruntime", name) for name in timed]
+
+
+def _time_row(result: Result, label: str, baseline: str, name: str) -> Row:
+    latency = result.latency_ms
+    ratio = claimed_speedup(latency, result.speedup_intervals, baseline, name)
+    change = _ratio(ratio, "faster", "slower") if ratio else "within noise"
+    return label, ms_text(latency[baseline]), ms_text(latency[name]), change
+
+
+def tables(result: Result) -> list[tuple[Row, list[Row]]]:
+    """Each one's header and rows."""
+    found = [(("", "Before", "After", "Change"), _before_and_after(result))]
+    if result.int8_file_bytes is not None:
+        rows = [
+            accuracy_row(result.int8_test_accuracy, result.test_accuracy, result.measure),
+            file_row(result.int8_file_bytes, result.file_bytes),
+            _time_row(result, "Time", "dense_onnxruntime_int8", "engine"),
+        ]
+        found.append((("", "Dense int8", "After", "Change"), rows))
+    return found
+
+
+def timing_note(result: Result) -> str:
+    unsteady = is_unsteady(result.speedup_intervals)
+    return (
+        "Times are for one image on one thread, against the dense model in ONNX Runtime, "
+        f"on {result.processor}.{f' {UNSTEADY}' if unsteady else ''}"
+    )

@@ -1,0 +1,80 @@
+"""What a run's figures mean: ship, do not ship, or what to measure first."""
+
+from collections.abc import Iterator
+
+from prunery.runs.report.agreement import agreement_findings
+from prunery.runs.report.budgets import budget_findings, found_nothing
+from prunery.runs.report.doubts import doubts
+from prunery.runs.report.failures import collapse, dense_was_sound, failures
+from prunery.runs.report.gains import gain_findings
+from prunery.runs.report.losses import loss_findings, missed_classes
+from prunery.runs.report.quantization import quantization_reasons
+from prunery.runs.report.rival import beaten_by_int8, int8_reasons
+from prunery.runs.report.steps import Call, Finding, Step, learn_more
+from prunery.runs.result import Result, Verdict
+from prunery_runtime.errors import name_some
+
+_OPENINGS = {
+    Call.SHIP: ("good", "Ship"),
+    Call.SHIP_WITH_CARE: ("caution", "Ship"),
+    Call.MEASURE: ("caution", "Measure first"),
+    Call.STOP: ("bad", "Do not ship"),
+}
+# In points: validation this far above a test at chance puts the test images in doubt.
+_FAR_BETTER = 30.0
+
+
+def verdict(result: Result) -> Verdict:
+    """A `level` (good, caution or bad), a `headline`, and the `reasons` for it."""
+    first = deciding(result)
+    level, opening = _OPENINGS[first.call or Call.SHIP]
+    reasons = dict.fromkeys(each.reason for each in (first, *_findings(result)))
+    return {"level": level, "headline": f"{opening}: {first.headline}", "reasons": list(reasons)}
+
+
+def deciding(result: Result) -> Finding:
+    """The gravest finding; of several as grave, the first."""
+    return max(_findings(result), key=lambda finding: finding.call or 0)
+
+
+def _findings(result: Result) -> Iterator[Finding]:
+    yield from failures(result)
+    yield from _soundness(result)
+    yield from doubts(result)
+    if found_nothing(result):
+        yield from budget_findings(result)
+        return
+    yield from beaten_by_int8(result)
+    yield from (agreement_findings if result.unlabelled else loss_findings)(result)
+    yield from missed_classes(result)
+    yield from budget_findings(result)
+    if filters := result.filters:
+        yield Finding(
+            f"Asked to keep {filters['asked']:.0%} of the filters; with rounded widths "
+            f"{filters['achieved']:.1%} are kept."
+        )
+    if result.quantization:
+        yield from map(Finding, quantization_reasons(result.quantization, result.unlabelled))
+    yield from gain_findings(result)
+    yield from map(Finding, int8_reasons(result))
+
+
+def _soundness(result: Result) -> Iterator[Finding]:
+    if result.at_chance and result.val_accuracy > result.test_accuracy + _FAR_BETTER:
+        step = Step("Check that the test images are like the others, and rightly labelled.")
+        headline = "on the test images the model is no better than chance."
+        yield collapse(result)._replace(headline=headline, step=step)
+    elif result.at_chance or result.collapsed:
+        yield collapse(result)
+    if result.ignores_input:
+        empty = name_some(layer["name"] for layer in result.layers if not layer["nonzero"])
+        yield Finding(
+            f"No path is left from the image to the answer. Empty layers: {empty or 'none'}."
+        )
+    if not dense_was_sound(result):
+        yield Finding(
+            "The dense model was at chance in validation, so it is no fair yardstick.",
+            Call.MEASURE,
+            "what pruning cost is unknown, since the dense model had learned nothing.",
+            learn_more(result),
+        )

@@ -1,0 +1,152 @@
+"""What a recipe is: its settings as fields, and what `prune` asks of it as methods."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from prunery.runs.settings.prune import PruneSettings, removed_count
+from prunery.runs.settings.run import unless
+from prunery.runs.settings.schema import flag, setting
+from prunery_runtime.errors import PruneryError
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from prunery.data.augment import Augmentation
+    from prunery.objectives import Objective
+    from prunery.pruning import Schedule
+    from prunery.runs.result import JobFacts
+    from prunery.train.phase import Phase
+    from prunery.train.recipes.context import Context
+
+# Fifteen rungs take four trials.
+_SPARSITIES = (0.3, 0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99)
+_EXTREME_SPARSITIES = (0.995, 0.998, 0.999, 0.9995)
+
+
+@dataclass(frozen=True)
+class Recipe(PruneSettings, ABC):
+    name: ClassVar[str]
+    about: ClassVar[str]
+    # The setting that says how much is removed. It is None while a search chooses it.
+    amount_name: ClassVar[str]
+    # In a study: whether margins are taken over this arm, and the arm that splits its own margin.
+    is_baseline: ClassVar[bool] = False
+    control: ClassVar[type[Recipe] | None] = None
+
+    @abstractmethod
+    def phases(self, context: Context) -> list[Phase]: ...
+
+    @abstractmethod
+    def ladder(self, weights: Mapping[str, Tensor]) -> list[float]:
+        """The amounts that a search may try, the mildest first."""
+
+    @abstractmethod
+    def check_start(self, model: nn.Module, example: Tensor) -> None:
+        """Refuse a model before anything is trained or written."""
+
+    def facts(self, context: Context) -> JobFacts:
+        """What the result records of a model that this recipe has pruned."""
+        return {}
+
+    def method(self) -> JobFacts:
+        """What the result calls the method."""
+        return {"recipe": self.name, "criterion": "magnitude"}
+
+    @property
+    def amount(self) -> float:
+        return getattr(self, self.amount_name)
+
+    def at(self, amount: Any) -> Self:
+        return replace(self, **{self.amount_name: amount})
+
+    def defaults(self) -> dict[str, Any]:
+        return {"recipe": self.name}
+
+    def check(self) -> None:
+        if self.searches and self.amount is not None:
+            raise PruneryError(
+                f"Give {flag(self.amount_name)} or an accuracy budget such as --max-drop, not both."
+            )
+
+    def schedule(self, removed: float, steps: int) -> Schedule:
+        from prunery.pruning import CubicSchedule, GeometricSchedule
+
+        kind = CubicSchedule if self.ramp == "cubic" else GeometricSchedule
+        return kind(removed, steps, self.ramp_end, self.mask_interval)
+
+    def augmentation(self, crop_and_flip: bool, simclr_views: int = 0) -> Augmentation:
+        from prunery.data.augment import Augmentation
+
+        return Augmentation(crop_and_flip, simclr_views, self.cutout_holes, self.length_cutout)
+
+    def supervised(self, context: Context) -> Objective:
+        from prunery.objectives import CrossEntropy
+
+        return CrossEntropy(mixup_alpha=self.mixup_alpha)
+
+
+@dataclass(frozen=True)
+class Distilling(Recipe):
+    """A recipe that can learn from the dense model's answers."""
+
+    distill: float = setting(
+        None, "share of the loss distilled from the dense model", "[0, 1]", essential=True
+    )
+    distill_temperature: float = setting(2.0, "temperature of distillation", "(0, inf)")
+
+    def unused(self) -> dict[str, str]:
+        return super().unused() | unless(self.distill, "without --distill", "distill_temperature")
+
+    def supervised(self, context: Context) -> Objective:
+        from prunery.importers.capture.frozen import frozen_copy
+        from prunery.objectives import CrossEntropy
+
+        if not self.distill or context.dense_at_chance:
+            return super().supervised(context)
+        return CrossEntropy(
+            mixup_alpha=self.mixup_alpha,
+            teacher=frozen_copy(context.dense, context.feed.example()),
+            distill=self.distill,
+            temperature=self.distill_temperature,
+        )
+
+
+@dataclass(frozen=True)
+class Unstructured(Recipe):
+    """A recipe that removes single weights."""
+
+    amount_name = "sparsity"
+
+    sparsity: float | None = setting(None, "fraction of weights removed (default: 0.9)", "[0, 1)")
+    layer_floor: int | None = setting(
+        None, "weights that every layer keeps (default: up to 100)", "[0, inf)"
+    )
+
+    def defaults(self) -> dict[str, Any]:
+        return super().defaults() | ({} if self.searches else {"sparsity": 0.9})
+
+    def ladder(self, weights: Mapping[str, Tensor]) -> list[float]:
+        from prunery.pruning.scope import sparsity_of
+
+        start, sizes = sparsity_of(weights.values()), [w.numel() for w in weights.values()]
+        most = 1 - sum(min(self.layer_floor or 0, size) for size in sizes) / sum(sizes)
+        return [rung for rung in _SPARSITIES + _EXTREME_SPARSITIES if start < rung <= most]
+
+    def check_start(self, model: nn.Module, example: Tensor) -> None:
+        from prunery.pruning.scope import count_weights, prunable_weights
+        from prunery.pruning.threshold import check_sparsity
+
+        if self.sparsity is None:
+            return
+        weights = prunable_weights(model, self.exclude)
+        check_sparsity(self.sparsity, weights, self.layer_floor or 0)
+        total, nonzero = count_weights(weights.values())
+        if not self.dense_epochs and total - nonzero > removed_count(total, self.sparsity):
+            raise PruneryError(
+                f"The start is already {1 - nonzero / total:.2%} sparse, past --sparsity "
+                f"{self.sparsity}. To package it as it is, use prunery.save."
+            )

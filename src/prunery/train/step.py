@@ -1,0 +1,128 @@
+"""One optimiser step, from pixels to masked weights, eager or as a CUDA graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from prunery.data.augment import Normalise, make_views
+from prunery.importers.models.weights import restore_state
+from prunery.objectives import Batch, Objective
+from prunery.pruning import Pruner
+from prunery.train.hardware import Hardware
+from prunery.train.optimizer import make_optimizer
+from prunery.train.phase import Phase
+
+_EAGER_STEPS_BEFORE_CAPTURE = 3
+
+
+class _Task(nn.Module):
+    """Everything that trains, as the one module that DDP wraps."""
+
+    def __init__(self, model: nn.Module, objective: Objective) -> None:
+        super().__init__()
+        self.model, self.objective = model, objective
+
+    def forward(self, views: list[Tensor], labels: Tensor) -> dict[str, Tensor]:
+        losses = self.objective(self.model, Batch(views, labels))
+        return losses | {"total": self.objective.total(losses)}
+
+
+class TrainingStep:
+    """Reads nothing back from the device: losses add up there until the epoch ends."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        objective: Objective,
+        pruner: Pruner,
+        phase: Phase,
+        normalise: Normalise,
+        hardware: Hardware,
+    ) -> None:
+        self.pruner, self.phase, self.normalise, self.hardware = pruner, phase, normalise, hardware
+        self.model, self.objective = model, objective
+        self.task: Any = _Task(model, objective)
+        self.parameters = [each for each in self.task.parameters() if each.requires_grad]
+        self.optimizer = make_optimizer(self.parameters, phase.optimisation, hardware)
+        if hardware.ranks > 1:
+            self.task = nn.parallel.DistributedDataParallel(self.task, find_unused_parameters=True)
+        if hardware.compile:
+            self.task = torch.compile(self.task)
+        self.begin_epoch()
+
+    def begin_epoch(self) -> None:
+        self.task.train()
+        self.sums: dict[str, Tensor] = {}
+        self.count = 0
+        # The objective may have changed between epochs, so each captures its own graph.
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, images: Tensor, labels: Tensor, rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            if self.hardware.cuda_graph:
+                group["lr"].fill_(rate * group["share"])
+            else:
+                group["lr"] = rate * group["share"]
+        (self._run_graphed if self.hardware.cuda_graph else self._run)(images, labels)
+        self.pruner.advance()
+        self.count += 1
+
+    def mean_losses(self) -> dict[str, float]:
+        sums = self.hardware.sum_over_ranks(torch.stack(list(self.sums.values())))
+        return dict(zip(self.sums, (sums / self.count / self.hardware.ranks).tolist(), strict=True))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Of the optimiser, the momenta only: how it runs belongs to this process."""
+        held = self.optimizer.state
+        return {
+            "model": self.model.state_dict(),
+            "objective": self.objective.state_dict(),
+            "pruner": self.pruner.state_dict(),
+            "optimizer": {n: held[each] for n, each in enumerate(self.parameters) if each in held},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        restore_state(self.model, state["model"])
+        self.objective.load_state_dict(state["objective"])
+        self.pruner.load_state_dict(state["pruner"])
+        groups = self.optimizer.param_groups
+        rates = [group["lr"] for group in groups]
+        places = {each: n for n, each in enumerate(p for group in groups for p in group["params"])}
+        momenta = {places[self.parameters[n]]: each for n, each in state["optimizer"].items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": momenta})
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+
+    def _run(self, images: Tensor, labels: Tensor) -> None:
+        self.optimizer.zero_grad()
+        views = make_views(images, self.phase.augmentation, self.normalise)
+        with self.hardware.autocast():
+            losses = self.task(views, labels)
+        losses["total"].backward()
+        if self.phase.optimisation.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.phase.optimisation.clip)
+        self.pruner.before_step()
+        self.optimizer.step()
+        self.pruner.enforce()
+        for name, loss in losses.items():
+            self.sums.setdefault(name, torch.zeros_like(loss)).add_(loss.detach())
+
+    def _run_graphed(self, images: Tensor, labels: Tensor) -> None:
+        if self.count < _EAGER_STEPS_BEFORE_CAPTURE:
+            # Capture needs lazy state made beforehand, on a side stream.
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                self._run(images, labels)
+            torch.cuda.current_stream().wait_stream(side)
+            return
+        if self.graph is None:
+            self.inputs = images.clone(), labels.clone()
+            self.graph = torch.cuda.CUDAGraph()
+            self.optimizer.zero_grad()
+            with torch.cuda.graph(self.graph):
+                self._run(*self.inputs)
+        self.inputs[0].copy_(images)
+        self.inputs[1].copy_(labels)
+        self.graph.replay()

@@ -1,0 +1,196 @@
+"""Running a model file."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from prunery_runtime.engine.forks import no_fork
+from prunery_runtime.engine.lowering.geometry import FLOAT32
+from prunery_runtime.engine.lowering.operations import lower
+from prunery_runtime.engine.lowering.stacking import stacked
+from prunery_runtime.engine.planning.program import plan
+from prunery_runtime.engine.running.loaded import LoadedProgram
+from prunery_runtime.engine.running.threads import available_cores, share
+from prunery_runtime.engine.target import host_targets
+from prunery_runtime.errors import ModelFileError, PruneryError
+from prunery_runtime.graph.model_file import read_model
+from prunery_runtime.images.decode import ImageLike, pictures
+from prunery_runtime.run_folder import model_path
+
+MAX_THREADS = 256
+_DEFAULT_THREADS_AT_MOST = 8
+# In vector operations: about half a millisecond, of which waking a thread takes a fifth; and
+# about twenty milliseconds, after which Python gets the chance to see Ctrl-C.
+_LEAST_WORK_TO_SHARE = 1_000_000
+_MOST_WORK_IN_A_CALL = 50_000_000
+_VALUES_DECODED_AT_ONCE = 1 << 23
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str
+    probability: float
+    index: int
+
+
+class Engine:
+    """Native code for one model. Calls release the GIL, and may come from several threads.
+
+    `threads` defaults to the cores available, up to 8, and `isa` to the best the processor has.
+    """
+
+    @no_fork()
+    def __init__(
+        self, path: str | Path, threads: int | None = None, *, isa: str | None = None
+    ) -> None:
+        targets = host_targets()
+        self.isa = isa or next(iter(targets))
+        if self.isa not in targets:
+            raise PruneryError(f"This processor runs {', '.join(targets)}, not {isa}.")
+        self.threads = (
+            min(available_cores(), _DEFAULT_THREADS_AT_MOST) if threads is None else threads
+        )
+        if not isinstance(self.threads, int) or not 1 <= self.threads <= MAX_THREADS:
+            raise PruneryError(f"threads must be from 1 to {MAX_THREADS}, not {threads}.")
+        self._path = model_path(path).absolute()
+        self._file_state = _state(self._path)
+        model = read_model(model_path(path), keep_sparse=True)
+        self._stack_is_due = model.ranges is not None
+        self._stack: LoadedProgram | None = None
+        graph = model.graph
+        self.input_shape, self.preprocess = graph.input_shape, model.preprocess
+        self.classes, self._ending = model.class_names, model.ending
+        self._output_shape = graph.output_shape[:1] if graph.flat_output else graph.output_shape
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):
+                lowered = lower(graph, model.ranges)
+                # Their weights can then go layer by layer, as the tables are made.
+                del model, graph
+                self._loaded = LoadedProgram(plan(lowered, targets[self.isa], self.threads))
+        except ModelFileError as error:
+            raise ModelFileError(f"{path} is past a limit of the engine: {error}.") from None
+        except MemoryError:
+            raise ModelFileError(f"{path} needs more memory than this process can have.") from None
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        """The model's outputs for normalised float32 images, NCHW."""
+        batch = np.asarray(batch)
+        if batch.shape[1:] != self.input_shape or batch.dtype.kind != "f":
+            raise PruneryError(
+                f"The model takes normalised floats of shape (N, {str(self.input_shape)[1:]}, "
+                f"not {batch.dtype} of shape {batch.shape}. For pictures, use predict."
+            )
+        batch = np.ascontiguousarray(batch, np.float32)
+        logits = np.empty((len(batch), *self._output_shape), np.float32)
+        work = self._loaded.program.work
+        if len(batch) * work < _LEAST_WORK_TO_SHARE or len(batch) == self.threads == 1:
+            self._loaded.run_images(batch, logits)
+            return logits
+        # Whole images share out best. Those left over are shared layer by layer.
+        together = len(batch) % self.threads if work >= _LEAST_WORK_TO_SHARE else 0
+        if len(batch) > together:
+            self._run_apart(batch[together:], logits[together:])
+        for number in range(together):
+            self._loaded.run_together(batch[number], logits[number], self.threads)
+        return logits
+
+    def _run_apart(self, batch: np.ndarray, logits: np.ndarray) -> None:
+        most = max(1, _MOST_WORK_IN_A_CALL // self._loaded.program.work)
+        size = -(-len(batch) // (self.threads * -(-len(batch) // (most * self.threads))))
+        lanes = self._loaded.program.target.lanes(FLOAT32)
+        fills_lanes = len(batch) >= lanes * self.threads
+        if fills_lanes and self._stack_is_due:
+            self._make_stack()
+        stack = self._stack if fills_lanes else None
+        size = lanes if stack else size
+        starts = iter(range(0, len(batch), size))
+
+        def take_images(_thread: int) -> None:
+            for at in starts:
+                # A stack takes as long however few of its lanes are in use.
+                run = (
+                    stack.run_stack
+                    if stack and len(batch) - at > size // 2
+                    else self._loaded.run_images
+                )
+                run(batch[at : at + size], logits[at : at + size])
+
+        try:
+            share(take_images, self.threads)
+        finally:
+            # After Ctrl-C, this leaves the helpers nothing more to take.
+            list(starts)
+
+    @no_fork()
+    def _make_stack(self) -> None:
+        """A second program, for batches. It gives the same bits, so it is only made when first
+        needed, and done without if the file has changed since."""
+        if not self._stack_is_due:
+            return
+        self._stack_is_due, target = False, self._loaded.program.target
+        with contextlib.suppress(ModelFileError, MemoryError), np.errstate(all="ignore"):
+            model = read_model(self._path, keep_sparse=True)
+            if _state(self._path) == self._file_state:
+                steps = stacked(lower(model.graph, model.ranges), target.lanes(FLOAT32))
+                self._stack = LoadedProgram(plan(steps, target, 1)) if steps else None
+
+    def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:
+        """The likeliest class of each picture: a path, a PIL image, an array, or a file's bytes."""
+        if self.preprocess is None:
+            raise PruneryError(
+                "This model file records no normalisation, so it cannot take pictures. Save it "
+                "with preprocess={'mean': ..., 'std': ...}, or call the engine on a batch."
+            )
+        if max(self._output_shape[1:], default=1) > 1:
+            raise PruneryError(f"The model gives maps of {self._output_shape}, not class scores.")
+        _import_decoders()
+        given, predictions = iter(pictures(images, self.input_shape[0])), []
+        at_once = max(self.threads, _VALUES_DECODED_AT_ONCE // int(np.prod(self.input_shape)))
+        fitted = (self.preprocess.fit(each, self.input_shape) for each in given)
+        while pixels := list(itertools.islice(fitted, at_once)):
+            outputs = self(self.preprocess.normalise(np.stack(pixels))).reshape(len(pixels), -1)
+            if not np.isfinite(outputs).all():
+                raise PruneryError("The model's outputs for a picture are NaN or infinite.")
+            for chances in probabilities(outputs, self._ending):
+                best = int(chances.argmax())
+                predictions.append(Prediction(self.classes[best], float(chances[best]), best))
+        return predictions
+
+    def profile(self, repeats: int = 20) -> list[dict[str, Any]]:
+        """Each step's layer, kernel, channels, MACs and median time on one thread."""
+        image = np.random.default_rng(0).standard_normal(self.input_shape, np.float32)
+        seconds = np.median([self._loaded.time_steps(image) for _ in range(repeats)], axis=0)
+        labels = self._loaded.program.labels
+        return [label | {"ms": 1e3 * float(s)} for label, s in zip(labels, seconds, strict=True)]
+
+
+@cache
+@no_fork()
+def _import_decoders() -> None:
+    """Pillow would import each at its first picture."""
+    Image.init()
+
+
+def _state(path: Path) -> tuple[int, ...] | None:
+    with contextlib.suppress(OSError):
+        found = path.stat()
+        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return None
+
+
+def probabilities(outputs: np.ndarray, ending: str) -> np.ndarray:
+    """A single output speaks for the second of two classes."""
+    outputs = outputs.astype(float)
+    if outputs.shape[1] == 1:
+        outputs = np.hstack([1 - outputs if ending == "probabilities" else 0 * outputs, outputs])
+    if ending == "probabilities":
+        return outputs
+    powers = np.exp(outputs - outputs.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)

@@ -1,0 +1,54 @@
+import itertools
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from prunery.compress.timing import compare, interleave
+from prunery.runs.folder import RunFolder
+from prunery.runs.report.bench import bench_lines
+from prunery.runs.report.noise import claimed_speedup, ratio_interval
+from prunery.runs.report.summary import tables, timing_note
+from prunery.runs.report.verdict import verdict
+
+
+@pytest.mark.parametrize("rounds", [8, 9, 25, 2000])
+def test_the_interval_is_the_sign_tests(rounds):
+    ratios = np.random.default_rng(0).lognormal(size=rounds)
+    expected = stats.quantile_test(ratios).confidence_interval(0.99)
+    assert ratio_interval(ratios, np.ones(rounds)) == [expected.low, expected.high]
+
+
+@pytest.mark.parametrize(("truth", "least", "most"), [(1, 0, 0.02), (3, 0.95, 1), (1 / 3, 0.95, 1)])
+def test_on_a_busy_machine_only_real_ratios_are_claimed(truth, least, most):
+    claims = []
+    for a, b in np.random.default_rng(0).lognormal(0, 0.4, (500, 2, 15)):
+        latency = {"a": np.median(truth * a), "b": np.median(b)}
+        claims.append(claimed_speedup(latency, {"a/b": ratio_interval(truth * a, b)}, "a", "b"))
+    assert least <= np.mean([claim is not None for claim in claims]) <= most
+
+
+@pytest.mark.parametrize(("dense", "claimed"), [([1.2], True), ([1.2, 1.2, 0.7], False)])
+def test_one_median_is_claimed_only_when_the_rounds_agree(pruned_run, monkeypatch, dense, claimed):
+    clock = SimpleNamespace(now=0.0, sleep=lambda _: None)
+    clock.perf_counter = lambda: clock.now
+
+    def taking(seconds):
+        calls = itertools.cycle(np.repeat(seconds, 2).tolist())
+        return lambda _: setattr(clock, "now", clock.now + next(calls))
+
+    runtimes = iter([taking(dense), taking([1])])
+    monkeypatch.setattr(interleave, "time", clock)
+    monkeypatch.setattr(compare.peers, "onnx_runtime", lambda *_: next(runtimes))
+    monkeypatch.setattr(compare.Engine, "__call__", staticmethod(taking([1])))
+    run = RunFolder(pruned_run)
+    timing = compare.compare(run.model, run.dense_model, seconds=0)
+    assert timing["speedup"] == pytest.approx(1.2)
+    result = replace(run.read_result(), **timing)
+    ((_, rows),) = tables(result)
+    assert [row[-1] for row in rows[-2:]] == ["1.2x faster" if claimed else "within noise"] * 2
+    assert verdict(result)["reasons"][-1].count("1.2x") == 2 * claimed
+    assert ("1.2x" in " ".join(bench_lines(timing))) == claimed
+    assert ("varied widely" in timing_note(result)) != claimed
