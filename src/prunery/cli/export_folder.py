@@ -6,12 +6,12 @@ from typing import Any
 
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line
+from prunery.export.facts import fitting_words
 from prunery.export.portable.c_export import c_export
 from prunery.export.portable.folder import write_files
 from prunery.export.portable.wasm_export import wasm_export
 from prunery.runs.report.summary import size_text
 from prunery_runtime.errors import PruneryError
-from prunery_runtime.graph.facts import fitting_words
 from prunery_runtime.graph.model_file import read_model
 from prunery_runtime.paths import is_onnx
 

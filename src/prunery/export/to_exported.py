@@ -5,8 +5,8 @@ import json
 
 import torch
 
+from prunery.export.facts import facts
 from prunery.export.to_torch import to_torch
-from prunery_runtime.graph.facts import facts
 from prunery_runtime.graph.model_file import ModelFile
 
 

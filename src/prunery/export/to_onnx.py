@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from prunery_runtime.graph.facts import facts, fitting_words, output_words
+from prunery.export.facts import facts, fitting_words, output_words
 from prunery_runtime.graph.graph import Graph, Node, padding_of, sample_padding
 from prunery_runtime.graph.model_file import ModelFile
 from prunery_runtime.graph.resampling import resize_matrix

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from prunery.importers.capture.capture import capture
+from prunery.pruning.coupling import Coupling, find_coupling
 from prunery.pruning.filter_masks import FilterMaskPruner
 from prunery.pruning.scope import excluded_layers
 from prunery_runtime.errors import PruneryError
-from prunery_runtime.graph.coupling import Coupling, find_coupling
 from prunery_runtime.graph.fold import fold
 from prunery_runtime.graph.graph import Graph
 

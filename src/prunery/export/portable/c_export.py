@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prunery.export.facts import fitting_words, output_words
 from prunery.export.portable.c_builder import CBuilder, literal
 from prunery.export.portable.c_code import C_TARGETS, render, steps_as_c
 from prunery.export.portable.program import Portable
 from prunery_runtime.engine.kernels.builder import F32, Builder, Number, Value
 from prunery_runtime.engine.kernels.vector_math import exp
 from prunery_runtime.errors import PruneryError
-from prunery_runtime.graph.facts import fitting_words, output_words
 from prunery_runtime.graph.model_file import ModelFile
 
 # Fitted to gcc 12's -O2 for a Cortex-M4, on seven models from one layer to a ViT: within 20%.
