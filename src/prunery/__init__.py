@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from prunery_runtime import __version__
 from prunery_runtime.errors import PruneryError, PruneryWarning, RunFailedError
 
 if TYPE_CHECKING:
@@ -14,13 +15,13 @@ if TYPE_CHECKING:
     from prunery_runtime.engine.engine import Engine
     from prunery_runtime.images.preprocess import Preprocess
 
-__version__ = "0.1.0"
 __all__ = [
     "Engine",
     "Preprocess",
     "PruneryError",
     "PruneryWarning",
     "RunFailedError",
+    "__version__",
     "compact",
     "contrastive_loss",
     "count_macs",
