@@ -16,7 +16,7 @@ from prunery.train.feed import Feed
 from prunery.train.hardware import open_hardware
 from prunery.train.loop import Trainer
 from prunery.train.monitor import Monitor
-from prunery.train.recipes.context import Context
+from prunery.train.recipes.recipe import Context
 from prunery.train.recipes.registry import settings_for
 
 CASES: dict[str, dict[str, Any]] = {

@@ -25,7 +25,7 @@ from prunery.runs.settings.train import TrainSettings
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware, choose_device, open_hardware
 from prunery.train.phase import Phase
-from prunery.train.recipes.context import Context
+from prunery.train.recipes.recipe import Context
 from prunery.train.recipes.registry import settings_for
 from prunery.train.recipes.training import training_phase
 from prunery.train.step import TrainingStep

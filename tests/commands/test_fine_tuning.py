@@ -18,8 +18,8 @@ from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware
 from prunery.train.linear_probe import fit_classifier
 from prunery.train.optimizer import rate_share
+from prunery.train.readying import adopt_statistics
 from prunery.train.recipes.registry import RECIPES, settings_for
-from prunery.train.statistics import adopt_statistics
 from prunery_runtime.images.preprocess import Preprocess
 from tests.helpers import TINY, lived_in, metrics_of, relative_error, result_of
 from tests.nets import tiny

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 import prunery
 from prunery.objectives import Batch, Contrastive, CrossEntropy
-from prunery.papers.bacp.contrastive import Bacp
+from prunery.papers.bacp import Bacp
 from tests.nets import tiny
 
 

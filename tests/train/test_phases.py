@@ -7,7 +7,7 @@ from prunery.data.dataset import open_source, prepare
 from prunery.importers.models.surgery import Backbone
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware
-from prunery.train.recipes.context import Context
+from prunery.train.recipes.recipe import Context
 from prunery.train.recipes.registry import RECIPES, settings_for
 from tests.nets import tiny
 

@@ -20,8 +20,7 @@ from prunery.runs.result import JobFacts
 from prunery.train.dense import train_dense
 from prunery.train.loop import Trainer
 from prunery.train.readying import ready_for_optimizer
-from prunery.train.recipes.context import Context
-from prunery.train.recipes.recipe import Recipe
+from prunery.train.recipes.recipe import Context, Recipe
 from prunery.train.recipes.straight_through import StraightThrough
 from prunery_runtime.errors import PruneryWarning
 

@@ -31,8 +31,7 @@ from prunery.importers.models.weights import (
 )
 from prunery.importers.models.working_copy import copy_of, working_copy
 from prunery.importers.onnx.module import OnnxModel
-from prunery.runs.settings.run import RunSettings
-from prunery.runs.settings.start import Start
+from prunery.runs.settings.run import RunSettings, Start
 from prunery.train.monitor import require_wandb
 from prunery.train.recipes.recipe import Recipe
 from prunery_runtime.errors import PruneryError

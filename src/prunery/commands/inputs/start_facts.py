@@ -5,7 +5,7 @@ from torch import nn
 
 from prunery.importers.models.surgery import weighted_layers
 from prunery.pruning.criteria import is_depthwise
-from prunery.runs.settings.start import Start
+from prunery.runs.settings.run import Start
 from prunery_runtime.graph.graph import Graph
 
 _SMALL_LAYER = 0.05

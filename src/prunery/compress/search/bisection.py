@@ -11,8 +11,7 @@ from prunery.runs.report.accuracy import fits_budget
 from prunery.runs.result import Search, Trial
 from prunery.terminal import say
 from prunery.train.loop import Trainer
-from prunery.train.recipes.context import Context
-from prunery.train.recipes.recipe import Recipe
+from prunery.train.recipes.recipe import Context, Recipe
 
 
 def search_within_budget(

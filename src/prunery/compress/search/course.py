@@ -11,7 +11,7 @@ from prunery.runs.report.summary import ms_text, size_text
 from prunery.runs.result import Point
 from prunery.terminal import say
 from prunery.train.loop import Trainer
-from prunery.train.recipes.context import Context
+from prunery.train.recipes.recipe import Context
 from prunery.train.recipes.straight_through import StraightThrough
 
 _FITS = {None: "", True: ": within the budget", False: ": over the budget"}

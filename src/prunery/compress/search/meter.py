@@ -15,7 +15,7 @@ from prunery.pruning.scope import sparsity_of
 from prunery.runs.folder import read_versioned, write_versioned
 from prunery.runs.result import Point
 from prunery.train.loop import Trainer
-from prunery.train.recipes.context import Context
+from prunery.train.recipes.recipe import Context
 from prunery.train.recipes.straight_through import StraightThrough
 from prunery_runtime.engine.lowering.geometry import FLOAT32, INT16
 from prunery_runtime.engine.target import host_targets

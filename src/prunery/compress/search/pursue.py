@@ -6,7 +6,7 @@ from prunery.compress.search.limits import fit_limits
 from prunery.compress.search.meter import Meter
 from prunery.runs.result import Goal
 from prunery.train.loop import Trainer
-from prunery.train.recipes.context import Context
+from prunery.train.recipes.recipe import Context
 from prunery.train.recipes.straight_through import StraightThrough
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from prunery.papers.sweeps.manifest import Manifest
 from prunery.runs.folder import RunFolder, runs_under
-from prunery.runs.manifest import Manifest
 from prunery.runs.record import Record
 from prunery.runs.result import Result
 from prunery.runs.settings.prune import removed_count

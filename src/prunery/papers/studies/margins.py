@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from prunery.papers.bacp import Bacp, CrossEntropyOnly, Iterative
 from prunery.papers.studies.cells import Cell
-from prunery.train.recipes.registry import RECIPES
 
 DAMAGED_BELOW, INTACT_ABOVE = 70.0, 85.0
 
@@ -61,26 +61,21 @@ class Regime:
 
 
 def find_margins(cells: Sequence[Cell]) -> list[Margin]:
-    """Every arm but the controls, against the first baseline arm under the same condition."""
+    """Every arm but the control, against the first baseline arm under the same condition."""
     firsts = {(cell.condition, cell.method): cell for cell in reversed(cells)}
-    base = next(name for name, recipe in RECIPES.items() if recipe.is_baseline)
-    controls = {name: recipe.control.name for name, recipe in RECIPES.items() if recipe.control}
-    return [
-        Margin(baseline, cell, firsts.get((cell.condition, controls.get(cell.method, ""))))
-        for cell in cells
-        if cell.method not in (base, *controls.values())
-        and (baseline := firsts.get((cell.condition, base)))
-    ]
+    margins = []
+    for cell in cells:
+        baseline = firsts.get((cell.condition, Iterative.name))
+        if baseline and cell.method not in (Iterative.name, CrossEntropyOnly.name):
+            control = firsts.get((cell.condition, CrossEntropyOnly.name))
+            margins.append(Margin(baseline, cell, control if cell.method == Bacp.name else None))
+    return margins
 
 
 def regime_of(baseline: float) -> str:
-    return (
-        "damaged"
-        if baseline < DAMAGED_BELOW
-        else "intact"
-        if baseline > INTACT_ABOVE
-        else "between"
-    )
+    if baseline < DAMAGED_BELOW:
+        return "damaged"
+    return "intact" if baseline > INTACT_ABOVE else "between"
 
 
 def find_regimes(margins: Sequence[Margin]) -> list[Regime]:

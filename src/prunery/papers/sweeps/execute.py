@@ -6,11 +6,11 @@ from pathlib import Path
 
 from prunery.commands.prune import run_prune
 from prunery.commands.train import run_train
+from prunery.papers.sweeps.manifest import Manifest
 from prunery.papers.sweeps.plan import Run
 from prunery.runs.claim import locked
 from prunery.runs.folder import RunFolder
 from prunery.runs.losses import lost_files
-from prunery.runs.manifest import Manifest
 from prunery.runs.report.failures import failures, require_success
 from prunery.runs.settings.train import TrainSettings
 from prunery.terminal import say

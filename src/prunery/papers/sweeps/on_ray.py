@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from prunery.papers.sweeps.execute import Outcomes, attempt
+from prunery.papers.sweeps.manifest import Manifest
 from prunery.papers.sweeps.plan import Run
-from prunery.runs.manifest import Manifest
 from prunery_runtime.errors import PruneryError, RunBusyError
 
 _RETRIES_AFTER_A_LOST_NODE = 5

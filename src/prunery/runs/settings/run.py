@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from prunery.runs.settings.schema import Settings, setting
-from prunery.runs.settings.start import Start
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.paths import is_onnx
 
@@ -18,6 +17,26 @@ FINE_TUNING_BATCH = 32
 _FINE_TUNING_RATE, _UNSTEADIED_RATE, _NEW_ADAMW_RATE = 3e-4, 1e-4, 1e-3
 # Nobody gives AdamW such a rate.
 _LEAST_RATE_MEANT_FOR_SGD = 0.005
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a run's defaults depend on, once its model and data have been read."""
+
+    # Whether the weights have been trained, on any task, and whether on the run's own.
+    learnt: bool = False
+    trained: bool = False
+    has_attention: bool = False
+    has_depthwise: bool = False
+    has_batch_norm: bool = True
+    # A transformer's, if it is small enough to leave whole.
+    patch_embedding: str | None = None
+    train_images: int | None = None
+
+    @property
+    def prunes_well_with_sgd(self) -> bool:
+        """Others hold layers whose gradients differ too much in size for one rate."""
+        return self.has_batch_norm and not (self.has_attention or self.has_depthwise)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from prunery.runs.settings.schema import setting
 from prunery.train.recipes.one_cycle import OneCycle
+from prunery.train.recipes.recipe import Context
 from prunery_runtime.errors import PruneryError
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from prunery.pruning import Pruner
     from prunery.pruning.filters import FilterChoice
     from prunery.runs.result import JobFacts
-    from prunery.train.recipes.context import Context
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 from prunery.runs.settings.prune import ADAMW_CLIP
 from prunery.runs.settings.run import FINE_TUNING_BATCH
 from prunery.train.phase import Optimisation, Phase
-from prunery.train.recipes.recipe import Distilling
+from prunery.train.recipes.recipe import Context, Distilling
 
 if TYPE_CHECKING:
     from prunery.data.augment import Augmentation
     from prunery.pruning import Pruner
-    from prunery.train.recipes.context import Context
 
 
 # Less weight decay measured better on short runs; long ones keep the published value.

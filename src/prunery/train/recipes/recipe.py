@@ -19,12 +19,23 @@ if TYPE_CHECKING:
     from prunery.objectives import Objective
     from prunery.pruning import Schedule
     from prunery.runs.result import JobFacts
+    from prunery.train.feed import Feed
     from prunery.train.phase import Phase
-    from prunery.train.recipes.context import Context
 
 # Fifteen rungs take four trials.
 _SPARSITIES = (0.3, 0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99)
 _EXTREME_SPARSITIES = (0.995, 0.998, 0.999, 0.9995)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What phases are built from. `model` trains; `dense` and `pretrained` never change."""
+
+    model: nn.Module
+    feed: Feed
+    dense: nn.Module
+    pretrained: nn.Module | None = None
+    dense_at_chance: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,9 +44,6 @@ class Recipe(PruneSettings, ABC):
     about: ClassVar[str]
     # The setting that says how much is removed. It is None while a search chooses it.
     amount_name: ClassVar[str]
-    # In a study: whether margins are taken over this arm, and the arm that splits its own margin.
-    is_baseline: ClassVar[bool] = False
-    control: ClassVar[type[Recipe] | None] = None
 
     @abstractmethod
     def phases(self, context: Context) -> list[Phase]: ...

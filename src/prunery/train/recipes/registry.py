@@ -16,9 +16,9 @@ from prunery_runtime.errors import PruneryError, PruneryWarning
 _REGISTERED = {
     "StraightThrough": "train.recipes.straight_through",
     "Filters": "train.recipes.filters",
-    "Iterative": "papers.bacp.iterative",
-    "Bacp": "papers.bacp.contrastive",
-    "CrossEntropyOnly": "papers.bacp.ce_only",
+    "Iterative": "papers.bacp",
+    "Bacp": "papers.bacp",
+    "CrossEntropyOnly": "papers.bacp",
 }
 _CLASSES = [
     getattr(importlib.import_module(f"prunery.{module}"), name)

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from prunery.runs.settings.run import unless
 from prunery.runs.settings.schema import BYTES, flag, setting
 from prunery.train.recipes.one_cycle import OneCycle
-from prunery.train.recipes.recipe import Unstructured
+from prunery.train.recipes.recipe import Context, Unstructured
 from prunery_runtime.errors import PruneryError
 
 if TYPE_CHECKING:
     from prunery.pruning import Pruner
     from prunery.train.phase import Phase
-    from prunery.train.recipes.context import Context
 
 # A two-epoch run takes the full rate once it keeps this little, and never less than this share.
 _KEPT_AT_FULL_RATE, _LEAST_SHARE_OF_RATE = 0.02, 0.05

@@ -1,1 +1,0 @@
-"""BaCP, its baseline and its control."""
