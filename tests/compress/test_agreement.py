@@ -53,7 +53,7 @@ def test_sure_answers_hold_in_light_that_calibration_never_saw(level, sign, prep
     photos = (4 * smooth(200) - 1.5).clamp(0, 1)
     chances, answers = model(photos).softmax(1).max(1)
     sure = (chances > 0.9).numpy()
-    assert sure.sum() > 100 and not read_model("m").ranges.wide
+    assert sure.sum() > 100 and not read_model("m").ranges.in_float32
     assert (engine(photos.numpy()).argmax(1) == answers.numpy())[sure].all()
 
 

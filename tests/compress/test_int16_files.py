@@ -47,7 +47,7 @@ def test_a_file_gives_back_exactly_what_was_written():
     write_model(written, "m")
     read = read_model("m")
     assert (read.classes, read.preprocess) == (model.classes, model.preprocess)
-    assert read.ranges.wide == {convs[1]}
+    assert read.ranges.in_float32 == {convs[1]}
     np.testing.assert_equal(dict(read.ranges.exponents), dict(written.ranges.exponents))
     for ours, theirs in zip(read.graph.nodes, written.graph.nodes, strict=True):
         np.testing.assert_equal(ours.tensors, {r: np.asarray(t) for r, t in theirs.tensors.items()})

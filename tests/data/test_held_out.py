@@ -16,15 +16,14 @@ from prunery import PruneryError
 from prunery.data.dataset import open_parts, open_source, prepare
 from prunery.data.held_out import three_splits
 from prunery.data.history import History
-from prunery.data.marks import mark
-from prunery.data.split import Source, Split
+from prunery.data.split import Source, Split, image_hash
 from tests.helpers import blobs
 
 
 def numbered(numbers, classes=3):
     """Each number stands for a photo, and decides its class."""
-    marks = [mark(str(n).encode()) for n in numbers]
-    return Split.whole(torch.tensor(numbers), [n % classes for n in numbers], marks=marks)
+    hashes = [image_hash(str(n).encode()) for n in numbers]
+    return Split.whole(torch.tensor(numbers), [n % classes for n in numbers], hashes=hashes)
 
 
 def drawn(numbers, classes=3, test=None, **options):
@@ -38,7 +37,7 @@ def photos(splits):
 
 
 def marks_of(data):
-    return [{s.marks[row] for row in s.rows.tolist()} for s in (data.train, data.val, data.test)]
+    return [{s.hashes[row] for row in s.rows.tolist()} for s in (data.train, data.val, data.test)]
 
 
 @given(st.integers(0, 10_000), st.integers(1, 300), st.integers(2, 9), st.randoms())

@@ -13,8 +13,7 @@ from prunery.runs.settings.schema import flag
 from prunery.train.recipes.registry import settings_for
 from prunery_runtime.errors import PruneryError, PruneryWarning
 from prunery_runtime.images.preprocess import PIXELS
-from prunery_runtime.paths import is_hugging_face, is_onnx
-from prunery_runtime.run_folder import model_path
+from prunery_runtime.paths import is_hugging_face, is_onnx, model_path
 
 
 @contextmanager

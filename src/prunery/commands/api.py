@@ -91,7 +91,7 @@ def prune(
             imagenet_stem=parsed.pretrained,
             small_stem=parsed.small_stem,
         )
-        if hugging_face.names_one(parsed.arch):
+        if hugging_face.is_arch(parsed.arch):
             hugging_face.name_classes(module, result.classes)
     pruned = copy_of(module).eval()
     restore_state(pruned, read_state(folder.weights))

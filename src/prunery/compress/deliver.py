@@ -22,8 +22,7 @@ from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.model_file import ModelFile, read_model, write_model
 from prunery_runtime.images.preprocess import Preprocess
-from prunery_runtime.paths import is_onnx, user_path
-from prunery_runtime.run_folder import model_path
+from prunery_runtime.paths import is_onnx, model_path, user_path
 
 _FEWEST_IMAGES = 8
 # How far an example may lie from grey, in spans from black to white. Gaussian noise stays within.

@@ -11,8 +11,7 @@ import torch
 
 from prunery.data.label_faults import label_faults
 from prunery.data.layout import part_named, words
-from prunery.data.marks import mark
-from prunery.data.split import Source, Split
+from prunery.data.split import Source, Split, image_hash
 from prunery.data.tree import class_name
 from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 from prunery_runtime.images.preprocess import ImageShape, Preprocess
@@ -177,13 +176,13 @@ def _names(array: str, names: np.ndarray) -> list[str]:
 def _split(
     images: np.ndarray, labels: np.ndarray, shape: ImageShape, preprocess: Preprocess
 ) -> Split:
-    marks = [*map(mark, images)]
+    hashes = [*map(image_hash, images)]
     if images.shape[1:] == (*shape[1:], shape[0]) and preprocess.resize is None:
         images = images.copy()
         pixels = torch.from_numpy(images).permute(0, 3, 1, 2)
-        return Split.whole(pixels, labels, originals=images.__getitem__, marks=marks)
+        return Split.whole(pixels, labels, originals=images.__getitem__, hashes=hashes)
 
     def read(rows: list[int]) -> torch.Tensor:
         return torch.from_numpy(np.stack([preprocess.fit(images[r], shape) for r in rows]))
 
-    return Split.whole(read, labels, originals=images.__getitem__, marks=marks)
+    return Split.whole(read, labels, originals=images.__getitem__, hashes=hashes)

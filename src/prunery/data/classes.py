@@ -51,13 +51,14 @@ def _by_number(names: Mapping[Any, Any]) -> list[Any]:
     return list(names)
 
 
-def only_count(classes: Sequence[str]) -> bool:
+def are_only_numbers(classes: Sequence[str]) -> bool:
     return tuple(classes) == tuple(map(str, range(len(classes))))
 
 
 def relabel(split: Split, own: tuple[str, ...], wanted: tuple[str, ...]) -> Split:
     """Match classes by name. Classes that have only their numbers take the names in order."""
-    if own == wanted or (only_count(own) and len(own) <= len(wanted) and not {*own} & {*wanted}):
+    in_order = are_only_numbers(own) and len(own) <= len(wanted) and not {*own} & {*wanted}
+    if own == wanted or in_order:
         return split
     place = {class_name(name): number for number, name in enumerate(wanted)}
     numbers = torch.tensor([place.get(class_name(name), -1) for name in own])

@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from prunery.data import named
 from prunery.data.arrays import array_source, read_npz
-from prunery.data.classes import only_count, relabel
+from prunery.data.classes import are_only_numbers, relabel
 from prunery.data.folders import PHOTO_SIZE, folder_source
 from prunery.data.held_out import three_splits
 from prunery.data.history import History
-from prunery.data.split import CHUNK, Source, Split, unit_scale
+from prunery.data.split import CHUNK, Source, Split, image_hash, unit_scale
 from prunery.data.torch_sets import torch_source
 from prunery.data.tree import TABLE_SUFFIXES, class_name
 from prunery_runtime.errors import PruneryError, name_some, suggestion
@@ -55,7 +56,7 @@ class Data:
     @property
     def named_classes(self) -> tuple[str, ...] | None:
         """None if they only count a model's outputs, which any names may later be matched to."""
-        return None if self.unlabelled and only_count(self.classes) else self.classes
+        return None if self.unlabelled and are_only_numbers(self.classes) else self.classes
 
 
 def open_source(
@@ -219,6 +220,25 @@ def _digest(source: Source, splits: tuple[Split, ...], sample: Split | None) -> 
 def _resident(split: Split, shape: ImageShape) -> Split:
     images = torch.cat(list(split.chunks(shape)))
     originals, rows = split.originals, split.rows.tolist()
-    files, marks = (each and [each[row] for row in rows] for each in (split.files, split.marks))
+    files, hashes = (each and [each[row] for row in rows] for each in (split.files, split.hashes))
     original = originals and (lambda n: originals(rows[n]))
-    return Split.whole(images, split.labels, files, original, marks)
+    return Split.whole(images, split.labels, files, original, hashes)
+
+
+def find_copies(data: Data) -> dict[str, np.ndarray]:
+    """For each pair of splits, which images of the first have an exact copy in the second."""
+    splits = (data.train, data.val, data.test)
+    # Images that are not in memory may be slow to decode, or be augmented as they are read.
+    hashed = all(callable(split.source) and split.hashes for split in splits)
+    train, val, test = (_hashes(split, data, hashed) for split in splits)
+    return {
+        "test_in_train": np.isin(test, train),
+        "val_in_train": np.isin(val, train),
+        "test_in_val": np.isin(test, val),
+    }
+
+
+def _hashes(split: Split, data: Data, hashed: bool) -> list[str]:
+    if hashed and split.hashes:
+        return [split.hashes[row] for row in split.rows.tolist()]
+    return [image_hash(each) for chunk in split.chunks(data.shape) for each in chunk.numpy()]

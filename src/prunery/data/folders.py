@@ -20,8 +20,7 @@ from prunery.data.layout import (
     unwrapped,
 )
 from prunery.data.loose_labels import by_file_names
-from prunery.data.marks import mark
-from prunery.data.split import CHUNK, Source, Split
+from prunery.data.split import CHUNK, Source, Split, image_hash
 from prunery.data.split_lists import divided_by_lists
 from prunery.data.table_columns import NoLabelsError
 from prunery.data.tree import Listing, Tree
@@ -190,5 +189,5 @@ def _split(
             return torch.from_numpy(np.stack(list(pictures)))
 
     names = [tree.name(file) for file in files]
-    marks = [*map(mark, files if check else map(os.fsencode, names))]
-    return Split.whole(read, labels, names, files.__getitem__, marks)
+    hashes = [*map(image_hash, files if check else map(os.fsencode, names))]
+    return Split.whole(read, labels, names, files.__getitem__, hashes)

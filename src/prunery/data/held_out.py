@@ -41,7 +41,7 @@ def three_splits(
     by_position = source.by_position or (len(train), len(test or ())) == _CIFAR
 
     def draw(pool: Split, side: int, one_in: int, least: int = 1) -> tuple[Split, Split]:
-        if by_position or pool.marks is None:
+        if by_position or pool.hashes is None:
             return pool.divide(max(least, len(pool) // one_in))
         lots = _lots(pool, side, history, to_train=pool is train)
         return _below(pool, lots, 1 / one_in, least, limit=1)
@@ -86,7 +86,7 @@ def unseen(
 def _halves(pool: Split, side: int, history: History, notes: list[str]) -> tuple[Split, Split]:
     other = PARTS[VAL + TEST - side]
     notes.append(f"No other images are left for the {PARTS[side]} split, so it is half of {other}.")
-    if pool.marks is None:
+    if pool.hashes is None:
         return pool.divide(len(pool) // 2)
     lots = _lots(pool, side, history, to_train=False)
     return _below(pool, lots, 0, 1 if (lots < 0).any() else len(pool) // 2, limit=2)
@@ -97,8 +97,8 @@ def _lots(pool: Split, side: int, history: History, *, to_train: bool) -> np.nda
 
     Copies get the same one. If the rest of the pool is `to_train` on, each class keeps an image.
     """
-    marks, digits = pool.marks or (), slice(0, 8) if side == TEST else slice(8, 16)
-    lots = np.array([int(marks[row][digits], 16) / 16**8 for row in pool.rows.tolist()])
+    hashes, digits = pool.hashes or (), slice(0, 8) if side == TEST else slice(8, 16)
+    lots = np.array([int(hashes[row][digits], 16) / 16**8 for row in pool.rows.tolist()])
     sides = history.sides(pool, by_name=to_train)
     lots += np.select([sides == side, sides == TRAIN, sides != NEW], [-1, 2, 1], 0)
     if to_train and len(pool):

@@ -17,7 +17,7 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class History:
-    """The side of each image, by its mark and its file's name. Of two sides, the lower counts."""
+    """The side of each image, by its hash and its file's name. Of two sides, the lower counts."""
 
     images: Mapping[tuple[str, str], int] = field(default_factory=dict)
     # Otherwise the model may have been trained on other images too.
@@ -26,7 +26,7 @@ class History:
     def after(self, splits: Sequence[Split]) -> "History":
         """The history once a run has had these three splits."""
         images = _lowest((i, side) for side, split in enumerate(splits) for i in _images(split))
-        return self.joined(History(images, all(split.marks is not None for split in splits)))
+        return self.joined(History(images, all(split.hashes is not None for split in splits)))
 
     def joined(self, other: "History") -> "History":
         images = _lowest([*self.images.items(), *other.images.items()])
@@ -41,12 +41,12 @@ class History:
 
     def sides(self, split: Split, *, by_name: bool = False) -> np.ndarray:
         """With `by_name`, an unknown file that has a known one's name is taken for it, edited."""
-        if split.marks is None:
+        if split.hashes is None:
             return np.full(len(split), NEW)
-        (marks, names), images = self._index, _images(split)
+        (hashes, names), images = self._index, _images(split)
         if by_name:
-            marks = _lowest((m, names.get(_stem(name), NEW)) for m, name in images) | marks
-        return np.array([marks.get(m, NEW) for m, _ in images], int)
+            hashes = _lowest((m, names.get(_stem(name), NEW)) for m, name in images) | hashes
+        return np.array([hashes.get(m, NEW) for m, _ in images], int)
 
     @cached_property
     def _index(self) -> tuple[dict[str, int], dict[str, int]]:
@@ -58,9 +58,9 @@ class History:
 
 
 def _images(split: Split) -> list[tuple[str, str]]:
-    if split.marks is None:
+    if split.hashes is None:
         return []
-    return [(split.marks[r], split.files[r] if split.files else "") for r in split.rows.tolist()]
+    return [(split.hashes[r], split.files[r] if split.files else "") for r in split.rows.tolist()]
 
 
 def _stem(name: str) -> str:

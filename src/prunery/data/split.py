@@ -1,9 +1,11 @@
 """Labelled images, held in memory or read on demand."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,8 @@ class Split:
     """Images are NCHW, either uint8 or floats on a scale of 0 to 1.
 
     `rows` says which images of `source` belong to this split. `originals` gives a row's picture
-    as the user has it, at its own size. `marks` has each row's `mark`, unless they are random.
+    as the user has it, at its own size. `hashes` has each row's `image_hash`, unless the
+    images change at random.
     """
 
     source: Tensor | Reader
@@ -32,7 +35,7 @@ class Split:
     labels: Tensor
     files: Sequence[str] | None = None
     originals: Originals | None = None
-    marks: Sequence[str] | None = None
+    hashes: Sequence[str] | None = None
 
     @classmethod
     def whole(
@@ -41,10 +44,10 @@ class Split:
         labels: Sequence[int] | np.ndarray | Tensor,
         files: Sequence[str] | None = None,
         originals: Originals | None = None,
-        marks: Sequence[str] | None = None,
+        hashes: Sequence[str] | None = None,
     ) -> "Split":
         rows = torch.arange(len(labels))
-        return cls(source, rows, torch.as_tensor(labels).long(), files, originals, marks)
+        return cls(source, rows, torch.as_tensor(labels).long(), files, originals, hashes)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -132,3 +135,11 @@ class Source:
 
 def unit_scale(images: Tensor) -> Tensor:
     return images.float() / 255 if images.dtype == torch.uint8 else images
+
+
+def image_hash(image: Any) -> str:
+    """The start of the SHA-256 of a file, or of pixels. A JPEG's pixels depend on the decoder."""
+    if isinstance(image, str | Path):
+        image = Path(image).read_bytes()
+    content = image if isinstance(image, bytes) else np.asarray(image).tobytes()
+    return hashlib.sha256(content).hexdigest()[:16]

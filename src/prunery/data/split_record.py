@@ -23,8 +23,8 @@ _FORMER_VAL_WANTED = (0, 1000)
 
 def write_split(folder: RunFolder, history: History) -> None:
     parts: dict[str, list[str]] = {part: [] for part in PARTS}
-    for (mark, name), side in history.images.items():
-        parts[PARTS[side]].append(f"{mark} {name}" if name else mark)
+    for (image_hash, name), side in history.images.items():
+        parts[PARTS[side]].append(f"{image_hash} {name}" if name else image_hash)
     write_versioned(folder.split, {"complete": history.complete, **parts})
 
 
@@ -57,13 +57,13 @@ def history_of(run: RunFolder, source: Callable[[], Source]) -> History | None:
     if recorded := read_split(run):
         return recorded
     found = source()
-    if data := drawn_again(run, replace(found, by_position=True)) or drawn_again(run, found):
+    if data := redraw_splits(run, replace(found, by_position=True)) or redraw_splits(run, found):
         start = History(complete=not Record.read(run).digests.get("weights"))
         return start.after((data.train, data.val, data.test))
     return None
 
 
-def drawn_again(run: RunFolder, source: Source) -> Data | None:
+def redraw_splits(run: RunFolder, source: Source) -> Data | None:
     """The run's splits, if its digest of them shows that they can be drawn from `source`."""
     try:
         record = Record.read(run)

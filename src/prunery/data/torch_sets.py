@@ -12,8 +12,7 @@ from torch.utils import data as torch_data
 from prunery.data import pipelines
 from prunery.data.classes import declared_names, relabel
 from prunery.data.folders import PHOTO_SIZE
-from prunery.data.marks import mark
-from prunery.data.split import Originals, Source, Split
+from prunery.data.split import Originals, Source, Split, image_hash
 from prunery_runtime.errors import PruneryError, name_some
 from prunery_runtime.images.preprocess import ImageShape, Preprocess
 
@@ -214,10 +213,10 @@ def _split(
         return images.float() * std + mean
 
     originals = pipelines.originals(dataset)
-    return Split.whole(read, labels, originals=originals, marks=_marks(dataset, originals))
+    return Split.whole(read, labels, originals=originals, hashes=_hashes(dataset, originals))
 
 
-def _marks(dataset: Any, originals: Originals | None) -> list[str] | None:
+def _hashes(dataset: Any, originals: Originals | None) -> list[str] | None:
     """None if the Dataset changes its images at random, and shows no others."""
 
     def item(row: int) -> Image.Image | Tensor:
@@ -226,6 +225,6 @@ def _marks(dataset: Any, originals: Originals | None) -> list[str] | None:
 
     image = originals or item
     with torch.random.fork_rng(devices=[]):
-        marks = [mark(image(row)) for row in range(len(dataset))]
-        again = np.linspace(0, len(marks) - 1, _READ_TWICE, dtype=int).tolist()
-        return marks if all(mark(image(row)) == marks[row] for row in again) else None
+        hashes = [image_hash(image(row)) for row in range(len(dataset))]
+        again = np.linspace(0, len(hashes) - 1, _READ_TWICE, dtype=int).tolist()
+        return hashes if all(image_hash(image(row)) == hashes[row] for row in again) else None

@@ -10,9 +10,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from prunery.export.facts import facts, fitting_words, output_words
+from prunery_runtime.graph.functions import resize_matrix
 from prunery_runtime.graph.graph import Graph, Node, padding_of, sample_padding
 from prunery_runtime.graph.model_file import ModelFile
-from prunery_runtime.graph.resampling import resize_matrix
 
 OPSET = 17
 _IR_VERSION = 8

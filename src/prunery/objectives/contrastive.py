@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from prunery.importers.capture.frozen import frozen_copy
+from prunery.importers.capture.capture import frozen_copy
 from prunery.importers.models.surgery import Backbone, logits_and_features
 from prunery.importers.models.weights import State, restore_state, state_copy
 from prunery.importers.models.working_copy import copy_of

@@ -9,8 +9,7 @@ from typing import Any
 from prunery.runs.result import Result, unpublished
 from prunery_runtime.atomic import write_atomically
 from prunery_runtime.errors import PruneryError, PruneryWarning
-from prunery_runtime.paths import user_path
-from prunery_runtime.run_folder import MODEL_NAME
+from prunery_runtime.paths import MODEL_NAME, user_path
 
 FORMAT_VERSION = 1
 

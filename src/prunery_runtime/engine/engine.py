@@ -22,7 +22,7 @@ from prunery_runtime.engine.target import host_targets
 from prunery_runtime.errors import ModelFileError, PruneryError
 from prunery_runtime.graph.model_file import read_model
 from prunery_runtime.images.decode import ImageLike, pictures
-from prunery_runtime.run_folder import model_path
+from prunery_runtime.paths import model_path
 
 MAX_THREADS = 256
 _DEFAULT_THREADS_AT_MOST = 8

@@ -26,7 +26,7 @@ MAX_OTHER_VALUES = 1 << 26
 MAX_TOTAL_CHANNELS = 1 << 23
 MAX_TOTAL_VALUES = 1 << 31
 MAX_MACS = 1 << 40
-_FORMAT_VERSIONS = (1, 2)
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,7 @@ class ModelFile:
 
 def encode_model(model: ModelFile) -> bytes:
     graph, ranges = model.graph, model.ranges
-    version = max(node.operation.format_version for node in graph.nodes)
-    store = PlainWriter(version) if ranges is None else PackedWriter()
+    store = PlainWriter() if ranges is None else PackedWriter()
     nodes = []
     for number, node in enumerate(graph.nodes[1:], 1):
         tensors = {role: store.put(f"{number}.{role}", t) for role, t in node.tensors.items()}
@@ -77,12 +76,12 @@ def encode_model(model: ModelFile) -> bytes:
         "nodes": nodes,
     }
     if ranges is not None and isinstance(store, PackedWriter):
-        header["wide"] = sorted(ranges.wide)
+        header["wide"] = sorted(ranges.in_float32)
         for number in sorted(ranges.exponents):
             store.write("exponents", ranges.exponents[number].astype(np.int8))
     try:
         _check_totals(graph)
-        return store.finish(header)
+        return store.finish(header, FORMAT_VERSION)
     except GraphError as error:
         raise PruneryError(f"The model is past a limit of the model file: {error}.") from None
 
@@ -105,10 +104,9 @@ def read_model(path: str | Path, *, keep_sparse: bool = False) -> ModelFile:
             metadata = file.metadata() or {}
             require("prunery" in metadata, "it has no graph; is it a state dict?")
             facts = json.loads(metadata["prunery"])
-            require(
-                facts["format_version"] in _FORMAT_VERSIONS, "a newer prunery wrote it; upgrade"
-            )
-            packed = facts["format_version"] > 1 and "nodes" not in facts
+            version = facts["format_version"]
+            require(version in range(1, FORMAT_VERSION + 1), "a newer prunery wrote it; upgrade")
+            packed = version > 1 and "nodes" not in facts
             return _decode((PackedReader if packed else PlainReader)(file, facts), keep_sparse)
     except (ValueError, safetensors.SafetensorError) as error:
         cause = str(error).rstrip(".")

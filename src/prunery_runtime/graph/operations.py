@@ -282,7 +282,7 @@ class ChannelConv(Operation):
 class Regrid(Channelwise):
     """The same pixels in row-major order, in rows of another length."""
 
-    fields, format_version = "size", 2
+    fields = "size"
 
     def shape(self, x: Shape) -> Sequence[int]:
         size = checks.whole_numbers(self.attrs["size"], 2, 1, checks.MAX_SIDE, "the size")
@@ -296,7 +296,7 @@ class Regrid(Channelwise):
 class Attention(Operation):
     """Every pixel attends to every pixel. Each head owns one equal run of the channels."""
 
-    fields, format_version = "heads scale", 2
+    fields = "heads scale"
 
     def shape(self, query: Shape, key: Shape, value: Shape) -> Shape:
         require(query == key and query[1:] == value[1:], "its inputs differ in shape")

@@ -14,7 +14,7 @@ from prunery_runtime.graph.tensors import RoundedTensor, SparseTensor
 
 # Other tensors have four bytes a value, and each of the four has a stream.
 _BYTES = ("byte 0", "byte 1", "byte 2", "byte 3")
-STREAMS = ("header", "gaps", "codes", "fine codes", "steps", "exponents", *_BYTES)
+STREAMS = ("header", "gaps", "codes", "low bytes", "steps", "exponents", *_BYTES)
 MAX_HEADER_BYTES = 16 << 20
 # Real weights pack by a third or so. A file unpacks to at most the sum of these.
 _UNPACKED_BYTES_ALLOWED, _UNPACKED_TIMES_THE_FILE = 32 << 20, 32
@@ -32,8 +32,6 @@ def _packed(stream: bytes) -> bytes:
 
 
 class PackedWriter:
-    version = 2
-
     def __init__(self) -> None:
         self.streams = {name: io.BytesIO() for name in STREAMS}
 
@@ -52,16 +50,16 @@ class PackedWriter:
         self.write("gaps", gaps)
         self.write("steps", tensor.steps)
         self.write("codes", (codes >> (tensor.bits - 8)).astype(np.int8))
-        self.write("fine codes", codes.astype(np.uint8)[: None if tensor.bits > 8 else 0])
+        self.write("low bytes", codes.astype(np.uint8)[: None if tensor.bits > 8 else 0])
         return [list(tensor.shape), tensor.bits, len(gaps)]
 
-    def finish(self, header: dict[str, Any]) -> bytes:
+    def finish(self, header: dict[str, Any], version: int) -> bytes:
         self.streams["header"].write(json.dumps(header, separators=(",", ":")).encode())
         streams = [stream.getvalue() for stream in self.streams.values()]
         packed = b"".join(map(_packed, streams))
         require(len(streams[0]) <= MAX_HEADER_BYTES, "its header is over 16 MiB")
         require(sum(map(len, streams)) <= _most_unpacked(len(packed)), "it packs too tightly")
-        metadata = {"prunery": json.dumps({"format_version": self.version})}
+        metadata = {"prunery": json.dumps({"format_version": version})}
         return safetensors.numpy.save({"packed": np.frombuffer(packed, np.uint8)}, metadata)
 
 
@@ -99,6 +97,6 @@ class PackedReader:
         gaps = self.read("gaps", entry[2])
         codes = self.read("codes", int(np.count_nonzero(gaps != 255)), np.int8)
         if kind == 16:
-            codes = codes.astype(np.int16) << 8 | self.read("fine codes", len(codes))
+            codes = codes.astype(np.int16) << 8 | self.read("low bytes", len(codes))
         coded = SparseTensor.from_gaps(shape, gaps, codes)
         return RoundedTensor.decoded(coded, self.read("steps", shape[0]), int(kind))

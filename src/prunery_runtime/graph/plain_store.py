@@ -19,8 +19,7 @@ def _text(header: dict[str, Any]) -> str:
 
 
 class PlainWriter:
-    def __init__(self, version: int) -> None:
-        self.version = version
+    def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
 
     def put(self, name: str, tensor: Any) -> list[int] | None:
@@ -35,8 +34,8 @@ class PlainWriter:
         self.arrays[name] = np.ascontiguousarray(tensor)
         return None
 
-    def finish(self, header: dict[str, Any]) -> bytes:
-        header = {"format_version": self.version} | header
+    def finish(self, header: dict[str, Any], version: int) -> bytes:
+        header = {"format_version": version} | header
         crc = zlib.crc32(_text(header).encode())
         for array in self.arrays.values():
             crc = zlib.crc32(array.data, crc)

@@ -29,8 +29,6 @@ class Operation:
     fields: ClassVar[str] = ""
     # Why no filter that it meets may be chosen for removal.
     pins: ClassVar[str] = ""
-    # The first format of the model file that has it.
-    format_version: ClassVar[int] = 1
 
     def shape(self, *inputs: Any, **_: Any) -> Sequence[int]:
         """The output's shape. It checks each field, and the operation's own limits."""

@@ -93,7 +93,3 @@ PIXELS = {
     "imagenet": Preprocess((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     "caffe": Preprocess((123.68 / 255, 116.779 / 255, 103.939 / 255), (1 / 255,)),
 }
-
-
-def fit(image: ImageLike, shape: ImageShape) -> np.ndarray:
-    return Preprocess().fit(image, shape)

@@ -1,10 +1,8 @@
 import io
-import json
 from collections import Counter
 from functools import partial
 
 import pytest
-import safetensors
 import timm
 import torch
 import torchvision
@@ -143,14 +141,6 @@ def test_int8_takes_a_transformers_linear_layers_as_matrix_products_and_little_e
     in_int8 = Counter(node.op_type for node in proto.graph.node if narrow >= set(node.input))
     assert (in_int8["Conv"], in_int8["Gemm"], in_int8["Softmax"], in_int8["Add"]) == (1, 9, 0, 0)
     assert 0 < relative_error(onnx_runtime(proto)(IMAGES.numpy()), model(IMAGES)) < 0.05
-
-
-def test_only_a_file_with_the_newer_operations_asks_for_format_2(tmp_path):
-    for version, model in ((1, conv_bn(3, 4)), (2, vit())):
-        write_model(ModelFile(capture(model, IMAGES)), tmp_path / "m")
-        with safetensors.safe_open(tmp_path / "m", "np") as file:
-            facts = json.loads(file.metadata()["prunery"])
-        assert (facts["format_version"], "nodes" in facts) == (version, True)
 
 
 @pytest.mark.parametrize("name", ["class token", "torchvision", "hf eager"])

@@ -15,7 +15,7 @@ from torch.nn.utils import parametrizations, prune
 import prunery
 from prunery.commands.inputs.model import checked_model
 from prunery.importers.capture import reference
-from prunery.importers.capture.frozen import frozen_copy
+from prunery.importers.capture.capture import frozen_copy
 from prunery.importers.models.answers import probe_images
 from prunery.importers.models.build import build_model
 from prunery.importers.models.weights import restore_state, state_copy

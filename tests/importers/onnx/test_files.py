@@ -16,7 +16,7 @@ from prunery.export.to_onnx import to_onnx
 from prunery.importers.capture.capture import capture
 from prunery.importers.models.surgery import weighted_layers
 from prunery.importers.onnx.batch_norm import restore_batch_norm
-from prunery.importers.onnx.names import layer_name
+from prunery.importers.onnx.network import layer_name
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import read_model
 from tests.helpers import lived_in

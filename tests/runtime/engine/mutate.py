@@ -15,7 +15,7 @@ from prunery import Engine, PruneryError
 from prunery.compress.timing.peers import onnx_runtime
 from prunery.export.to_onnx import to_onnx
 from prunery_runtime.engine.running import loaded
-from prunery_runtime.graph.model_file import read_model
+from prunery_runtime.graph.model_file import FORMAT_VERSION, read_model
 from prunery_runtime.graph.packed_store import STREAMS, PackedReader, PackedWriter
 
 ODD_VALUES = [-1, 0, 1, 2, 3, 5, 17, 255, 2**31, 10**30, 1.5, float("nan"), True, None, "x", [], {}]
@@ -54,7 +54,7 @@ def mutated(path, draw):
         header, arrays = json.loads(file.metadata()["prunery"]), safetensors.numpy.load_file(path)
         # As in the first release's files; or else every mutant would stop at the checksum.
         header.pop("crc32", None)
-        if packed := header["format_version"] == 2:
+        if packed := "nodes" not in header:
             reader = PackedReader(file, header)
             header = reader.header
             arrays = {n: np.frombuffer(reader.streams[n].read(), np.uint8) for n in STREAMS[1:]}
@@ -75,7 +75,7 @@ def mutated(path, draw):
     writer = PackedWriter()
     for name, array in arrays.items():
         writer.write(name, array)
-    return writer.finish(header)
+    return writer.finish(header, FORMAT_VERSION)
 
 
 def outcome(path):

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +15,7 @@ from safetensors.torch import load_file
 
 import prunery
 from prunery.importers.models.build import build_model
-from prunery_runtime.graph.model_file import read_model
+from prunery_runtime.graph.model_file import read_model, write_model
 from prunery_runtime.graph.tensors import SparseTensor
 from tests.helpers import ROOT, lived_in, relative_error, result_of
 from tests.nets import tiny
@@ -62,6 +64,14 @@ def test_a_file_loads_in_a_new_process_without_its_class(pruned_run):
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": ""}
     )
     assert b"[5, 3]" in printed
+
+
+def test_a_model_that_version_1_could_hold_is_written_in_the_current_version():
+    write_model(read_model(FIXTURES / "every-operation.prunery"), "m")
+    with safetensors.safe_open("m", "np") as file:
+        assert json.loads(file.metadata()["prunery"])["format_version"] == 2
+    known = np.load(FIXTURES / "answers.npz")
+    assert relative_error(prunery.Engine("m")(known["images"]), known["logits"]) < 1e-4
 
 
 def test_a_version_1_model_file_opens():

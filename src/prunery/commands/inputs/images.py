@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from prunery.commands.inputs.published import are_among_labels
-from prunery.data.classes import UnknownClassesError, only_count
+from prunery.data.classes import UnknownClassesError, are_only_numbers
 from prunery.data.dataset import Data, open_parts, prepare
 from prunery.data.history import History
 from prunery.data.split import Source
-from prunery.data.split_record import drawn_again, history_of, read_split, run_of
+from prunery.data.split_record import history_of, read_split, redraw_splits, run_of
 from prunery.data.tree import class_name
 from prunery.importers.models.hugging_face import Card
 from prunery.runs.folder import RunFolder
@@ -50,7 +50,7 @@ def load_data(
         if earlier.preprocess:
             own = _at_size(Preprocess(**earlier.preprocess), (height, width), size)
             preprocess = _normalised_as(preprocess, own)
-        if not (earlier.unlabelled and only_count(earlier.classes)):
+        if not (earlier.unlabelled and are_only_numbers(earlier.classes)):
             learnt = tuple(earlier.classes)
         if settings.weights:
             classes = _of_the_run(learnt, settings)
@@ -62,7 +62,7 @@ def load_data(
     parts = ({"val": settings.val} if settings.val else {}) | (given or {"train": settings.dataset})
     source = open_parts(parts, channels, size, preprocess, classes or learnt or saved_classes)
     val_wanted, history = settings.val_wanted, None
-    if resumed and (begun := drawn_again(resumed, replace(source, by_position=True))):
+    if resumed and (begun := redraw_splits(resumed, replace(source, by_position=True))):
         # Earlier releases drew every split by position.
         source, val_wanted = replace(source, by_position=True), len(begun.val)
     else:
@@ -127,7 +127,7 @@ def _with_history(
 def _of_the_run(learnt: tuple[str, ...], settings: RunSettings) -> tuple[str, ...] | None:
     """`--classes` may give a run's outputs new names, but not each other's."""
     asked = settings.classes
-    if not (asked and learnt) or only_count(learnt):
+    if not (asked and learnt) or are_only_numbers(learnt):
         return asked or learnt or None
     moved = {
         class_name(new)
@@ -153,9 +153,9 @@ def _of_the_checkpoint(
                 f"The classes are in the order that {settings.weights} records: {name_some(saved)}."
             )
         return saved
-    if only_count(saved):
+    if are_only_numbers(saved):
         return None
-    if only_count(own) and len(own) == len(saved):
+    if are_only_numbers(own) and len(own) == len(saved):
         return saved
     raise PruneryError(
         f"{settings.weights} records classes ({name_some(saved)}) that are not the dataset's "

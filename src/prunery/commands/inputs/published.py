@@ -14,7 +14,7 @@ from prunery_runtime.errors import PruneryError, name_some
 
 
 def read_card(settings: RunSettings) -> Card | None:
-    if not hugging_face.names_one(settings.arch):
+    if not hugging_face.is_arch(settings.arch):
         return None
     card = hugging_face.read_card(settings.arch)
     if not (card.preprocess or settings.mean or Path(settings.weights or "-").is_dir()):

@@ -23,8 +23,7 @@ from prunery.compress.quantize import quantize
 from prunery.compress.timing.compare import anchored, compare
 from prunery.compress.timing.peers import onnx_runtime
 from prunery.compress.weight_counts import given_bytes, given_nonzero, weight_counts
-from prunery.data.copies import find_copies
-from prunery.data.dataset import Data
+from prunery.data.dataset import Data, find_copies
 from prunery.data.split import Split
 from prunery.export.to_onnx import to_onnx
 from prunery.importers.capture.logit_error import LARGEST_LOGIT_ERROR, logit_error

@@ -1,5 +1,6 @@
 """From a torch module to the graph, by running it once and recording what it does."""
 
+import copy
 import re
 import traceback
 from collections.abc import Callable, Iterator
@@ -10,14 +11,15 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from prunery.export.to_torch import node_outputs
+from prunery.export.to_torch import node_outputs, to_torch
 from prunery.importers.capture.recorder import Recorder
 from prunery.importers.capture.shadow import IMAGES, Untraceable
 from prunery.importers.capture.tracer import Tracer
 from prunery.importers.models.answers import TOLERANCE, answers, gap, running
-from prunery.importers.models.outputs import Watch, find_scores
+from prunery.importers.models.outputs import Classifier, Watch, find_scores
 from prunery_runtime.errors import PruneryError, UnsupportedModelError
 from prunery_runtime.graph.checks import GraphError
+from prunery_runtime.graph.fold import fold
 from prunery_runtime.graph.graph import Graph
 
 Observer = Callable[[str, object], None]
@@ -57,7 +59,7 @@ def capture(model: nn.Module, example: Tensor, classes: int | None = None) -> Gr
     return graph
 
 
-def first_layer_astray(model: nn.Module, images: Tensor) -> str:
+def first_differing_layer(model: nn.Module, images: Tensor) -> str:
     """The first layer whose output on these images is not what its capture gives."""
     tracer = Tracer(Recorder(model, Graph(list(images.shape[1:]))))
     shadows, traced, actual = tracer.shadows, [], []
@@ -151,3 +153,12 @@ def _following_layers(model: nn.Module, stack: list[str], observe: Observer) -> 
             )
             hooks.enter_context(module.register_forward_hook(leave))
         yield
+
+
+def frozen_copy(model: nn.Module, example: Tensor) -> nn.Module:
+    """The model's logits in eval mode with BatchNorm folded, on the example's device."""
+    if isinstance(model, Classifier):
+        model = copy.copy(model)
+        model.keeps_ending = False
+    frozen = to_torch(fold(capture(model, example))).requires_grad_(False)
+    return frozen.to(example.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from prunery.export.to_engine import to_engine
 from prunery.export.to_torch import to_torch
-from prunery.importers.capture.capture import first_layer_astray
+from prunery.importers.capture.capture import first_differing_layer
 from prunery.importers.models.answers import TOLERANCE, answers, gap
 from prunery.importers.models.working_copy import copy_of
 from prunery_runtime.errors import UnsupportedModelError
@@ -35,7 +35,7 @@ def checked_shrink(
     if gap(found, expected) <= allowed:
         return shrunk
     if gap(_in_torch(graph, images), expected) > allowed:
-        where = first_layer_astray(model, images)
+        where = first_differing_layer(model, images)
         cause = (
             f"{where} does something that prunery cannot follow. Its result must follow from the "
             "image by torch's operations alone: not by NumPy, random numbers, the batch's size "

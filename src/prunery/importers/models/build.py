@@ -33,7 +33,7 @@ def check_arch(arch: str) -> None:
             raise PruneryError(f"There is no ONNX file at {arch}.")
         return
     library, colon, name = arch.partition(":")
-    if hugging_face.names_one(arch):
+    if hugging_face.is_arch(arch):
         hugging_face.read_config(arch)
         return
     if not colon:
@@ -162,7 +162,7 @@ def _classifiers(model: nn.Module, pretrained: State) -> set[str]:
 def pretrained_state(arch: str, local_copy: str | None) -> State:
     if local_copy:
         return read_state(local_copy)
-    if hugging_face.names_one(arch):
+    if hugging_face.is_arch(arch):
         return hugging_face.published_state(arch)
     library, _, name = arch.partition(":")
     if arch in (f"resnet{depth}" for depth in resnet.FOUR_STAGE_BLOCKS):
@@ -188,7 +188,7 @@ def pretrained_state(arch: str, local_copy: str | None) -> State:
 
 def _construct(arch: str, classes: int, shape: ImageShape, large_images: bool) -> nn.Module:
     library, colon, name = arch.partition(":")
-    if hugging_face.names_one(arch):
+    if hugging_face.is_arch(arch):
         return hugging_face.construct(arch, classes)
     if not colon:
         preact, depth = arch.startswith("pre"), int(arch.rpartition("resnet")[2])

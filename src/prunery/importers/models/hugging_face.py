@@ -39,7 +39,8 @@ class Card:
     named: bool
 
 
-def names_one(arch: str) -> bool:
+def is_arch(arch: str) -> bool:
+    """Whether this `--arch` is one of the library's. A built-in name comes before a folder's."""
     return arch not in resnet.NAMES and is_hugging_face(arch)
 
 

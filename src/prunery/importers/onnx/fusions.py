@@ -18,7 +18,7 @@ from torch.nn import functional
 from prunery.importers.onnx.arithmetic_rules import ELEMENTWISE_RULES
 from prunery.importers.onnx.call import Call
 from prunery.importers.onnx.network import Network, Node, needed
-from prunery_runtime.graph.resampling import resize_matrix
+from prunery_runtime.graph.functions import resize_matrix
 
 _FAR = torch.logspace(1, 6, 11)
 _POINTS = torch.cat([-_FAR, torch.linspace(-8, 8, 257), _FAR])

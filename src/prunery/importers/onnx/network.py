@@ -1,5 +1,6 @@
 """A file's graph at one image size: the nodes that read pixels, and the value of all the rest."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from prunery.importers.onnx.names import layer_name
 from prunery.importers.onnx.reading import OnnxFile, opset_of
 from prunery.importers.onnx.runtime import Values, run_file
 from prunery_runtime.errors import UnsupportedModelError, name_some
@@ -22,6 +22,7 @@ _NEVER_STORED = (
     "If Loop Scan SequenceMap Bernoulli Multinomial "
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 ).split()
+_KERAS_KERNEL = re.compile(r"/(Conv2D|MatMul|depthwise|convolution)\d*$")
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
 
@@ -134,7 +135,7 @@ def _node(node: onnx.NodeProto, computed: set[str]) -> Node:
     op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
     weighted = op in WEIGHTED and not computed.intersection(node.input[1:])
     inputs = node.input[:1] if op == "CastLike" else node.input
-    return Node(op, layer_name(node, weighted), tuple(inputs), tuple(node.output), attrs)
+    return Node(op, _layer_name(node, weighted), tuple(inputs), tuple(node.output), attrs)
 
 
 def _refuse_unknown(file: OnnxFile, unknown: list[Node]) -> None:
@@ -146,3 +147,31 @@ def _refuse_unknown(file: OnnxFile, unknown: list[Node]) -> None:
     if any(op.startswith("com.microsoft") for op in first):
         advice = "Give the file as it was before ONNX Runtime optimised it."
     raise UnsupportedModelError(f"{file.path} uses {listed}, which prunery cannot import. {advice}")
+
+
+def _layer_name(node: onnx.NodeProto, weighted: bool) -> str:
+    """What the model's author called the layer, from the traces that exporters leave.
+
+    Dotted, as in torch. A node without weights is named by its layer and its operation.
+    """
+    if weighted and len(node.input) > 1 and node.input[1].endswith(".weight"):
+        return node.input[1].removesuffix(".weight")
+    if scope := _torch_scope(node) or _path_scope(node.name):
+        return scope if weighted else f"{scope}.{node.op_type}"
+    return node.name.strip("/") or next(iter(node.output), node.op_type)
+
+
+def _torch_scope(node: onnx.NodeProto) -> str:
+    """torch.export notes the modules around a node, and then the node itself."""
+    noted = {each.key: each.value for each in node.metadata_props}
+    scopes = re.findall(r"'([^']*)'", noted.get("pkg.torch.onnx.name_scopes", ""))
+    return scopes[-2] if len(scopes) > 1 else ""
+
+
+def _path_scope(name: str) -> str:
+    """From /layer1/layer1.0/conv1/Conv, or from the paths that TensorFlow joins with `;`."""
+    paths = name.split(";")
+    path = next(filter(_KERAS_KERNEL.search, reversed(paths)), paths[0])
+    parts = [part for part in path.split("/")[:-1] if part]
+    following = [*parts[1:], ""]
+    return ".".join(a for a, b in zip(parts, following, strict=False) if not b.startswith(f"{a}."))

@@ -13,7 +13,7 @@ from torch.nn import functional
 from prunery.importers.onnx.call import Call, Layer, Rule
 from prunery.importers.onnx.module import Operation, Stored
 from prunery.importers.onnx.movement_rules import picking
-from prunery_runtime.graph.resampling import resize_matrix
+from prunery_runtime.graph.functions import resize_matrix
 
 _PLACES = (
     "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric "

@@ -110,7 +110,7 @@ class Distilling(Recipe):
         return super().unused() | unless(self.distill, "without --distill", "distill_temperature")
 
     def supervised(self, context: Context) -> Objective:
-        from prunery.importers.capture.frozen import frozen_copy
+        from prunery.importers.capture.capture import frozen_copy
         from prunery.objectives import CrossEntropy
 
         if not self.distill or context.dense_at_chance:

@@ -59,12 +59,12 @@ def choose_numbers(graph: Graph, ranges: Ranges | None) -> list[np.dtype]:
     wanted: set[int] = set()
     for number, node in reversed(list(enumerate(graph.nodes))):
         passes_on = number in wanted and _follows_its_inputs(graph, node)
-        if number not in ranges.wide if node.op == "conv" else passes_on:
+        if number not in ranges.in_float32 if node.op == "conv" else passes_on:
             wanted.update(node.inputs)
     integer: list[bool] = []
     for number, node in enumerate(graph.nodes):
         if node.op == "conv":
-            integer.append(number not in ranges.wide)
+            integer.append(number not in ranges.in_float32)
         elif _follows_its_inputs(graph, node):
             integer.append(any(integer[source] for source in node.inputs))
         else:

@@ -28,16 +28,16 @@ from prunery_runtime.engine.lowering.steps import (
     Sums,
 )
 from prunery_runtime.engine.lowering.windows import lower_conv, lower_pool
+from prunery_runtime.graph.functions import resize_matrix
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.ranges import Ranges
-from prunery_runtime.graph.resampling import resize_matrix
 
 
 def lower(graph: Graph, ranges: Ranges | None = None) -> Lowered:
     e, uses, numbers = Emitter(graph), graph.uses(), choose_numbers(graph, ranges)
     values: list[Value] = []
     wanted = []
-    e.apart = summed_apart(graph, ranges.exponents) - ranges.wide if ranges else set()
+    e.apart = summed_apart(graph, ranges.exponents) - ranges.in_float32 if ranges else set()
     for number, node in enumerate(graph.nodes):
         e.name = node.name or node.attrs.get("kind", node.op)
         e.geometry = e.geometries[node.shape[1:]].of(numbers[number])
