@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from prunery.data.label_faults import label_faults
-from prunery.data.layout import part_named, words
+from prunery.data.names import class_name, part_named, words
 from prunery.data.split import Source, Split, image_hash
-from prunery.data.tree import class_name
 from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 from prunery_runtime.images.preprocess import ImageShape, Preprocess
 

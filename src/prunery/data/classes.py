@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.utils.data import ConcatDataset, Dataset
 
+from prunery.data.names import class_name
 from prunery.data.pipelines import inherited
 from prunery.data.split import Split
-from prunery.data.tree import class_name
 from prunery_runtime.errors import PruneryError, name_some
 
 _NAMING = ("classes", "class_to_idx", "class_names", "idx_to_class")

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from prunery.data import named
+from prunery.data import built_in
 from prunery.data.arrays import array_source, read_npz
 from prunery.data.classes import are_only_numbers, relabel
 from prunery.data.folders import PHOTO_SIZE, folder_source
 from prunery.data.held_out import three_splits
 from prunery.data.history import History
+from prunery.data.names import class_name
 from prunery.data.split import CHUNK, Source, Split, image_hash, unit_scale
 from prunery.data.torch_sets import torch_source
-from prunery.data.tree import TABLE_SUFFIXES, class_name
+from prunery.data.tree import TABLE_SUFFIXES
 from prunery_runtime.errors import PruneryError, name_some, suggestion
 from prunery_runtime.images.preprocess import ImageShape, Preprocess
 from prunery_runtime.paths import user_path
@@ -71,11 +72,11 @@ def open_source(
     """`preprocess` says how pictures are fitted; the model's `classes` settle unclear folders."""
     path, preprocess = user_path(name), preprocess or Preprocess()
     known = set(map(class_name, classes))
-    if str(name) in named.ARRAY_NAMES:
-        source = array_source(named.named_arrays(str(name)), channels, size, preprocess)
+    if str(name) in built_in.ARRAY_NAMES:
+        source = array_source(built_in.named_arrays(str(name)), channels, size, preprocess)
         return replace(source, by_position=True)
     if str(name) == "imagenet":
-        path, size = named.imagenet_folder(), size or (PHOTO_SIZE, PHOTO_SIZE)
+        path, size = built_in.imagenet_folder(), size or (PHOTO_SIZE, PHOTO_SIZE)
         source = folder_source(path, channels, size, preprocess, known, check=False)
         return replace(source, by_position=True)
     check_dataset_name(name)
@@ -90,12 +91,12 @@ def open_source(
 
 def check_dataset_name(name: str | Path) -> None:
     path = user_path(name)
-    if str(name) in named.NAMES or path.exists():
+    if str(name) in built_in.NAMES or path.exists():
         return
     beside = [str(each) for each in path.parent.glob("*")]
     raise PruneryError(
         f"There is no dataset {str(name)!r}: it is not a file, a folder, or one of "
-        f"{', '.join(named.NAMES)}.{suggestion(str(name), [*named.NAMES, *beside])}"
+        f"{', '.join(built_in.NAMES)}.{suggestion(str(name), [*built_in.NAMES, *beside])}"
     )
 
 

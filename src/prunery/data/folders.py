@@ -11,17 +11,11 @@ import numpy as np
 import torch
 from rich.progress import track
 
+from prunery.data.known_layouts import by_file_names, divided_by_lists
 from prunery.data.label_tables import stated_labels, table_listings
-from prunery.data.layout import (
-    folder_listings,
-    may_be_classes,
-    part_named,
-    unlabelled_listings,
-    unwrapped,
-)
-from prunery.data.loose_labels import by_file_names
+from prunery.data.layout import folder_listings, may_be_classes, unlabelled_listings, unwrapped
+from prunery.data.names import part_named
 from prunery.data.split import CHUNK, Source, Split, image_hash
-from prunery.data.split_lists import divided_by_lists
 from prunery.data.table_columns import NoLabelsError
 from prunery.data.tree import Listing, Tree
 from prunery.terminal import messages
@@ -46,7 +40,7 @@ def folder_source(
     tree = Tree(path if path.is_dir() else path.parent)
     listings = _listings(tree, path, known, needs_labels)
     classes = tuple(listings.get("train") or next(iter(listings.values())))
-    _refuse_twins(classes, known)
+    _refuse_near_duplicates(classes, known)
     number = {name: n for n, name in enumerate(classes)}
     for part, listing in listings.items():
         if unknown := [name for name in listing if name not in number]:
@@ -130,16 +124,16 @@ def _require_agreement(
     tree.notes.append(f"The labels are the folders' names, and {tree.name(table)} is not read.")
 
 
-def _refuse_twins(classes: tuple[str, ...], known: Collection[str]) -> None:
+def _refuse_near_duplicates(classes: tuple[str, ...], known: Collection[str]) -> None:
     first: dict[str, str] = {}
     for name in classes:
         plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(". ").split())
         # In a set of letters, a and A are two classes.
-        twin = first.setdefault(plain if len(name) > 1 else f" {name}", name)
-        if twin != name and not (twin in known and name in known):
+        similar = first.setdefault(plain if len(name) > 1 else f" {name}", name)
+        if similar != name and not (similar in known and name in known):
             raise PruneryError(
-                f"The dataset has the classes {twin!r} and {name!r}. Spell them alike if they are "
-                "one. If they are two, name all the classes with --classes."
+                f"The dataset has the classes {similar!r} and {name!r}. Spell them alike if they "
+                "are one. If they are two, name all the classes with --classes."
             )
 
 

@@ -43,8 +43,8 @@ def three_splits(
     def draw(pool: Split, side: int, one_in: int, least: int = 1) -> tuple[Split, Split]:
         if by_position or pool.hashes is None:
             return pool.divide(max(least, len(pool) // one_in))
-        lots = _lots(pool, side, history, to_train=pool is train)
-        return _below(pool, lots, 1 / one_in, least, limit=1)
+        draws = _draws(pool, side, history, to_train=pool is train)
+        return _below(pool, draws, 1 / one_in, least, limit=1)
 
     if val_from_test:
         if test is None or len(test) < 2:
@@ -88,32 +88,32 @@ def _halves(pool: Split, side: int, history: History, notes: list[str]) -> tuple
     notes.append(f"No other images are left for the {PARTS[side]} split, so it is half of {other}.")
     if pool.hashes is None:
         return pool.divide(len(pool) // 2)
-    lots = _lots(pool, side, history, to_train=False)
-    return _below(pool, lots, 0, 1 if (lots < 0).any() else len(pool) // 2, limit=2)
+    draws = _draws(pool, side, history, to_train=False)
+    return _below(pool, draws, 0, 1 if (draws < 0).any() else len(pool) // 2, limit=2)
 
 
-def _lots(pool: Split, side: int, history: History, *, to_train: bool) -> np.ndarray:
+def _draws(pool: Split, side: int, history: History, *, to_train: bool) -> np.ndarray:
     """Each image's own number from 0 to 1; less if it must go to `side`, and more if it must not.
 
     Copies get the same one. If the rest of the pool is `to_train` on, each class keeps an image.
     """
     hashes, digits = pool.hashes or (), slice(0, 8) if side == TEST else slice(8, 16)
-    lots = np.array([int(hashes[row][digits], 16) / 16**8 for row in pool.rows.tolist()])
+    draws = np.array([int(hashes[row][digits], 16) / 16**8 for row in pool.rows.tolist()])
     sides = history.sides(pool, by_name=to_train)
-    lots += np.select([sides == side, sides == TRAIN, sides != NEW], [-1, 2, 1], 0)
+    draws += np.select([sides == side, sides == TRAIN, sides != NEW], [-1, 2, 1], 0)
     if to_train and len(pool):
         highest = np.zeros(int(pool.labels.max()) + 1)
-        np.maximum.at(highest, pool.labels.numpy(), lots)
-        lots[np.isin(lots, highest)] += 2
-    return lots
+        np.maximum.at(highest, pool.labels.numpy(), draws)
+        draws[np.isin(draws, highest)] += 2
+    return draws
 
 
 def _below(
-    pool: Split, lots: np.ndarray, share: float, least: int, limit: float
+    pool: Split, draws: np.ndarray, share: float, least: int, limit: float
 ) -> tuple[Split, Split]:
-    """Those with lots below `share`, or the `least` lowest below `limit`; and the rest."""
-    highest = np.sort(lots[lots < limit])[:least].max(initial=-1)
-    held = (lots < share) | (lots <= highest)
+    """Those with draws below `share`, or the `least` lowest below `limit`; and the rest."""
+    highest = np.sort(draws[draws < limit])[:least].max(initial=-1)
+    held = (draws < share) | (draws <= highest)
     return _where(pool, held), _where(pool, ~held)
 
 

@@ -6,20 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from prunery.data.tree import Tree, class_name
-from prunery_runtime.images.decode import SUFFIXES
+from prunery.data.names import class_name, has_image_suffix, image_stem
+from prunery.data.tree import Tree
 
 Finder = Callable[[str], list[Path]]
-
-
-def has_suffix(cell: str) -> bool:
-    return os.path.splitext(cell)[1].lower() in SUFFIXES
 
 
 def by_path(_tree: Tree, folder: Path) -> Finder:
     def find(cell: str) -> list[Path]:
         path = Path(os.path.normpath(folder / cell.replace("\\", "/")))
-        return [path] if has_suffix(cell) and os.path.isfile(path) else []
+        return [path] if has_image_suffix(cell) and os.path.isfile(path) else []
 
     return find
 
@@ -46,9 +42,8 @@ def by_name(tree: Tree, folder: Path) -> Finder:
 
 
 def _key(name: str) -> str:
-    stem = os.path.splitext(name)[0] if has_suffix(name) else name
     # A spreadsheet takes 007 for a number, and saves 7.
-    return class_name(plain_number(stem)).casefold()
+    return class_name(plain_number(image_stem(name))).casefold()
 
 
 def plain_number(cell: str) -> str:

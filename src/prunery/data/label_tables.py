@@ -8,10 +8,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from prunery.data import table_columns
-from prunery.data.image_names import by_name, by_path, has_suffix
-from prunery.data.layout import part_named, words
+from prunery.data.image_names import by_name, by_path
+from prunery.data.names import class_name, has_image_suffix, part_named, words
 from prunery.data.table_columns import NoLabelsError, Row, Table, is_label
-from prunery.data.tree import Listing, Tree, class_name
+from prunery.data.tree import Listing, Tree, read_text
 from prunery_runtime.errors import PruneryError, name_some
 
 _IMAGE_WORDS = {"image", "img", "file", "filename", "filepath", "filepaths", "path", "fname"}
@@ -96,15 +96,13 @@ def _entries(
 
 def _rows(path: Path) -> list[Row]:
     """The rows that hold anything, each with the line that it starts on."""
+    text = read_text(path)
+    # csv.Sniffer fails on title rows and on a single quoted cell.
+    lines = text.splitlines()[:_ROWS_SAMPLED]
+    delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in lines))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        text = path.read_text("utf-8-sig")
-        # csv.Sniffer fails on title rows and on a single quoted cell.
-        lines = text.splitlines()[:_ROWS_SAMPLED]
-        delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in lines))
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         ends = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except UnicodeDecodeError:
-        raise PruneryError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
         raise PruneryError(f"{path} cannot be read as CSV: {error}.") from None
     starts = [1, *(end + 1 for end, _ in ends)]
@@ -114,7 +112,7 @@ def _rows(path: Path) -> list[Row]:
 def _json_rows(path: Path) -> list[Row]:
     """Hugging Face's metadata.jsonl, as a header and rows."""
     try:
-        lines = enumerate(path.read_text("utf-8-sig").split("\n"), 1)
+        lines = enumerate(read_text(path).split("\n"), 1)
         records = {n: dict(json.loads(line)) for n, line in lines if line.strip()}
     except (ValueError, TypeError):
         raise PruneryError(f"{path} is not UTF-8 text with a JSON object on each line.") from None
@@ -140,7 +138,7 @@ def _read(tree: Tree, path: Path) -> Table:
         raise NoLabelsError(f"No column of {path} names images in or below its folder.")
     # Above the first image lie the header and any title.
     first = min(found[n].index(True) for n in columns)
-    above = [row for row in sample[:first] if not any(map(has_suffix, row))]
+    above = [row for row in sample[:first] if not any(map(has_image_suffix, row))]
     header = max(above, key=lambda r: (sum(map(bool, r)), any(map(is_label, r))), default=None)
     header = header or [""] * len(sample[0])
     start = sample.index(header) + 1 if above else 0
@@ -149,7 +147,12 @@ def _read(tree: Tree, path: Path) -> Table:
         # Class numbers and row numbers also name images that are called 0.png and 1.png.
         hits = {row[n] for row, hit in zip(sample, found[n], strict=True) if hit}
         named = set(words(header[n]))
-        return any(map(has_suffix, hits)), bool(named & _IMAGE_WORDS), "id" in named, len(hits)
+        return (
+            any(map(has_image_suffix, hits)),
+            bool(named & _IMAGE_WORDS),
+            "id" in named,
+            len(hits),
+        )
 
     column = max(reversed(columns), key=likeness)
 

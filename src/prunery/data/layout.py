@@ -5,30 +5,17 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from prunery.data.loose_labels import annotated
-from prunery.data.tree import Listing, Tree, class_name
+from prunery.data.known_layouts import annotated
+from prunery.data.names import SPLIT_WORDS, class_name, part_named, words
+from prunery.data.tree import Listing, Tree
 from prunery_runtime.errors import PruneryError, name_some
 
-_PARTS = {
-    **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "dev"), "val"),
-    **dict.fromkeys(("test", "testing", "testset", "eval", "evaluation", "holdout"), "test"),
-}
 _PLAIN_SPLITS = {"train", "val", "valid", "validation", "test"}
 _MASKS = {"mask", "masks"}
 _NO_CLASS = {
     *"images image imgs img photos pictures data part masks jpg jpeg png".split(),
     *"unknown unlabeled unlabelled".split(),
 }
-
-
-def words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-
-
-def part_named(name: str) -> str | None:
-    """train, val or test, for names such as Training, seg_test, val2017 or TrainImages."""
-    return next((_PARTS[word] for word in words(name) if word in _PARTS), None)
 
 
 def _names_no_class(folder: Path) -> bool:
@@ -121,7 +108,7 @@ def _split_folders(tree: Tree, root: Path, known: Collection[str]) -> dict[str, 
     others = [f for f in folders if f not in named]
     plain = [f for f in nested if f.name.lower() in _PLAIN_SPLITS]
     if not nested:
-        if not others and (len(set(named.values())) > 1 or folders[0].name.lower() in _PARTS):
+        if not others and (len(set(named.values())) > 1 or folders[0].name.lower() in SPLIT_WORDS):
             raise PruneryError(
                 f"{folders[0]} has no class folders, and no table beside it labels its images. "
                 "Sort them into a folder for each class, or list them in a CSV of image and label."
@@ -132,10 +119,10 @@ def _split_folders(tree: Tree, root: Path, known: Collection[str]) -> dict[str, 
         named[a] != named[b] and classes_of[a] & classes_of[b] for a in nested for b in nested
     )
     if not agree:
-        # A split has several class folders and no loose images, and few strangers beside it.
+        # A split has several class folders and no loose images, and few other folders beside it.
         like_split = any(len(classes_of[f]) > 1 and not tree[f].images for f in plain or nested)
-        strangers = [f for f in others if not _names_no_class(f)]
-        if strangers and (len(strangers) > 1 or not like_split or not plain):
+        unexplained = [f for f in others if not _names_no_class(f)]
+        if unexplained and (len(unexplained) > 1 or not like_split or not plain):
             tree.notes += [f"{tree.name(f)} is read as a class, not as a split." for f in plain]
             return {}
         if not plain and len(nested) > len({named[f] for f in nested}):

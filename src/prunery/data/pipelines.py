@@ -10,9 +10,10 @@ import numpy as np
 from PIL import Image
 from torch.utils import data as torch_data
 
+from prunery.data.names import has_image_suffix
 from prunery.data.split import Originals, Split, unit_scale
 from prunery_runtime.errors import PruneryError
-from prunery_runtime.images.decode import SUFFIXES, decode
+from prunery_runtime.images.decode import decode
 from prunery_runtime.images.preprocess import RESAMPLINGS, ImageShape, Preprocess
 
 _PICTURES_COMPARED = 32
@@ -109,7 +110,7 @@ def originals(dataset: Any) -> Originals | None:
 
 def _file(entry: Any) -> str | None:
     path = entry[0] if isinstance(entry, list | tuple) and entry else entry
-    named = isinstance(path, str | os.PathLike) and os.path.splitext(path)[1].lower() in SUFFIXES
+    named = isinstance(path, str | os.PathLike) and has_image_suffix(path)
     return str(path) if named and os.path.isfile(path) else None
 
 

@@ -5,10 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from prunery.data.image_names import Finder, has_suffix, plain_number
+from prunery.data.image_names import Finder, plain_number
 from prunery.data.label_faults import label_faults
-from prunery.data.layout import part_named, words
-from prunery.data.tree import class_name
+from prunery.data.names import class_name, has_image_suffix, part_named, words
 from prunery_runtime.errors import PruneryError, name_some
 
 # In order of trust.
@@ -85,7 +84,9 @@ def splits(table: Table, notes: list[str]) -> tuple[list[str], list[int]]:
 def _named_splits(table: Table, column: int) -> list[str]:
     cells, name = table.cells(column), table.header[column]
     parts = {
-        cell: part for cell in set(cells) if not has_suffix(cell) and (part := part_named(cell))
+        cell: part
+        for cell in set(cells)
+        if not has_image_suffix(cell) and (part := part_named(cell))
     }
     if not (strange := sorted(set(cells) - parts.keys())):
         return [parts[cell] for cell in cells]
@@ -122,10 +123,10 @@ def labels(
     if not cells:
         raise _no_labels(table)
     columns = named or list(cells)
-    chief = letters["label"] if letters.get("label") in columns else columns[0]
+    first = letters["label"] if letters.get("label") in columns else columns[0]
     # A class's number beside its name says the same thing twice.
-    twins = [n for n in columns if _agree(cells[n], cells[chief])]
-    if twins != columns and chief != letters.get("label"):
+    equivalent = [n for n in columns if _agree(cells[n], cells[first])]
+    if equivalent != columns and first != letters.get("label"):
         # A gap in one of two such columns is enough to set them apart.
         for n in named:
             _require_classes(table, cells[n], known)
@@ -134,8 +135,10 @@ def labels(
             f"In {table.path}, any of the columns {name_some(header[n] or n + 1 for n in columns)} "
             f"may hold the class. Call that one `label`.{many}"
         )
-    numbers = [n for n in twins if all(plain_number(cell).isdecimal() for cell in cells[n] if cell)]
-    column = next((n for n in twins if n not in numbers), twins[0])
+    numbers = [
+        n for n in equivalent if all(plain_number(cell).isdecimal() for cell in cells[n] if cell)
+    ]
+    column = next((n for n in equivalent if n not in numbers), equivalent[0])
     found = [plain_number(c) if column in numbers else class_name(c) for c in cells[column]]
     _require_classes(table, found, known)
     keys = map(plain_number, cells[numbers[0]]) if numbers else found

@@ -1,7 +1,6 @@
 """What lies in a dataset's folders: each image once, and no clutter."""
 
 import os
-import unicodedata
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,16 +19,13 @@ _NEVER_PICTURES = {".txt", ".md", ".json", ".xml", ".yaml", ".yml", ".db", ".ini
 Listing = dict[str, list[Path]]
 
 
-def class_name(text: str) -> str:
-    """macOS decomposes accents in names; the same class must match across splits and machines."""
-    return unicodedata.normalize("NFC", text)
-
-
-def read_lines(path: Path) -> list[str]:
+def read_text(path: Path) -> str:
+    """For every table and list. Spreadsheets put a byte order mark first."""
     try:
-        return path.read_text("utf-8-sig").splitlines()
+        return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        raise PruneryError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        form = "CSV UTF-8" if path.suffix.lower() in TABLE_SUFFIXES else "UTF-8"
+        raise PruneryError(f"{path} is not UTF-8 text. Save it as {form}.") from None
 
 
 @dataclass

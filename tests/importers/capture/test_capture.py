@@ -99,3 +99,9 @@ def test_macs_agree_with_torchs_own_counter(arch):
     with FlopCounterMode(display=False) as counter:
         model(images)
     assert prunery.count_macs(model, images) == counter.get_total_flops() // 4
+
+
+def test_a_limit_of_the_graph_names_the_users_line():
+    model = Apply(lambda x: nn.functional.conv2d(x, torch.ones(2, 3, 1, 1), stride=300))
+    with pytest.raises(UnsupportedModelError, match=r"\(test_capture.py, line \d+\).* stride"):
+        prunery.count_macs(model, IMAGES)

@@ -17,7 +17,7 @@ from prunery.importers.models.hugging_face import (
     module_preprocess,
     read_card,
 )
-from prunery.importers.models.image_processor import is_blue_first, repeated
+from prunery.importers.models.image_processor import equivalent_preprocess, is_blue_first
 from prunery.importers.models.weights import load_state, read_state
 from tests.helpers import relative_error, result_of, write_folder
 
@@ -109,7 +109,7 @@ def test_a_classifier_teaches_on_pictures_without_labels(cli, vit):
 def test_pictures_are_prepared_as_the_image_processor_does_it(processor):
     noise = np.random.default_rng(0).integers(0, 256, (6, 6, 3), np.uint8)
     picture, theirs = Image.fromarray(noise).resize((160, 80)), processor()
-    shape, ours = repeated(theirs, 3)
+    shape, ours = equivalent_preprocess(theirs, 3)
     expected = theirs(picture, return_tensors="pt")["pixel_values"][0]
     expected = expected.flip(0) if is_blue_first(theirs, 3) else expected
     assert relative_error(ours.normalise(ours.fit(picture, shape)), expected) < 0.02

@@ -224,5 +224,5 @@ def test_an_attribute_that_a_rule_forgets_is_refused(monkeypatch):
 
 def test_a_wrong_rule_is_caught_by_onnx_runtime_and_named(monkeypatch):
     monkeypatch.setitem(importer.RULES, "Tanh", ARITHMETIC_RULES["Sigmoid"])
-    with pytest.raises(UnsupportedModelError, match="They part at the Tanh at squash"):
+    with pytest.raises(UnsupportedModelError, match="They differ first at the Tanh at squash"):
         prunery.load(write(lambda w, x: w.Neg(w.Tanh(w.Relu(x), name="squash"))))

@@ -10,9 +10,9 @@ from prunery.commands.inputs.published import are_among_labels
 from prunery.data.classes import UnknownClassesError, are_only_numbers
 from prunery.data.dataset import Data, open_parts, prepare
 from prunery.data.history import History
+from prunery.data.names import class_name
 from prunery.data.split import Source
 from prunery.data.split_record import history_of, read_split, redraw_splits, run_of
-from prunery.data.tree import class_name
 from prunery.importers.models.hugging_face import Card
 from prunery.runs.folder import RunFolder
 from prunery.runs.settings.run import RunSettings

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from prunery.data.names import class_name
 from prunery.data.split import Source
-from prunery.data.tree import class_name
 from prunery.importers.models import hugging_face
 from prunery.importers.models.hugging_face import Card
 from prunery.importers.models.key_names import State

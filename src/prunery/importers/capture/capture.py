@@ -23,6 +23,7 @@ from prunery_runtime.graph.fold import fold
 from prunery_runtime.graph.graph import Graph
 
 Observer = Callable[[str, object], None]
+_LIBRARIES = ("torch", "prunery", "prunery_runtime")
 _PAST_A_LIMIT = "Try smaller images, or another model."
 
 
@@ -96,7 +97,7 @@ def _users_line(error: Exception) -> str:
     lines = [
         f" ({Path(frame.f_code.co_filename).name}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "prunery")
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
     ]
     return lines[-1] if lines else ""
 

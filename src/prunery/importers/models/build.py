@@ -11,7 +11,7 @@ from torch import nn
 from prunery.importers.models import hugging_face, inception, resnet
 from prunery.importers.models.positions import with_fitted_positions
 from prunery.importers.models.surgery import shrink_stem, weighted_layers
-from prunery.importers.models.weights import State, load_exactly, read_state, under_own_names
+from prunery.importers.models.weights import State, load_exactly, read_state, with_model_keys
 from prunery.importers.models.working_copy import innermost, working_copy
 from prunery.runs.folder import RunFolder
 from prunery_runtime.errors import PruneryError, suggestion
@@ -51,11 +51,11 @@ def check_arch(arch: str) -> None:
         _factory(library, name)
         return
     if arch not in known:
-        advice = _way_in(arch) or suggestion(arch, known) or _FORMS
+        advice = _how_to_give(arch) or suggestion(arch, known) or _FORMS
         raise PruneryError(f"There is no model {arch!r}.{advice}")
 
 
-def _way_in(arch: str) -> str:
+def _how_to_give(arch: str) -> str:
     """For a model in a form that `--arch` does not take."""
     path = user_path(arch)
     if path.suffix in (".keras", ".h5", ".pb", ".tflite") or (path / "saved_model.pb").is_file():
@@ -137,7 +137,7 @@ def build_model(
 def load_backbone(model: nn.Module, pretrained: State, shape: ImageShape | None = None) -> None:
     """All but the classifiers. With the images' `shape`, learnt positions are fitted to it."""
     origin = "the pretrained checkpoint"
-    state = under_own_names(model, pretrained, origin, backbone=True)
+    state = with_model_keys(model, pretrained, origin, backbone=True)
     state = with_fitted_positions(state, model, shape[1:]) if shape else state
     new = _classifiers(model, state)
     own = {n: v for n, v in model.state_dict().items() if n.rpartition(".")[0] in new}

@@ -14,8 +14,13 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from prunery.extras import import_extra
 from prunery.importers.models import resnet
-from prunery.importers.models.image_processor import is_blue_first, normalisation, repeated
+from prunery.importers.models.image_processor import (
+    equivalent_preprocess,
+    is_blue_first,
+    normalisation,
+)
 from prunery.importers.models.key_names import State
 from prunery.importers.models.working_copy import innermost
 from prunery_runtime.errors import PruneryError, PruneryWarning
@@ -69,7 +74,7 @@ def read_config(arch: str) -> Any:
 def read_card(arch: str) -> Card:
     config = read_config(arch)
     channels = getattr(config, "num_channels", 3)
-    shape, preprocess = _of_processor(repeated, arch, config) or (None, None)
+    shape, preprocess = _of_processor(equivalent_preprocess, arch, config) or (None, None)
     classifies = any("Classification" in name for name in config.architectures or ())
     if not (classifies or config.model_type == "timm_wrapper"):
         return Card(shape, preprocess, channels, (), False)
@@ -163,7 +168,7 @@ def published_state(arch: str) -> State:
     return {n: v for n, v in model.state_dict().items() if n not in report["missing_keys"]}
 
 
-def under_the_modules_names(model: nn.Module, state: State, *, backbone: bool) -> State:
+def with_library_keys(model: nn.Module, state: State, *, backbone: bool) -> State:
     """The library renames a file's keys as it loads them. Any other model's stay as they are.
 
     A `backbone` loses parts that the model has none of, such as a pooler or CLIP's text model.
@@ -219,7 +224,7 @@ def _library(arch: str) -> Iterator[tuple[Any, str]]:
     name = arch.removeprefix("hf:")
     folder = user_path(name)
     if folder.exists() or Path(name).is_absolute() or name.startswith((".", "~")) or not name:
-        if not (name and (folder / "config.json").is_file()):
+        if not (name and is_hugging_face(folder)):
             raise PruneryError(
                 f"{arch} names no folder with a config.json. Give the one that save_pretrained "
                 "wrote, or a name on the Hub such as hf:microsoft/resnet-50."
@@ -234,10 +239,7 @@ def _library(arch: str) -> Iterator[tuple[Any, str]]:
 @contextmanager
 def _quiet_library(subject: str, advice: str = "") -> Iterator[Any]:
     """`transformers`, quiet and with its failures put plainly."""
-    try:
-        import transformers
-    except ImportError:
-        raise PruneryError(f"{subject} needs transformers: pip install 'prunery[hf]'.") from None
+    transformers = import_extra("transformers", subject)
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     try:

@@ -28,7 +28,7 @@ def normalisation(processor: Any, channels: int) -> Preprocess:
     return Preprocess(mean, std)
 
 
-def repeated(processor: Any, channels: int) -> tuple[ImageShape, Preprocess] | None:
+def equivalent_preprocess(processor: Any, channels: int) -> tuple[ImageShape, Preprocess] | None:
     """None if it does more than resize, crop about the centre, normalise and reverse colours."""
     scaling = normalisation(processor, channels)
     mean, std = (np.array(each)[:, None, None] for each in (scaling.mean, scaling.std))

@@ -13,18 +13,18 @@ State = dict[str, Tensor]
 _WRAPPER = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 _INNER_WRAPPER = re.compile(r"(?<=\.)(module|_orig_mod)\.")
 # What FLOP counters, weight averagers and side classifiers keep. None of it reaches the logits.
-_BYSTANDER = re.compile(r"(^|\.)(total_ops$|total_params$|n_averaged$|aux(\d|logits)\.)", re.I)
+_UNUSED_KEY = re.compile(r"(^|\.)(total_ops$|total_params$|n_averaged$|aux(\d|logits)\.)", re.I)
 _TRAINING_ONLY = re.compile(r"loss|criterion|optim|sched|scaler|metric|acc|epoch|step|rng", re.I)
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])|averaged", re.I)
 _NUMBER = re.compile(r"\d+")
 _MOST_RENAMINGS = 2
 
 
-def fitted(state: State, wanted: State, origin: object, *, backbone: bool) -> State:
+def matched_keys(state: State, wanted: State, origin: object, *, backbone: bool) -> State:
     """The checkpoint under the model's names, as far as that is beyond doubt."""
     if state.keys() == wanted.keys():
         return state
-    state = {n: v for n, v in state.items() if n in wanted or not _BYSTANDER.search(n)}
+    state = {n: v for n, v in state.items() if n in wanted or not _UNUSED_KEY.search(n)}
     own = {_WRAPPER.sub("", name): name for name in wanted}
     # A wrapper around the whole is a prefix like any other, which tells the model from the rest.
     bare = {_INNER_WRAPPER.sub("", name): value for name, value in state.items()}

@@ -21,8 +21,8 @@ _FEATURES = WeakIdKeyDictionary()
 
 
 def find_scores(output: object, classes: int | None = None) -> Tensor:
-    rivals = _possible_scores(output, classes)
-    return rivals[_the_one(rivals, classes)]
+    candidates = _possible_scores(output, classes)
+    return candidates[_only_candidate(candidates, classes)]
 
 
 def _possible_scores(output: object, classes: int | None) -> dict[str, Tensor]:
@@ -42,14 +42,14 @@ def _possible_scores(output: object, classes: int | None) -> dict[str, Tensor]:
     return {name: found[name] for name in names} or found
 
 
-def _the_one(rivals: dict[str, Tensor], classes: int | None) -> str:
+def _only_candidate(candidates: dict[str, Tensor], classes: int | None) -> str:
     """The first, if the others are only its softmax or the like."""
-    first, *others = rivals
-    if all(_same_answers(rivals[first], rivals[name]) for name in others):
+    first, *others = candidates
+    if all(_same_answers(candidates[first], candidates[name]) for name in others):
         return first
-    told_by_width = not classes and len({each.shape for each in rivals.values()}) > 1
+    told_by_width = not classes and len({each.shape for each in candidates.values()}) > 1
     raise UnsupportedModelError(
-        f"The model has several outputs that may be its class scores ({name_some(rivals)}). "
+        f"The model has several outputs that may be its class scores ({name_some(candidates)}). "
         f"{'Name its classes (--classes), or have' if told_by_width else 'Have'} it return the "
         'scores alone, or under the name "logits".'
     )
@@ -167,10 +167,10 @@ class Classifier(nn.Module):
         with Watch(self.training, notes_features=False) as watch:
             output = self._wrapped(images)
         if self.training not in self.output_when:
-            rivals = _possible_scores(output, self._class_count)
-            if self.training and len(rivals) > 1:
-                rivals = _as_served(self._wrapped, images, self._class_count, rivals)
-            self.output_when[self.training] = _the_one(rivals, self._class_count)
+            candidates = _possible_scores(output, self._class_count)
+            if self.training and len(candidates) > 1:
+                candidates = _as_served(self._wrapped, images, self._class_count, candidates)
+            self.output_when[self.training] = _only_candidate(candidates, self._class_count)
         scores = dict(_tensors(output))[self.output_when[self.training]]
         return output, scores.reshape(len(images), -1), watch
 
@@ -196,7 +196,7 @@ class Classifier(nn.Module):
 
 @torch.enable_grad()
 def _as_served(
-    model: nn.Module, images: Tensor, classes: int, rivals: dict[str, Tensor]
+    model: nn.Module, images: Tensor, classes: int, candidates: dict[str, Tensor]
 ) -> dict[str, Tensor]:
     """Of the outputs in training, those that come from the same weights as the scores in use.
 
@@ -212,8 +212,8 @@ def _as_served(
     with Watch(notes_features=False):
         served = reach(find_scores(trial.eval()(images.clone()), classes))
     outputs = dict(_tensors(trial.train()(images.clone())))
-    same = [n for n in rivals if outputs[n].requires_grad and reach(outputs[n]) == served]
-    return {name: rivals[name] for name in same} or rivals
+    same = [n for n in candidates if outputs[n].requires_grad and reach(outputs[n]) == served]
+    return {name: candidates[name] for name in same} or candidates
 
 
 def _same_values(whole: Tensor, view: Tensor) -> bool:

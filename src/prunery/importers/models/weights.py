@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from prunery.importers.models.hugging_face import under_the_modules_names
-from prunery.importers.models.key_names import State, fitted
+from prunery.importers.models.hugging_face import with_library_keys
+from prunery.importers.models.key_names import State, matched_keys
 from prunery.runs.folder import RunFolder
 from prunery.terminal import say
 from prunery_runtime.atomic import write_atomically
@@ -135,15 +135,15 @@ def saved_normalisation(beside: Mapping[object, object], origin: object) -> Prep
 
 
 def load_state(model: nn.Module, state: State, origin: object) -> None:
-    load_exactly(model, under_own_names(model, state, origin), origin)
+    load_exactly(model, with_model_keys(model, state, origin), origin)
 
 
-def under_own_names(
+def with_model_keys(
     model: nn.Module, state: State, origin: object, *, backbone: bool = False
 ) -> State:
     """A `backbone` may have been saved among other layers, which are passed over."""
-    state = fitted(state, model.state_dict(), origin, backbone=backbone)
-    return under_the_modules_names(model, state, backbone=backbone)
+    state = matched_keys(state, model.state_dict(), origin, backbone=backbone)
+    return with_library_keys(model, state, backbone=backbone)
 
 
 def load_exactly(model: nn.Module, state: State, origin: object) -> None:

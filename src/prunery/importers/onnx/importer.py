@@ -39,7 +39,7 @@ def import_onnx(file: OnnxFile, size: int | tuple[int, int] | None = None) -> On
     answers[-1] = dict([next(iter(answers[-1].items()))])
     for images, expected, tolerance in zip(batches, answers, tolerances, strict=True):
         if not max(_gaps(model, images, expected).values(), default=0) <= tolerance:
-            raise _astray(model, network, images, tolerance)
+            raise _mismatch_error(model, network, images, tolerance)
     return model
 
 
@@ -123,7 +123,7 @@ def _rows(value: Tensor) -> Tensor:
     return value.reshape(1, -1)
 
 
-def _astray(
+def _mismatch_error(
     model: OnnxModel, network: Network, images: np.ndarray, tolerance: float
 ) -> UnsupportedModelError:
     in_file = {name for node in network.file.proto.graph.node for name in node.output}
@@ -137,6 +137,6 @@ def _astray(
             f"Its batch is fixed at {network.batch}: export it with a batch of 1 or a free one."
         )
     return UnsupportedModelError(
-        f"prunery's import of {network.file.path} does not give ONNX Runtime's answers. They part "
-        f"at the {makers[name].op} at {makers[name].name}. {advice}"
+        f"prunery's import of {network.file.path} does not give ONNX Runtime's answers. They "
+        f"differ first at the {makers[name].op} at {makers[name].name}. {advice}"
     )
