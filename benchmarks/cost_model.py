@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
+from prunery.compress.deliverable import busy_ms
 from prunery.compress.quantization.calibrate import calibrate
 from prunery.compress.quantization.int16 import to_int16
-from prunery.compress.search.meter import busy_ms
 from prunery.compress.timing.interleave import processor_name
 from prunery.export.to_engine import to_engine
 from prunery.importers.capture.capture import capture

@@ -11,7 +11,7 @@ import yaml
 import prunery
 from prunery.commands.run import finish
 from prunery.compress import deliverable
-from prunery.compress.search import descent, limits
+from prunery.compress.search import descent, steering
 from prunery.train.step import TrainingStep
 from prunery_runtime.errors import RunFailedError
 from tests.helpers import TINY, blobs, follow_next_step, result_of
@@ -144,17 +144,17 @@ def test_the_delivered_file_has_the_last_word(cli, command, monkeypatch, flags):
 
 
 def test_a_missed_time_fails_and_the_nearest_can_be_met(cli, command, monkeypatch, weighing_clock):
-    monkeypatch.setattr(limits, "_MOST_CUTS", 0)
+    monkeypatch.setattr(steering, "_MOST_CUTS", 0)
     with monkeypatch.context() as patch:
-        patch.setitem(limits._AIM, "speed", 1.2)
+        patch.setitem(steering._AIM, "speed", 1.2)
         printed = cli(f"{command} --max-ms 400 --epochs 1", 1)
     assert_failed(printed, "over --max-ms 400 ms. The nearest that it came is 4")
     assert "within --max-ms" in follow_next_step(cli, printed.out).out
 
 
 def test_a_missed_size_fails(cli, command, monkeypatch):
-    monkeypatch.setattr(limits, "_MOST_CUTS", 0)
-    monkeypatch.setitem(limits._AIM, "size", 1.3)
+    monkeypatch.setattr(steering, "_MOST_CUTS", 0)
+    monkeypatch.setitem(steering._AIM, "size", 1.3)
     printed = cli(f"{command} --max-size 1400 --epochs 1", 1)
     assert_failed(printed, f"came is {result_of('o')['file_bytes']:,} bytes")
 

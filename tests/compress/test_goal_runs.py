@@ -13,7 +13,7 @@ from torch import nn
 import prunery
 from prunery.cli.main import main
 from prunery.compress import deliverable
-from prunery.compress.search import meter
+from prunery.compress.search import measurements
 from prunery.data.dataset import three_splits
 from prunery.data.split import Source, Split
 from prunery.runs.folder import RunFolder
@@ -61,7 +61,7 @@ def test_a_goal_alone_delivers_the_cheapest_int16_model_within_a_point(descent):
     said = " ".join(result["verdict"]["reasons"])
     assert f"On {goal['val_images']} validation images it lost nothing, within --max-drop 1" in said
     assert re.search(r"too few to be sure: .* About [\d,]+ would tell", said)
-    assert "The way down" in (descent / "report.html").read_text()
+    assert "The candidates" in (descent / "report.html").read_text()
     assert len(goal["stages"]) > 1
     assert not lost_files(RunFolder(descent), RunFolder(descent).read_result())
 
@@ -86,7 +86,7 @@ def test_a_stopped_descent_resumes_to_the_same_bits_on_another_processor(
     with monkeypatch.context() as patch:
         stop_at_step(patch, 15)
         cli(command, 130)
-    monkeypatch.delattr(meter, "time_costs")
+    monkeypatch.delattr(measurements, "time_costs")
     cli(command)
     assert Path("o/model.prunery").read_bytes() == (descent / "model.prunery").read_bytes()
 
@@ -150,12 +150,12 @@ def test_a_limit_out_of_reach_is_refused_before_training_and_frees_the_folder(cl
     assert "nothing was pruned" in cli(f"{command} --max-size 1MB --out o").out
 
 
-def test_if_no_leg_fits_an_untrained_cut_that_does_is_delivered(cli, command, wrecking):
+def test_if_no_step_fits_an_untrained_cut_that_does_is_delivered(cli, command, wrecking):
     command += " --for size --epochs 1 --out o"
     printed, result = cli(command).out, result_of("o")
     assert result["stage"].startswith("trim-") and result["sparsity"] > 0
     assert result["val_accuracy"] >= result["dense_val_accuracy"] - 1
-    assert "No trained leg was within the budget" in printed
+    assert "No trained candidate was within the budget" in printed
     built = Path("o/model.prunery").read_bytes()
     for name in ("model.prunery", "weights.safetensors"):
         Path("o", name).unlink()

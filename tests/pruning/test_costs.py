@@ -8,7 +8,7 @@ from torch import nn
 from prunery.importers.capture.capture import capture
 from prunery.pruning import GeometricSchedule
 from prunery.pruning.by_cost import CostPruner
-from prunery.pruning.cost_budget import CostBudget, Limit
+from prunery.pruning.cost_budget import CostBudget, CostLimit
 from prunery.pruning.costs import Costs, Price, Rates, time_costs
 from prunery.pruning.scope import prunable_weights
 from prunery_runtime.graph.fold import fold
@@ -27,7 +27,7 @@ def test_the_threshold_is_the_lowest_that_keeps_both_limits(seed):
     scores = {"a": last**3, "b": torch.rand(9, 20) ** 3}
     time = Costs(0, {"a": Price(9, 30), "b": Price(1, 2)})
     size = Costs(0, dict.fromkeys(scores, Price(2, 3)))
-    limits = [Limit(time, 300 + 200 * seed), Limit(size, 450, scale=1.5)]
+    limits = [CostLimit(time, 300 + 200 * seed), CostLimit(size, 450, scale=1.5)]
     masks = dict(zip(scores, CostBudget(time, limits, 0.9, 0).masks(scores, 0.9), strict=True))
     assert all(each.costs.of_weights(masks) <= each.most / each.scale for each in limits)
     removed = max(scores[name][~masks[name]].max() for name in scores)
@@ -42,7 +42,7 @@ def test_speed_thins_the_layer_with_the_larger_plane_and_empties_none():
     vectors = time_costs(*where, np.dtype("int16"), 64, Rates(0, 0, 1e6, 0, 0, 0)).prices
     assert (vectors["0"].weight, vectors["2"].weight) == pytest.approx((32, 1))
     costs = time_costs(*where, np.dtype("int16"), 64)
-    limits = [Limit(costs, 0.1 * costs.of_dense(where[1]))]
+    limits = [CostLimit(costs, 0.1 * costs.of_dense(where[1]))]
     budget = CostBudget(costs, limits, 0.9)
     pruner = CostPruner(model, GeometricSchedule(0.9, 1), costs, 0.25, limits, budget=budget)
     pruner.after_step()

@@ -61,9 +61,8 @@ def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> int:
 
 def _show(folder: RunFolder, result: Result) -> None:
     from prunery.runs.report import summary
-    from prunery.runs.report.budgets import found_nothing
 
-    if not found_nothing(result):
+    if not result.found_nothing:
         for header, rows in summary.tables(result):
             print_line()
             print_table(header, rows)

@@ -1,22 +1,29 @@
 """The `prune` job."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from prunery.commands.inputs.gather import Given, Inputs
 from prunery.commands.run.finish import Outcome
 from prunery.commands.run.runner import run_job
-from prunery.compress.search.bisection import search_within_budget
-from prunery.compress.search.pursue import pursue
+from prunery.compress.search.bisection import bisect
+from prunery.compress.search.cost_steps import CostSteps
+from prunery.compress.search.descent import descend
+from prunery.compress.search.loop import Strategy, search
+from prunery.compress.search.measurements import Measurements
 from prunery.compress.search.seen import val_was_seen
+from prunery.compress.search.steering import STOP, Steering
 from prunery.importers.models.weights import state_digest
 from prunery.importers.models.working_copy import copy_of
 from prunery.runs.folder import RunFolder
+from prunery.runs.limits import Limits
 from prunery.runs.report.accuracy import at_chance, percent_right
-from prunery.runs.report.budgets import SEEN
-from prunery.runs.result import JobFacts
+from prunery.runs.report.budgets import VAL_WAS_SEEN
+from prunery.runs.result import JobFacts, goal_record, search_record
 from prunery.train.dense import train_dense
 from prunery.train.loop import Trainer
 from prunery.train.readying import ready_for_optimizer
@@ -59,24 +66,36 @@ def _train(settings: Recipe, inputs: Inputs, trainer: Trainer) -> Outcome:
         "dense_start": {"digest": digest, "verified": verified},
         "dense_val_accuracy": percent_right(labels, dense_found),
     }
-    stage = "pruned"
-    amount: float | None = settings.amount
-    aimed = settings if isinstance(settings, StraightThrough) and settings.goal else None
-    if (aimed or settings.searches) and inputs.trained and val_was_seen(feed, dense, dense_found):
+    goal = settings.goal if isinstance(settings, StraightThrough) else None
+    if not (goal or settings.searches):
+        trainer.run_stage("pruned", settings.phases(context))
+        return Outcome("pruned", dense, facts | settings.facts(context))
+    if inputs.trained and val_was_seen(feed, dense, dense_found):
         facts["val_was_seen"] = True
         if settings.searches and feed.hardware.leads:
-            warnings.warn(SEEN, PruneryWarning, 1)
-    if aimed:
-        facts["goal"] = pursue(aimed, trainer, context)
-        stage = (facts["goal"]["stages"] or ["dense"])[-1]
-    elif settings.searches:
-        facts["search"] = search_within_budget(settings, trainer, context, dense_found)
-        stage, amount = facts["search"]["stage"], facts["search"]["chosen"]
-    else:
-        trainer.run_stage(stage, settings.phases(context))
-    if amount is not None:
-        facts |= settings.at(amount).facts(context)
-    return Outcome(stage, dense, facts)
+            warnings.warn(VAL_WAS_SEEN, PruneryWarning, 1)
+    stage, found = _search(settings, goal, trainer, context, dense_found)
+    return Outcome(stage, dense, facts | found)
+
+
+def _search(
+    settings: Recipe, goal: str | None, trainer: Trainer, context: Context, dense_found: np.ndarray
+) -> tuple[str, JobFacts]:
+    """The stage that is picked, and what the result records of the search."""
+    limits, quantized = Limits.of(settings.as_dict()), settings.quantize == "int16"
+    measurements = Measurements(trainer, context.dense, dense_found, quantized, goal)
+    strategy: Strategy = partial(bisect, settings, context, trainer.weights)
+    if goal and isinstance(settings, StraightThrough):
+        steps = CostSteps(settings, context, measurements)
+        strategy = partial(descend, steps, limits) if settings.searches else Steering(steps, limits)
+    candidates, stages = search(strategy, limits, trainer, context.dense, measurements)
+    stage = stages[-1] if stages else "dense"
+    if goal:
+        points = measurements.named(STOP) + candidates
+        return stage, {"goal": goal_record(goal, limits, len(dense_found), points, stages)}
+    record = search_record(settings.amount_name, limits, candidates, stage)
+    pruned = {} if record["chosen"] is None else settings.at(record["chosen"]).facts(context)
+    return stage, {"search": record, **pruned}
 
 
 def _chance_warning(inputs: Inputs, accuracy: float) -> str:

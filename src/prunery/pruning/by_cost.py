@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from prunery.pruning.cost_budget import Limit
+from prunery.pruning.cost_budget import CostLimit
 from prunery.pruning.costs import Costs
 from prunery.pruning.schedule import Schedule
 from prunery.pruning.straight_through import StraightThroughPruner
 
 # Given a stop's number, it measures the model and corrects the limits.
-Gauge = Callable[[int], None]
+OnStop = Callable[[int], None]
 _STOPS_ON_THE_RAMP = (0.3, 0.5, 0.75, 1.0)
 
 
@@ -25,12 +25,12 @@ class CostPruner(StraightThroughPruner):
         schedule: Schedule,
         costs: Costs,
         exponent: float,
-        limits: Sequence[Limit] = (),
-        gauge: Gauge | None = None,
+        limits: Sequence[CostLimit] = (),
+        on_stop: OnStop | None = None,
         **options: Any,
     ) -> None:
         super().__init__(model, schedule, **options)
-        self.costs, self.exponent, self.limits, self.gauge = costs, exponent, limits, gauge
+        self.costs, self.exponent, self.limits, self.on_stop = costs, exponent, limits, on_stop
         self.thresholds = {
             name: weight.new_zeros(len(weight), *[1] * (weight.dim() - 1))
             for name, weight in self.dense.items()
@@ -46,8 +46,8 @@ class CostPruner(StraightThroughPruner):
     @torch.no_grad()
     def advance(self) -> None:
         super().advance()
-        if self.gauge and self.step in self.stops:
-            self.gauge(self.stops.index(self.step) + 1)
+        if self.on_stop and self.step in self.stops:
+            self.on_stop(self.stops.index(self.step) + 1)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"scales": [limit.scale for limit in self.limits]}

@@ -18,7 +18,7 @@ _SHARE_FOR_FLOORS = 0.25
 
 
 @dataclass
-class Limit:
+class CostLimit:
     """`most` is what the weights may add to a model that has none. `scale` is what they were
     last measured to add, over what the formula gave."""
 
@@ -40,7 +40,7 @@ class CostBudget:
     """
 
     def __init__(
-        self, goal: Costs, limits: Sequence[Limit], planned: float, floor: int | None = None
+        self, goal: Costs, limits: Sequence[CostLimit], planned: float, floor: int | None = None
     ) -> None:
         self.goal, self.limits, self.planned, self.floor = goal, limits, planned, floor
 

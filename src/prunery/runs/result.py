@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import MISSING, asdict, dataclass, fields
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict, cast
 
-# The point of a model that met its limits as it came.
-WHOLE = "whole"
+from prunery.runs.limits import Limits
+
+# The name of the candidate that is the dense model as it came.
+UNPRUNED = "whole"
 
 
 def measure(unlabelled: bool | None) -> str:
@@ -68,46 +70,72 @@ class Measured(TypedDict):
     class_drop: float
     # Why it cannot be delivered, whatever its figures.
     fault: NotRequired[str]
-    # With an accuracy budget.
-    fits: NotRequired[bool]
 
 
-class Trial(Measured):
-    stage: str
-    amount: float
-
-
-class Search(TypedDict):
-    setting: str
-    max_drop: float | None
-    max_class_drop: float | None
-    trials: list[Trial]
-    chosen: float | None
-    stage: str
-
-
-class Point(Measured):
-    """A model that a run with a goal passed."""
+class Candidate(Measured):
+    """A model that a search measured."""
 
     name: str
     # False in mid-training, before the falling rate has won accuracy back.
     settled: bool
+    # The share of the dense model's cost: of the goal's, or else of the weights or filters.
     cost_kept: float
     sparsity: float
     # The same as `drop`, which in some older runs is an estimate.
     counted_drop: float
+    # With an accuracy budget.
+    fits: NotRequired[bool]
+    # With no goal: its name again, and the value of the setting that is searched.
+    stage: NotRequired[str]
+    amount: NotRequired[float]
+
+
+class Search(TypedDict):
+    """What is stored of a search with no goal."""
+
+    setting: str
+    max_drop: float | None
+    max_class_drop: float | None
+    trials: list[Candidate]
+    chosen: float | None
+    stage: str
 
 
 class Goal(TypedDict):
+    """What is stored of a search with a goal."""
+
     name: str
     max_drop: float | None
     max_class_drop: float | None
     max_ms: float | None
     max_size: int | None
     val_images: int
-    points: list[Point]
+    points: list[Candidate]
     # The stages that led to the delivered model, which is the last. None of them if it is dense.
     stages: list[str]
+
+
+def search_record(setting: str, limits: Limits, trials: list[Candidate], stage: str) -> Search:
+    return {
+        "setting": setting,
+        "max_drop": limits.max_drop,
+        "max_class_drop": limits.max_class_drop,
+        "trials": trials,
+        "chosen": next((each["amount"] for each in trials if each["name"] == stage), None),
+        "stage": stage,
+    }
+
+
+def goal_record(
+    name: str, limits: Limits, val_images: int, points: list[Candidate], stages: list[str]
+) -> Goal:
+    found = {"val_images": val_images, "points": points, "stages": stages}
+    return cast(Goal, {"name": name, **limits._asdict(), **found})
+
+
+def delivered_candidate(candidates: list[Candidate], stage: str) -> Candidate | None:
+    name = UNPRUNED if stage == "dense" else stage
+    return next((each for each in candidates if each["name"] == name), None)
 
 
 def stages_to(stage: str, goal: Goal | None) -> set[str]:
@@ -253,18 +281,23 @@ class Result:
         return self.given_bytes or self.dense_bytes
 
     @property
-    def accuracy_budget(self) -> tuple[float | None, float | None]:
-        """--max-drop and --max-class-drop."""
-        asked = self.goal or self.search
-        return (asked["max_drop"], asked["max_class_drop"]) if asked else (None, None)
+    def limits(self) -> Limits:
+        return Limits.of(self.goal or self.search or {})
 
     @property
-    def candidates(self) -> list[tuple[str, Measured]]:
-        """The models that were held to an accuracy budget, each with its stage."""
+    def candidates(self) -> list[Candidate]:
+        """Those of either kind of search, with what older runs did not store filled in."""
         if self.search:
-            return [(trial["stage"], trial) for trial in self.search["trials"]]
+            older = {"settled": True, "drop_error": 0.0}
+            trials = self.search["trials"]
+            return [cast(Candidate, {**older, "name": each["stage"], **each}) for each in trials]
         points = self.goal["points"] if self.goal else []
-        return [(point["name"], point) for point in points if "fits" in point]
+        return [each | {"drop": each.get("counted_drop", each["drop"])} for each in points]
+
+    @property
+    def found_nothing(self) -> bool:
+        """Whether an accuracy budget left only the dense model."""
+        return bool(self.limits.on_accuracy) and self.stage == "dense"
 
     @classmethod
     def required(cls) -> list[str]:

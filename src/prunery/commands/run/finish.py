@@ -31,12 +31,11 @@ from prunery.importers.models.weights import state_digest, write_state
 from prunery.importers.models.working_copy import copy_of
 from prunery.runs.folder import RunFolder, write_versioned
 from prunery.runs.report.accuracy import at_chance, class_table, has_collapsed, percent_right
-from prunery.runs.report.budgets import delivered_point
 from prunery.runs.report.doubts import doubts, picture_doubts
 from prunery.runs.report.failures import failures
 from prunery.runs.report.run_page import write_run_page
 from prunery.runs.report.verdict import deciding, verdict
-from prunery.runs.result import Copies, JobFacts, Result, stages_to
+from prunery.runs.result import Copies, JobFacts, Result, delivered_candidate, stages_to
 from prunery.runs.settings.prune import PruneSettings
 from prunery.runs.settings.run import RunSettings
 from prunery.terminal import say
@@ -128,7 +127,7 @@ def _measure(settings: RunSettings, trainer: Trainer, outcome: Outcome, file: Pa
     int8, int8_error = dense_int8(as_model_file(unpruned, data), images)
     int8_accuracy = images.accuracy(onnx_runtime(int8, threads), data.test) if int8 else None
     timing = compare(file, dense_file, seconds=TIMING_SECONDS, int8=int8)
-    if goal and goal["max_ms"] and (point := delivered_point(goal)):
+    if goal and goal["max_ms"] and (point := delivered_candidate(goal["points"], outcome.stage)):
         # A second timing would differ, and could put a model that met its limit over it.
         timing = anchored(timing, point["latency_ms"])
     dense_bytes = 4 * sum(parameter.numel() for parameter in model.parameters())

@@ -1,1 +1,1 @@
-"""Pruning for a goal: the fastest or smallest model within a budget."""
+"""The search: `loop` tries the candidates that a strategy proposes, and picks one within limits."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, cast
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
-from prunery.runs.result import ClassRow, Measured
+from prunery.runs.result import ClassRow
 
 Z95 = 1.959964
 # In points. No practical number of images resolves less.
@@ -71,19 +71,6 @@ def class_drop(row: ClassRow) -> float:
 
 def worst_class_drop(table: Sequence[ClassRow]) -> float:
     return max(class_drop(row) for row in table if row["images"])
-
-
-def within_budget(
-    drop: float, class_drop: float, max_drop: float | None, max_class_drop: float | None
-) -> bool:
-    """By the count, with no allowance for noise."""
-    pairs = (drop, max_drop), (class_drop, max_class_drop)
-    return all(most is None or lost <= most + 1e-9 for lost, most in pairs)
-
-
-def fits_budget(model: Measured, max_drop: float | None, max_class_drop: float | None) -> bool:
-    drops = model["drop"], model["class_drop"]
-    return "fault" not in model and within_budget(*drops, max_drop, max_class_drop)
 
 
 def wilson_interval(correct: int, total: int) -> tuple[float, float]:

@@ -16,7 +16,7 @@ def agreement_findings(result: Result) -> Iterator[Finding]:
     low, high = wilson_interval(sum(row["correct"] for row in rows), result.test_images)
     reason = f"The 95% interval on {result.test_images:,} test images is {low:.1f} to {high:.1f}%."
     agrees = f"it agrees with the dense model on {result.test_accuracy:.2f}% of the test images"
-    budget = result.accuracy_budget[0]
+    budget = result.limits.max_drop
     if 100 - high > (_HEAVY_CHANGES if budget is None else budget):
         yield Finding(reason, Call.STOP, f"{agrees}.", lose_less(result))
     elif 100 - low <= max(SLIGHT_LOSS, budget or 0):

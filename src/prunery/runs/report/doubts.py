@@ -123,7 +123,7 @@ def _copies(result: Result) -> Iterator[Finding]:
     if (count := copies["val_in_train"]) >= _MANY_COPIES * vals:
         yield Finding(
             f"{count:,} of {vals:,} validation images are copies of training images.",
-            Call.MEASURE if result.candidates else None,
+            Call.MEASURE if result.limits.on_accuracy and result.candidates else None,
             "the budget was met on validation images that copy training images.",
             score_new_images(),
         )

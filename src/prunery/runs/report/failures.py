@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from prunery.runs.folder import RunFolder
-from prunery.runs.report.accuracy import within_budget, worst_class_drop
-from prunery.runs.report.budgets import LIMIT_FLAGS, found_nothing, limit_text, limits, nearest_miss
+from prunery.runs.limits import Figures, cost_text
+from prunery.runs.report.accuracy import worst_class_drop
+from prunery.runs.report.budgets import cost_limits, nearest_miss
 from prunery.runs.report.steps import Call, Finding, Step, learn_more, lose_less
 from prunery.runs.report.summary import ms_text, size_text
 from prunery.runs.result import Result
@@ -24,7 +25,7 @@ def failures(result: Result) -> Iterator[Finding]:
     if result.quantization_error:
         headline = "in int16 the model does not give its own answers."
         yield Finding(result.quantization_error, Call.STOP, headline, _UNQUANTIZED)
-    elif found_nothing(result):
+    elif result.found_nothing:
         yield _nothing_fits(result)
     else:
         yield from _over_the_budget(result)
@@ -58,16 +59,15 @@ def collapse(result: Result) -> Finding:
 
 def _nothing_fits(result: Result) -> Finding:
     headline = "no pruned model fits the budget."
-    if not (missed := nearest_miss(result)):
-        if faults := [each["fault"] for _, each in result.candidates if "fault" in each]:
+    if not (nearest := nearest_miss(result)):
+        if faults := [each["fault"] for each in result.candidates if "fault" in each]:
             return Finding(faults[-1], Call.STOP, headline, _UNQUANTIZED)
         reason = "The start is already as sparse as a search goes."
         return Finding(reason, Call.STOP, headline, Step("Keep the model that you gave."))
-    stage, nearest = missed
-    reachable, step = _reachable(result, nearest["drop"], nearest["class_drop"])
+    reachable, step = _reachable(result, nearest)
     reason = (
-        f"{reachable} stages/{stage}.prunery meets that, at {ms_text(nearest['latency_ms'])} and "
-        f"{size_text(nearest['file_bytes'])}."
+        f"{reachable} stages/{nearest['name']}.prunery meets that, at "
+        f"{ms_text(nearest['latency_ms'])} and {size_text(nearest['file_bytes'])}."
     )
     if result.val_was_seen and not result.start_may_know_test:
         step = Step("Judge it on half of the test images.", "again", {"val_from_test": True})
@@ -76,19 +76,19 @@ def _nothing_fits(result: Result) -> Finding:
 
 def _over_the_budget(result: Result) -> Iterator[Finding]:
     """The last word is the delivered file's, whatever the search made of it."""
-    drop = (result.dense_val_accuracy or 0) - result.val_accuracy
-    class_drop = worst_class_drop(result.val_by_class) if result.val_by_class else 0
-    if not within_budget(drop, class_drop, *result.accuracy_budget):
-        reason, step = _reachable(result, drop, class_drop)
+    lost = {
+        "drop": (result.dense_val_accuracy or 0) - result.val_accuracy,
+        "class_drop": worst_class_drop(result.val_by_class) if result.val_by_class else 0,
+    }
+    if not result.limits.allow_loss(lost):
+        reason, step = _reachable(result, lost)
         yield Finding(reason, Call.STOP, "the model lost more than the budget allows.", step)
 
 
-def _reachable(result: Result, drop: float, class_drop: float) -> tuple[str, Step]:
-    pairs = zip((drop, class_drop), result.accuracy_budget, strict=True)
+def _reachable(result: Result, lost: Figures) -> tuple[str, Step]:
     budget = {
-        name: max(most, math.ceil(round(10 * lost, 8)) / 10)
-        for name, (lost, most) in zip(("max_drop", "max_class_drop"), pairs, strict=True)
-        if most is not None
+        name: max(most, math.ceil(round(10 * lost[name.removeprefix("max_")], 8)) / 10)
+        for name, most in result.limits.on_accuracy.items()
     }
     words = " ".join(f"{flag(name)} {most:g}" for name, most in budget.items())
     step = Step("If you can spare that much, allow it.", "again", budget)
@@ -96,17 +96,16 @@ def _reachable(result: Result, drop: float, class_drop: float) -> tuple[str, Ste
 
 
 def _over_a_limit(result: Result) -> Iterator[Finding]:
-    over = [(goal, measured, most) for goal, measured, most in limits(result) if measured > most]
+    over = [(g, took, most, limit) for g, took, most, limit in cost_limits(result) if took > most]
     changes: dict[str, Any] = {}
-    for goal, measured, _ in over:
+    for goal, measured, *_ in over:
         roomy = _ROOM[goal] * measured
         changes |= (
             {"max_ms": float(f"{roomy:.3g}")} if goal == "speed" else {"max_size": int(roomy)}
         )
-    for goal, measured, most in over:
-        limit = f"{LIMIT_FLAGS[goal]} {limit_text(goal, most)}"
+    for goal, measured, most, limit in over:
         yield Finding(
-            f"The nearest that it came is {limit_text(goal, measured)}, "
+            f"The nearest that it came is {cost_text(goal, measured)}, "
             f"{measured / most - 1:.1%} over {limit}.",
             Call.STOP,
             f"the model is over {limit}.",

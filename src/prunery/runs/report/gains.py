@@ -33,7 +33,7 @@ def _training(result: Result) -> Iterator[Finding]:
             yield Finding(reason, Call.STOP, headline, Step("Keep that one, which fits already."))
     elif not more:
         yield Finding(
-            "No trained leg was within the budget, so this is the dense model with its least "
+            "No trained candidate was within the budget, so this is the dense model with its least "
             "useful weights cut.",
             Call.SHIP_WITH_CARE,
             "the model is within the budget, but only lightly pruned.",
@@ -50,7 +50,7 @@ def _no_gain(result: Result, speedup: float) -> Iterator[Finding]:
     step = Step("Prune for longer, so that more can go.", "again", longer=("epochs",))
     if not result.quantization:
         step = Step("Deliver it in int16.", "again", {"quantize": "int16"})
-    elif result.accuracy_budget == (None, None):
+    elif not result.limits.on_accuracy:
         step = Step("Keep the dense model, or ask for more to be removed.")
     reason = "Too little was removed to pay."
     if speedup <= 1 and result.file_bytes >= result.bytes_before:

@@ -9,7 +9,6 @@ from prunery.runs.report.accuracy import (
     images_to_tell,
     wilson_interval,
 )
-from prunery.runs.report.budgets import limits
 from prunery.runs.report.steps import Call, Finding, Step, learn_more, lose_less, score_new_images
 from prunery.runs.result import Result
 from prunery_runtime.errors import name_some
@@ -73,11 +72,11 @@ def _score(result: Result) -> Iterator[Finding]:
 
 def _change(result: Result) -> Iterator[Finding]:
     change = Change.of(result.by_class)
-    max_drop, max_class_drop = result.accuracy_budget
+    max_drop, max_class_drop, *_ = result.limits
     # No class losing more than so much, the whole cannot either.
-    allowed = next((most for most in (max_drop, max_class_drop) if most is not None), None)
+    allowed = next(iter(result.limits.on_accuracy.values()), None)
     if allowed is None:
-        allowed = _HEAVY_LOSS if limits(result) else SLIGHT_LOSS
+        allowed = _HEAVY_LOSS if result.limits.on_cost else SLIGHT_LOSS
     # Few test splits can rule out one point. The count must fit, and the worst case be slight.
     bound = allowed if change.drop > allowed else max(allowed, SLIGHT_LOSS)
     reason = (

@@ -5,28 +5,26 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from prunery.runs.folder import RunFolder
 from prunery.runs.report import accuracy, summary
-from prunery.runs.report.budgets import found_nothing
-from prunery.runs.report.descent_plot import DESCENT_HEADER, descent_plot, descent_rows
+from prunery.runs.report.candidates import candidate_plot, candidate_table
 from prunery.runs.report.pages import data_uri, new_plot, render
-from prunery.runs.result import Result, Search, stages_to
+from prunery.runs.result import Result, stages_to
 from prunery_runtime.atomic import write_atomically
 
 
 def write_run_page(folder: RunFolder, result: Result, target: Path | None = None) -> None:
     changes = folder.read_changes() or []
-    goal, stages = result.goal, stages_to(result.stage, result.goal)
+    stages = stages_to(result.stage, result.goal)
     epochs = [epoch for epoch in folder.read_metrics() if epoch["stage"] in stages]
     page = render(
         Path(__file__).with_name("run.html"),
         result=result,
         dataset=Path(result.dataset).name,
-        tables=[] if found_nothing(result) else summary.tables(result),
+        tables=[] if result.found_nothing else summary.tables(result),
         timing_note=summary.timing_note(result),
-        size_text=summary.size_text,
         classes=_class_rows(result),
         pictures=[change for change in changes if "png" in change],
         counts=Counter(change["kind"] for change in changes),
@@ -34,11 +32,8 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
             row["images"] - row["correct"] - row["lost"] for row in result.by_class if "lost" in row
         ),
         curves=_curves(epochs, result.measure) if epochs else None,
-        trials=_trials(result, result.search)
-        if result.search and result.search["trials"]
-        else None,
-        descent=descent_plot(result, goal) if goal and goal["points"] else None,
-        descent_table=(DESCENT_HEADER, descent_rows(goal)) if goal else None,
+        candidate_plot=data_uri(candidate_plot(result)) if result.candidates else None,
+        candidate_table=candidate_table(folder, result),
         config=folder.read_config(),
     )
     write_atomically(target or folder.report, page)
@@ -75,31 +70,4 @@ def _curves(epochs: list[dict[str, Any]], measure: str) -> str:
             panel.plot(numbers, [record[key] for record in records], ".-", label=phase)
             panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes[0].legend(frameon=False)
-    return data_uri(figure)
-
-
-def _trials(result: Result, search: Search) -> str:
-    label = f"Validation {result.measure}, %"
-    figure, axes = new_plot(("File, KB", label), ("Time for an image, ms", label))
-    dense: dict[str, Any] = {
-        "file_bytes": result.bytes_before,
-        "latency_ms": result.latency_ms["dense_onnxruntime"],
-    }
-    dense |= {"val_accuracy": result.dense_val_accuracy, "amount": "dense"}
-    for panel, key, unit in zip(axes, ("file_bytes", "latency_ms"), (1e3, 1), strict=True):
-        for trial in (dense, *map(dict[str, Any], search["trials"])):
-            point = trial[key] / unit, trial["val_accuracy"]
-            colour = {None: "grey", True: "tab:green", False: "tab:red"}[trial.get("fits")]
-            panel.plot(
-                *point, "*" if trial["amount"] == search["chosen"] else "o", color=colour, ms=9
-            )
-            # The dense model's label goes below, since the mildest trial can land on top of it.
-            offset = (6, -12 if trial["amount"] == "dense" else 4)
-            panel.annotate(str(trial["amount"]), point, offset, textcoords="offset points")
-        if search["max_drop"] is not None:
-            panel.axhline(dense["val_accuracy"] - search["max_drop"], ls="--", color="grey")
-        panel.margins(0.15)
-    axes[0].set_xscale("log")
-    axes[0].xaxis.set_major_formatter(LogFormatter())
-    axes[0].xaxis.set_minor_formatter(LogFormatter())
     return data_uri(figure)

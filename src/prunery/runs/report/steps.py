@@ -69,13 +69,13 @@ def lose_less(result: Result, **budgets: float) -> Step:
     """For a model that pruning has harmed. A budget that let that through is halved."""
     if result.command == "train":
         return learn_more(result)
-    given = dict(zip(("max_drop", "max_class_drop"), result.accuracy_budget, strict=True))
+    given = result.limits.on_accuracy
     changes: dict[str, Any] = dict.fromkeys(("sparsity", "keep", "max_ms", "max_size", "lr"))
-    changes |= {name: most for name, most in given.items() if most is not None}
+    changes |= given
     if result.goal:
         changes["goal"] = result.goal["name"]
     for name, most in (budgets or {"max_drop": 1.0}).items():
-        changes[name] = most if (was := given[name]) is None else min(was, 2 * most) / 2
-    if given == dict.fromkeys(given):
+        changes[name] = most if (was := given.get(name)) is None else min(was, 2 * most) / 2
+    if not given:
         return Step("Let the run find how much can go.", "again", changes)
     return Step("Prune within a tighter budget, and for longer.", "again", changes, ("epochs",))

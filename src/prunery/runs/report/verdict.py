@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from prunery.runs.report.agreement import agreement_findings
-from prunery.runs.report.budgets import budget_findings, found_nothing
+from prunery.runs.report.budgets import budget_findings
 from prunery.runs.report.doubts import doubts
 from prunery.runs.report.failures import collapse, dense_was_sound, failures
 from prunery.runs.report.gains import gain_findings
@@ -41,7 +41,7 @@ def _findings(result: Result) -> Iterator[Finding]:
     yield from failures(result)
     yield from _soundness(result)
     yield from doubts(result)
-    if found_nothing(result):
+    if result.found_nothing:
         yield from budget_findings(result)
         return
     yield from beaten_by_int8(result)

@@ -1,10 +1,12 @@
-"""Measuring the models that a run passes, and keeping what its course depends on in goal.json."""
+"""Measuring a search's candidates, and keeping in goal.json what its choices depend on."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from prunery.compress.deliverable import Candidates, folded
 from prunery.compress.labelled import batches
@@ -13,10 +15,8 @@ from prunery.compress.quantization.int16 import to_int16
 from prunery.pruning.costs import Costs, size_costs, time_costs
 from prunery.pruning.scope import sparsity_of
 from prunery.runs.folder import read_versioned, write_versioned
-from prunery.runs.result import Point
+from prunery.runs.result import Candidate
 from prunery.train.loop import Trainer
-from prunery.train.recipes.recipe import Context
-from prunery.train.recipes.straight_through import StraightThrough
 from prunery_runtime.engine.lowering.geometry import FLOAT32, INT16
 from prunery_runtime.engine.target import host_targets
 from prunery_runtime.graph.model_file import ModelFile
@@ -25,40 +25,55 @@ from prunery_runtime.graph.model_file import ModelFile
 _QUICK_CALIBRATION, _QUICK_VALIDATION = 16, 1000
 
 
-class Meter:
-    """Only the first rank measures, and each thing once: a resumed run reads it back."""
+class Measurements:
+    """Only the first rank measures, and each thing once: a resumed run reads it back.
 
-    def __init__(self, settings: StraightThrough, trainer: Trainer, context: Context) -> None:
-        self.trainer, self.data = trainer, context.feed.data
-        dense_found = context.feed.predict(context.dense, self.data.val).numpy()
-        self.candidates = Candidates(trainer, dense_found, settings.quantize == "int16")
+    With a `goal`, it also holds the formulas that estimate a model's latency and size.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        dense: nn.Module,
+        dense_found: np.ndarray,
+        quantized: bool,
+        goal: str | None,
+    ) -> None:
+        self.trainer, self.data, self.goal = trainer, trainer.feed.data, goal
+        self.candidates = Candidates(trainer, dense_found, quantized)
         hardware, path = trainer.hardware, trainer.folder.goal
         stored: dict[str, Any] = {}
         if hardware.leads and path.exists():
             stored = read_versioned(path, "costs", "points", cure=" Delete it and run again.")
         elif hardware.leads:
-            stored = {"costs": self._formulas(context.dense), "points": {}}
+            stored = {"costs": self._formulas(dense) if goal else {}, "points": {}}
         self.stored = hardware.from_leader(stored)
         self.costs = {name: Costs.from_dict(each) for name, each in self.stored["costs"].items()}
-        self.goal = self.costs[str(settings.goal)]
         self._write()
 
-    def cost_kept(self) -> float:
-        masks = {name: weight != 0 for name, weight in self.trainer.weights.items()}
-        return self.goal.of_weights(masks) / self.goal.of_dense(masks)
+    @property
+    def goal_costs(self) -> Costs:
+        return self.costs[str(self.goal)]
 
-    def measure(self, name: str, *, settled: bool) -> Point:
+    def masks(self) -> dict[str, Tensor]:
+        return {name: weight != 0 for name, weight in self.trainer.weights.items()}
+
+    def cost_kept(self) -> float:
+        masks = self.masks()
+        return self.goal_costs.of_weights(masks) / self.goal_costs.of_dense(masks)
+
+    def of(self, name: str, settled: bool, facts: Mapping[str, Any] | None = None) -> Candidate:
         """The trainer's model. A `settled` one is built as the run would deliver it, and kept."""
-        points, hardware = self.stored["points"], self.trainer.hardware
-        if name not in points:
+        records, hardware = self.stored["points"], self.trainer.hardware
+        if name not in records:
             with torch.random.fork_rng(devices=[]):
-                point = self._measure(name, settled) if hardware.leads else None
-            points[name] = hardware.from_leader(point)
+                record = self._measure(name, settled) if hardware.leads else None
+            records[name] = hardware.from_leader(record)
             self._write()
         # An earlier release stored an estimate as the drop.
-        return points[name] | {"drop": points[name]["counted_drop"]}
+        return records[name] | {"drop": records[name]["counted_drop"], **(facts or {})}
 
-    def recorded(self, prefix: str) -> list[Point]:
+    def named(self, prefix: str) -> list[Candidate]:
         return [each for name, each in self.stored["points"].items() if name.startswith(prefix)]
 
     def _write(self) -> None:
@@ -82,7 +97,7 @@ class Meter:
         few = batches(data.train.divide(_QUICK_CALIBRATION)[0], data.shape, data.preprocess)
         return to_int16(model, calibrate(model.graph, few))
 
-    def _measure(self, name: str, settled: bool) -> Point:
+    def _measure(self, name: str, settled: bool) -> dict[str, Any]:
         if settled:
             measured = self.candidates.keep(name)
         else:
@@ -90,7 +105,7 @@ class Meter:
         return {
             "name": name,
             "settled": settled,
-            "cost_kept": self.cost_kept(),
+            **({"cost_kept": self.cost_kept()} if self.goal else {}),
             "sparsity": sparsity_of(self.trainer.weights.values()),
             "counted_drop": measured["drop"],
             **measured,

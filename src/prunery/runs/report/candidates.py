@@ -1,0 +1,93 @@
+"""A search's candidates as a table, and as a plot of accuracy against time and against size."""
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from prunery.runs.folder import RunFolder
+from prunery.runs.report.pages import new_plot
+from prunery.runs.report.summary import ms_text, size_text
+from prunery.runs.result import Candidate, Result, delivered_candidate
+
+_Row = tuple[str, ...]
+_COLOURS = {None: "tab:blue", True: "tab:green", False: "tab:red"}
+_FITS = {None: "", True: "yes", False: "no"}
+_HEADER = ("Model", "Sparsity", "Time", "File", "Change", "Worst class", "Fits")
+
+
+def candidate_table(folder: RunFolder, result: Result) -> tuple[_Row, list[_Row]]:
+    """The finished models, largest first. The run folder keeps each sound one."""
+    settled = [each for each in result.candidates if each["settled"]]
+    return _HEADER, [
+        (
+            _name_or_file(folder, each["name"]),
+            f"{each['sparsity']:.2%}" if "sparsity" in each else "-",
+            ms_text(each["latency_ms"]),
+            size_text(each["file_bytes"]),
+            f"{0 - each['drop']:+.1f}" + f" ± {each['drop_error']:.1f}" * bool(each["drop_error"]),
+            f"{0 - each['class_drop']:+.1f}",
+            _FITS[each.get("fits")],
+        )
+        for each in sorted(settled, key=lambda each: -each["file_bytes"])
+    ]
+
+
+def _name_or_file(folder: RunFolder, name: str) -> str:
+    return f"stages/{name}.prunery" if folder.stage_model(name).exists() else name
+
+
+def candidate_plot(result: Result) -> Figure:
+    label = f"Change in {result.measure}, points"
+    figure, (time, size) = new_plot(("Time for an image, ms", label), ("File, KB", label))
+    baselines = [("dense", result.latency_ms["dense_onnxruntime"], result.bytes_before, 0.0, "o")]
+    if result.int8_file_bytes and result.int8_test_accuracy is not None:
+        change = result.int8_test_accuracy - (result.dense_test_accuracy or 0)
+        ms = result.latency_ms["dense_onnxruntime_int8"]
+        baselines.append(("dense int8", ms, result.int8_file_bytes, change, "s"))
+    for name, ms, count, change, marker in baselines:
+        time.plot(ms, change, marker, color="grey", label=name)
+        size.plot(count / 1e3, change, marker, color="grey")
+    candidates, limits = result.candidates, result.limits
+    chosen = None if result.failure else delivered_candidate(candidates, result.stage)
+    for number, each in enumerate(candidates):
+        # To either side in turn, since a second try lands on the candidate before it.
+        side = 1 if number % 2 else -1
+        _draw(time, each["latency_ms"], each, each is chosen, side)
+        _draw(size, each["file_bytes"] / 1e3, each, each is chosen, side)
+    for panel, limit in (time, limits.max_ms), (size, limits.max_size and limits.max_size / 1e3):
+        if limit:
+            panel.axvline(limit, ls="--", color="grey")
+        if limits.max_drop is not None:
+            panel.axhline(-limits.max_drop, ls="--", color="grey")
+        panel.set_xscale("log")
+        panel.margins(x=0.12)
+        low, high = panel.get_xlim()
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+        panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,g}"))
+        panel.xaxis.set_minor_formatter(NullFormatter())
+    figure.legend(frameon=False, loc="outside upper right", ncols=len(baselines))
+    return figure
+
+
+def _draw(panel: Axes, x: float, candidate: Candidate, chosen: bool, side: int) -> None:
+    colour, change = _COLOURS[candidate.get("fits")], -candidate["drop"]
+    if "fits" in candidate:
+        panel.annotate(
+            str(candidate.get("amount", candidate["name"])),
+            (x, change),
+            (8 * side, 0),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            va="center",
+            size="small",
+        )
+    panel.errorbar(
+        x,
+        change,
+        candidate["drop_error"],
+        marker="*" if chosen else "o",
+        markersize=14 if chosen else 6,
+        color=colour,
+        markerfacecolor=colour if candidate["settled"] else "white",
+        linewidth=1,
+    )
