@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import prunery
-from prunery.compress.timing.interleave import interleaved_ms, processor_name
+from prunery.compress.timing import interleaved_ms, processor_name
 from prunery.export.portable.c_export import c_export
 from prunery.export.portable.folder import write_files
 from prunery_runtime.engine.planning.calls import aligned_bytes

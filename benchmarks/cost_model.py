@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from prunery.compress.deliverable import busy_ms
+from prunery.compress.measure import measure
 from prunery.compress.quantization.calibrate import calibrate
 from prunery.compress.quantization.int16 import to_int16
-from prunery.compress.timing.interleave import processor_name
-from prunery.export.to_engine import to_engine
+from prunery.compress.timing import processor_name
 from prunery.importers.capture.capture import capture
 from prunery.importers.models.build import build_model
 from prunery.pruning.costs import RATES, Rates, time_costs
@@ -62,9 +61,9 @@ def rows_for(arch: str, side: int) -> list[tuple[list[float], float]]:
             share = max(share, min(0.5, 2 * len(weight) / weight.numel()))
             weight.copy_(dense[name] * (torch.rand(weight.shape) < share))
         file = ModelFile(shrink(fold(capture(model, images))))
-        engine = to_engine(to_int16(file, calibrate(file.graph, [images])))
+        ms = measure(to_int16(file, calibrate(file.graph, [images])), seconds=0.15).latency_ms
         masks = {name: weight != 0 for name, weight in weights.items()}
-        rows.append(([t.fixed + t.of_weights(masks) for t in terms], busy_ms(engine, 0.15)))
+        rows.append(([t.fixed + t.of_weights(masks) for t in terms], ms))
     return rows
 
 

@@ -19,9 +19,9 @@ import numpy as np
 import onnx
 
 import prunery
+from prunery.compress import peers
 from prunery.compress.quantization.int8 import static_int8
-from prunery.compress.timing import peers
-from prunery.compress.timing.interleave import interleaved_ms, processor_name
+from prunery.compress.timing import interleaved_ms, processor_name
 from prunery.export.to_onnx import to_onnx
 from prunery.runs.report.pages import new_plot
 from prunery_runtime.graph.model_file import read_model, write_model

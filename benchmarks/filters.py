@@ -13,8 +13,8 @@ import torch_pruning
 import torchvision
 
 import prunery
-from prunery.compress.timing.interleave import interleaved_ms, processor_name
-from prunery.compress.timing.peers import onnx_runtime
+from prunery.compress.peers import onnx_runtime
+from prunery.compress.timing import interleaved_ms, processor_name
 from prunery.export.to_onnx import to_onnx
 from prunery_runtime.graph.model_file import read_model
 

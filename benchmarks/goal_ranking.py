@@ -16,7 +16,7 @@ import numpy as np
 from prunery.cli.flags import given_settings
 from prunery.cli.parser import build_parser
 from prunery.commands.prune import run_prune
-from prunery.compress.timing.interleave import interleaved_ms, processor_name
+from prunery.compress.timing import interleaved_ms, processor_name
 from prunery.runs.folder import RunFolder
 from prunery.train.recipes.recipe import Recipe
 from prunery_runtime.engine.engine import Engine

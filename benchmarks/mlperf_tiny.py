@@ -14,7 +14,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import prunery
-from prunery.compress.timing.interleave import interleaved_ms, processor_name
+from prunery.compress.timing import interleaved_ms, processor_name
 
 if __name__ == "__main__":
     reference, *models = sys.argv[1:]

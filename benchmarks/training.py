@@ -20,7 +20,7 @@ import torch
 from prunery.cli.flags import given_settings
 from prunery.cli.parser import build_parser
 from prunery.commands.inputs.gather import Given, gather_inputs
-from prunery.compress.timing.interleave import processor_name
+from prunery.compress.timing import processor_name
 from prunery.runs.settings.train import TrainSettings
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware, choose_device, open_hardware

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from prunery.cli.main import main
 from prunery.commands.run import finish
-from prunery.compress import deliverable
-from prunery.compress.timing import interleave
+from prunery.compress import deliverable, measure, timing
 from prunery.runs.report import pages, run_page
 from prunery.train.loop import Trainer
 from tests.helpers import ROOT, TINY, blobs
@@ -24,9 +24,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
-finish.TIMING_SECONDS, deliverable.TIMING_SECONDS, interleave.TURN_SECONDS = 0, 0, 1e-3
-# Hundreds of tiny runs have no use for their rival. The fixture `rival` brings it back.
-dense_int8, finish.dense_int8 = finish.dense_int8, lambda *_: (None, None)
+measure.SECONDS_ALONE, measure.SECONDS_BESIDE, timing.TURN_SECONDS = 0, 0, 1e-3
+# Hundreds of tiny runs have no use for an int8 baseline. The fixture `with_int8` brings it back.
+int8_baseline, finish.int8_baseline = finish.int8_baseline, lambda *_: finish.Int8Baseline()
 # Drawing its plots is the largest cost of a tiny run. They are still built, and the fixture
 # `drawn` draws them.
 run_page.data_uri = lambda _: "data:,"
@@ -38,23 +38,20 @@ def drawn(monkeypatch):
 
 
 @pytest.fixture
-def rival(monkeypatch):
-    monkeypatch.setattr(finish, "dense_int8", dense_int8)
+def with_int8(monkeypatch):
+    monkeypatch.setattr(finish, "int8_baseline", int8_baseline)
 
 
 @pytest.fixture
 def weighing_clock(monkeypatch):
     """A budget's clock that charges a millisecond for each weight."""
 
-    def to_engine(model):
-        engine = original(model)
+    def weighed(model, *arguments):
         convs = [node for node in model.graph.nodes if node.op == "conv"]
-        engine.ms = sum(np.count_nonzero(np.asarray(node.tensors["weight"])) for node in convs)
-        return engine
+        ms = sum(np.count_nonzero(np.asarray(node.tensors["weight"])) for node in convs)
+        return replace(measure.measure(model, *arguments), rounds={"engine": [float(ms)]})
 
-    original = deliverable.to_engine
-    monkeypatch.setattr(deliverable, "to_engine", to_engine)
-    monkeypatch.setattr(deliverable, "busy_ms", lambda engine, _: float(engine.ms))
+    monkeypatch.setattr(deliverable, "measure", weighed)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from prunery_runtime.errors import PruneryError, PruneryWarning, RunFailedError
 
 if TYPE_CHECKING:
     from prunery.commands.api import prune
-    from prunery.compress.deliver import compact, count_macs, load, save
+    from prunery.commands.modules import compact, count_macs, load, save
     from prunery.objectives import contrastive_loss
     from prunery.pruning.filters import prune_filters
     from prunery.pruning.one_shot import prune_weights
@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that serving needs no torch and --help answers at once.
-_HOMES = dict.fromkeys(("compact", "count_macs", "load", "save"), "prunery.compress.deliver") | {
+_HOMES = dict.fromkeys(("compact", "count_macs", "load", "save"), "prunery.commands.modules") | {
     "Engine": "prunery_runtime",
     "Preprocess": "prunery_runtime",
     "contrastive_loss": "prunery.objectives",

@@ -11,8 +11,7 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 from torchvision import datasets, transforms
 
 import prunery
-from prunery.commands.run import finish
-from prunery.compress.timing.peers import onnx_runtime
+from prunery.compress.peers import onnx_runtime
 from tests.helpers import (
     ROOT,
     TINY,
@@ -157,7 +156,10 @@ def test_a_cut_network_is_named_at_once_and_flagged(cli, npz, dense_weights):
 
 
 def test_an_engine_that_disagrees_delivers_nothing(cli, npz, monkeypatch):
-    monkeypatch.setattr(finish, "logit_error", lambda *_: 0.5)
+    def astray(*_, **__):
+        raise prunery.PruneryError("They differ.")
+
+    monkeypatch.setattr("prunery.compress.build.checked_shrink", astray)
     assert "weights are safe" in cli(f"train {TINY} --dataset {npz} --epochs 1 --out o", 2).err
     assert not Path("o/model.prunery").exists()
 

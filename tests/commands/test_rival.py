@@ -29,7 +29,7 @@ def finish_again(cli, run):
     return cli("prune --config o/config.yaml --out o").out
 
 
-def test_a_run_reports_the_int8_that_export_writes(cli, npz, pruned_run, rival):
+def test_a_run_reports_the_int8_that_export_writes(cli, npz, pruned_run, with_int8):
     assert "Dense int8" in finish_again(cli, pruned_run)
     assert "Dense int8" in Path("o/report.html").read_text()
     result, arrays = result_of("o"), blobs()
@@ -47,7 +47,7 @@ def test_a_run_reports_the_int8_that_export_writes(cli, npz, pruned_run, rival):
     cli("export o --out m.onnx")
 
 
-def test_a_model_that_cannot_be_int8_still_finishes(cli, pruned_run, rival, monkeypatch):
+def test_a_model_that_cannot_be_int8_still_finishes(cli, pruned_run, with_int8, monkeypatch):
     monkeypatch.setattr("onnxruntime.quantization.quantize_static", None)
     assert "Dense int8 is not measured" in finish_again(cli, pruned_run)
     assert "int8_test_accuracy" not in result_of("o")
@@ -104,7 +104,7 @@ def test_the_verdict_says_when_int8_wins(pruned_run, speedup, int8_bytes, accura
     assert won == [f"Dense int8 wins on {wins}, and scores {accuracy}.00%."] * bool(wins)
 
 
-def test_the_verdicts_int8_command_exports_the_rival(cli, pruned_run, rival, monkeypatch):
+def test_the_verdicts_int8_command_exports_the_rival(cli, pruned_run, with_int8, monkeypatch):
     monkeypatch.setattr(finish, "deciding", lambda result: next(beaten_by_int8(slow(result))))
     follow_next_step(cli, finish_again(cli, pruned_run))
     assert Path("o/dense-int8.onnx").stat().st_size == result_of("o")["int8_file_bytes"]

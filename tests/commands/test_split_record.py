@@ -13,6 +13,7 @@ from PIL import Image
 from prunery.cli.main import main
 from prunery.commands import evaluate
 from prunery.commands.inputs import images as data_inputs
+from prunery.commands.model_images import open_images
 from prunery.compress import labelled
 from prunery.data.dataset import open_source
 from prunery_runtime.graph.model_file import read_model
@@ -90,7 +91,7 @@ def test_added_photos_bring_no_training_photo_into_the_test(scored):
     files, scores, said = scored("new --dataset d")
     assert files > recorded("new", "test") and not files & recorded("new", "train")
     assert scores["held_out"] and not said
-    images = labelled.open_images(read_model("new/model.prunery"), Path("new/model.prunery"), "d")
+    images = open_images(read_model("new/model.prunery"), Path("new/model.prunery"), "d")
     assert names(images.test) == files and names(images.val) > recorded("new", "val")
     _, scores, said = scored("new --dataset d --split all")
     assert scores["trained_on"] == len(recorded("new", "train")) and "of these 200" in said
@@ -115,9 +116,12 @@ def test_a_file_without_its_run_is_not_vouched_for(cli, scored):
 
 def test_bench_scores_both_models_on_what_neither_was_trained_on(cli, monkeypatch):
     scored = []
-    monkeypatch.setattr(
-        labelled.LabelledImages, "accuracy", lambda _, __, split: scored.append(names(split))
-    )
+
+    def spy(_images, _run, split):
+        scored.append(names(split))
+        return split.labels.numpy()
+
+    monkeypatch.setattr(labelled.LabelledImages, "predictions", spy)
     cli("bench new --dense old/model.prunery --dataset d --seconds 1 --no-int8 --json")
     assert len(scored) == 2 and scored[0] == scored[1]
     assert not scored[0] & (recorded("new", "train") | recorded(".", "train"))

@@ -50,7 +50,7 @@ def agreement(first, second, files):
     return pytest.approx(100 * np.mean(np.array(a) == b))
 
 
-def test_the_dense_model_teaches_and_nothing_speaks_of_accuracy(cli, flat, npz, taught, rival):
+def test_the_dense_model_teaches_and_nothing_speaks_of_accuracy(cli, flat, npz, taught, with_int8):
     shutil.copytree(taught, "o", ignore=shutil.ignore_patterns("result.json"))
     printed, result = cli("prune --config o/config.yaml --out o"), result_of("o")
     expected = agreement("o/model.prunery", "o/dense.prunery", held_out(flat))

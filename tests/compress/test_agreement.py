@@ -13,9 +13,9 @@ from torch import nn
 
 import prunery
 from prunery.compress.quantization import int16, mixed_int8
-from prunery.compress.quantization.agreement import Checks, FloatTwin, QuantizationError
-from prunery.export.to_engine import to_engine
+from prunery.compress.quantization.agreement import FloatReference, QuantizationError, Samples
 from prunery.importers.capture.capture import capture
+from prunery_runtime.engine.engine import Engine
 from prunery_runtime.engine.lowering import integers
 from prunery_runtime.graph.graph import Graph
 from prunery_runtime.graph.model_file import ModelFile, read_model
@@ -82,16 +82,16 @@ def test_a_layer_keeps_its_precision_before_a_residual_stream_that_grows(monkeyp
 
 
 @torch.no_grad()
-def test_only_the_guilty_layer_is_widened():
+def test_only_the_noisy_layer_gets_more_bits():
     """One large weight on a channel that is all but zero leaves no bits for the rest of its row."""
     images = smooth(128)
     model = lived_in(nn.Sequential(conv_bn(3, 8), conv_bn(8, 8), conv_bn(8, 8), head(8)), images)
     model[0][1].weight[0], model[0][1].bias[0], model[1][0].weight[:, 0, 1, 1] = 1e-4, 0, 60
     model[3][2].weight *= 5
     file, batch = ModelFile(shrink(capture(model, images))), images.numpy()
-    found = int16.faithful_int16(file, [batch], Checks(lambda: [batch], batch), 1)
-    assert (found.fine, found.wide) == (["1.0"], [])
-    assert relative_error(to_engine(found.model)(batch), model(images)) < 0.02
+    found = int16.quantize(file, Samples(lambda: [batch], lambda: [batch], batch))
+    assert (found.weights_16bit, found.in_float32) == (["1.0"], [])
+    assert relative_error(Engine(found.model, 1)(batch), model(images)) < 0.02
 
 
 @pytest.mark.parametrize(
@@ -109,9 +109,9 @@ def test_near_ties_may_fall_either_way_and_little_else_may_change(margin, shifts
     """Each image is its own number, and the one logit is looked up."""
     images, logits = np.arange(200.0).reshape(-1, 1, 1, 1) + 2, np.full(202, margin, float)
     logits[-1] = 20
-    checks = Checks(lambda: [images], images, np.ones(200))
+    checks = Samples(list, lambda: [images], images, np.ones(200))
     model = ModelFile(Graph([1, 1, 1]), preprocess=prunery.Preprocess())
-    twin = FloatTwin(model, lambda x: logits[x.astype(int)[:, 0, 0]], checks, int16.LIMITS)
+    twin = FloatReference(model, lambda x: logits[x.astype(int)[:, 0, 0]], checks, int16.LIMITS)
     moved = logits + np.pad(shifts, (2, 200 - len(shifts)))
     found = twin.judge(lambda x: moved[x.astype(int)[:, 0, 0]]).fault
     assert fault in found and bool(fault) == bool(found)
@@ -120,7 +120,7 @@ def test_near_ties_may_fall_either_way_and_little_else_may_change(margin, shifts
 def test_what_cannot_agree_is_not_written(cli, npz, pruned_run, monkeypatch):
     for module in (int16, mixed_int8):
         monkeypatch.setattr(module, "LIMITS", replace(module.LIMITS, logit_error=0))
-    with pytest.raises(QuantizationError, match="every layer widened"):
+    with pytest.raises(QuantizationError, match="float32 sums in every layer"):
         prunery.save(tiny(), smooth(8), "m", quantize="int16")
     assert "int16 does not suit" in cli(f"quantize {pruned_run} --dataset {npz} --out m", 2).err
     words = f"export {pruned_run} --quantize int8 --dataset {npz} --out m.onnx"

@@ -10,7 +10,7 @@ import yaml
 
 import prunery
 from prunery.commands.run import finish
-from prunery.compress import deliverable
+from prunery.compress import build, deliverable
 from prunery.compress.search import descent, steering
 from prunery.train.step import TrainingStep
 from prunery_runtime.errors import RunFailedError
@@ -112,8 +112,7 @@ def test_python_raises():
 
 @pytest.mark.parametrize("flags", ["--sparsity 0.5 --quantize int16", "--for size"])
 def test_a_model_that_int16_breaks_fails_and_float32_delivers(cli, command, monkeypatch, flags):
-    for module in (finish, deliverable):
-        monkeypatch.setattr(module, "quantize", refuse)
+    monkeypatch.setattr(build, "quantize", refuse)
     printed = cli(f"{command} {flags} --epochs 1", 1)
     assert_failed(printed, "It is far off.")
     assert not list(Path("o/stages").glob("*.prunery"))
@@ -121,11 +120,12 @@ def test_a_model_that_int16_breaks_fails_and_float32_delivers(cli, command, monk
 
 
 def test_a_search_judges_the_quantised_file(cli, command, monkeypatch):
-    def spoil(model, *_, **__):
-        model.graph.nodes[-1].tensors["bias"][0] = 1e3
-        return model, None
+    def spoil(*arguments, **options):
+        built = build.build_for_run(*arguments, **options)
+        built.int16.model.graph.nodes[-1].tensors["bias"][0] = 1e3
+        return built
 
-    monkeypatch.setattr(deliverable, "quantize", spoil)
+    monkeypatch.setattr(deliverable, "build_for_run", spoil)
     printed = cli(f"{command} --recipe filters --max-drop 5 --quantize int16 --epochs 1", 1)
     assert_failed(printed, "no pruned model fits")
 
@@ -133,12 +133,11 @@ def test_a_search_judges_the_quantised_file(cli, command, monkeypatch):
 @pytest.mark.parametrize("flags", ["--max-drop 1", "--max-class-drop 5"])
 def test_the_delivered_file_has_the_last_word(cli, command, monkeypatch, flags):
     def spoil(*arguments, **options):
-        model, facts = original(*arguments, **options)
-        model.graph.nodes[-1].tensors["bias"][0] = -1e3
-        return model, facts
+        built = build.build_for_run(*arguments, **options)
+        built.model.graph.nodes[-1].tensors["bias"][0] = -1e3
+        return built
 
-    original = finish.quantize
-    monkeypatch.setattr(finish, "quantize", spoil)
+    monkeypatch.setattr(finish, "build_for_run", spoil)
     printed = cli(f"{command} --for size {flags} --epochs 1", 1)
     assert_failed(printed, "lost more than the budget allows")
 
@@ -159,7 +158,7 @@ def test_a_missed_size_fails(cli, command, monkeypatch):
     assert_failed(printed, f"came is {result_of('o')['file_bytes']:,} bytes")
 
 
-@pytest.mark.parametrize("step", ["quantize", "compare", "write_run_page"])
+@pytest.mark.parametrize("step", ["build_for_run", "measure", "write_run_page"])
 def test_a_run_stopped_as_it_finishes_has_no_model_yet(cli, pruned_run, monkeypatch, step):
     def interrupt(*_, **__):
         raise KeyboardInterrupt

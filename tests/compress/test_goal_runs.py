@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,12 @@ from torch import nn
 import prunery
 from prunery.cli.main import main
 from prunery.compress import deliverable
+from prunery.compress.measure import measure
 from prunery.compress.search import measurements
 from prunery.data.dataset import three_splits
 from prunery.data.split import Source, Split
 from prunery.runs.folder import RunFolder
-from prunery.runs.losses import lost_files
+from prunery.runs.lost_files import lost_files
 from prunery.train.recipes.registry import settings_for
 from prunery.train.step import TrainingStep
 from prunery_runtime.errors import PruneryWarning
@@ -96,7 +98,7 @@ def test_a_lost_model_comes_back_as_it_was(cli, command, descent, monkeypatch, k
     lost = "model.prunery", *(() if kept else ("leg-*.prunery",))
     shutil.copytree(descent, "o", ignore=shutil.ignore_patterns(*lost))
     if kept:
-        monkeypatch.delattr("prunery.commands.run.restore.quantize")
+        monkeypatch.delattr("prunery.compress.build.quantize")
     cli(f"{command} --for speed --epochs 2 --out o")
     assert Path("o/model.prunery").read_bytes() == (descent / "model.prunery").read_bytes()
 
@@ -138,7 +140,9 @@ def test_max_ms_is_steered_and_judged_by_one_clock(cli, command, weighing_clock)
 def test_a_limit_that_the_clock_meets_is_met_however_slow_the_last_timing(
     cli, command, monkeypatch
 ):
-    monkeypatch.setattr(deliverable, "busy_ms", lambda *_: 1e-9)
+    monkeypatch.setattr(
+        deliverable, "measure", lambda *given: replace(measure(*given), rounds={"engine": [1e-9]})
+    )
     # So short a time leaves next to no weights.
     monkeypatch.setattr("prunery.commands.run.finish._collapsed", lambda *_: False)
     assert "within --max-ms" in cli(f"{command} --max-ms 1e-8 --epochs 1 --out o").out

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from prunery.compress.timing import compare, interleave
+import prunery.compress.timing
+from prunery.compress import measure
 from prunery.runs.folder import RunFolder
 from prunery.runs.report.bench import bench_lines
 from prunery.runs.report.noise import claimed_speedup, ratio_interval
 from prunery.runs.report.summary import tables, timing_note
 from prunery.runs.report.verdict import verdict
+from prunery_runtime.graph.model_file import read_model
 
 
 @pytest.mark.parametrize("rounds", [8, 9, 25, 2000])
@@ -33,18 +35,18 @@ def test_on_a_busy_machine_only_real_ratios_are_claimed(truth, least, most):
 @pytest.mark.parametrize(("dense", "claimed"), [([1.2], True), ([1.2, 1.2, 0.7], False)])
 def test_one_median_is_claimed_only_when_the_rounds_agree(pruned_run, monkeypatch, dense, claimed):
     clock = SimpleNamespace(now=0.0, sleep=lambda _: None)
-    clock.perf_counter = lambda: clock.now
+    clock.perf_counter = clock.thread_time = lambda: clock.now
 
     def taking(seconds):
         calls = itertools.cycle(np.repeat(seconds, 2).tolist())
         return lambda _: setattr(clock, "now", clock.now + next(calls))
 
-    runtimes = iter([taking(dense), taking([1])])
-    monkeypatch.setattr(interleave, "time", clock)
-    monkeypatch.setattr(compare.peers, "onnx_runtime", lambda *_: next(runtimes))
-    monkeypatch.setattr(compare.Engine, "__call__", staticmethod(taking([1])))
+    for module in (prunery.compress.timing, measure):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(measure.Engine, "__call__", staticmethod(taking([1])))
     run = RunFolder(pruned_run)
-    timing = compare.compare(run.model, run.dense_model, seconds=0)
+    beside = {"dense_onnxruntime": taking(dense), "onnxruntime": taking([1])}
+    timing = measure.measure(read_model(run.model), beside=beside).timing()
     assert timing["speedup"] == pytest.approx(1.2)
     result = replace(run.read_result(), **timing)
     ((_, rows),) = tables(result)

@@ -24,7 +24,7 @@ def random_file(seed):
     """One in three is float32, and one in four has wide layers."""
     model, images = live_model(seed)
     if seed % 3:
-        return saved_as_int16(model, images, every_other_wide=seed % 4 == 0), images.numpy()
+        return saved_as_int16(model, images, every_other_in_float32=seed % 4 == 0), images.numpy()
     return prunery.save(model, images, "m"), images.numpy()
 
 

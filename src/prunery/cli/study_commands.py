@@ -9,7 +9,7 @@ from typing import Any
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.papers.sweeps.grid import expand
 from prunery.runs.folder import RunFolder, runs_under, versioned
-from prunery.runs.losses import warn_of_losses
+from prunery.runs.lost_files import warn_of_losses
 from prunery.runs.record import warn_if_unchecked
 from prunery.runs.settings.schema import flag
 from prunery_runtime.errors import PruneryError, PruneryWarning

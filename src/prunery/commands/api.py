@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from prunery.commands.inputs.gather import Given
+from prunery.commands.modules import load
 from prunery.commands.prune import run_prune
-from prunery.compress.deliver import load
 from prunery.importers.models import hugging_face, inception
 from prunery.importers.models.answers import probe_images
 from prunery.importers.models.build import build_model

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from prunery.commands.inputs.class_order import likelier_order
-from prunery.compress.labelled import (
+from prunery.commands.model_images import (
     MAY_BE_SEEN,
     NAME_THE_CLASSES,
     held_out_of,
     joint_history,
     open_for,
-    predictions,
     with_models_classes,
 )
+from prunery.compress.labelled import predictions
 from prunery.data.history import TRAIN
 from prunery.data.split_record import run_of
 from prunery.runs.report.accuracy import at_chance, class_table, percent_right

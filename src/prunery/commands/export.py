@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from prunery.compress.timing.peers import onnx_runtime
-from prunery.export.to_engine import to_engine
+from prunery.compress.peers import onnx_runtime
 from prunery.export.to_onnx import to_onnx
-from prunery.importers.capture.logit_error import LARGEST_LOGIT_ERROR, logit_error
+from prunery.importers.logit_error import TOLERANCE, logit_error
 from prunery_runtime.atomic import write_atomically
+from prunery_runtime.engine.engine import Engine
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import ModelFile, read_model
 
@@ -48,8 +48,8 @@ def export_model(
         module = torch.export.load(io.BytesIO(content)).module()
         logits = module(torch.from_numpy(images)).detach().numpy()
     # An int16 model goes out as its rounded weights in float32.
-    error = logit_error(logits, to_engine(replace(model, ranges=None))(images))
-    if not error <= LARGEST_LOGIT_ERROR:
+    error = logit_error(logits, Engine(replace(model, ranges=None), 1)(images))
+    if not error <= TOLERANCE:
         raise PruneryError(
             f"The exported model's logits are off by {error:.1e}. Nothing was written."
         )
@@ -70,16 +70,15 @@ def export_model(
 def _as_int8(
     proto: onnx.ModelProto, model: ModelFile, path: Path, dataset: str
 ) -> tuple[bytes, dict[str, Any]]:
-    from prunery.compress.checks import validation_checks
-    from prunery.compress.labelled import open_images
-    from prunery.compress.quantization.mixed_int8 import faithful_int8
+    from prunery.commands.model_images import open_images
+    from prunery.compress.quantization.mixed_int8 import quantize_int8
 
     images, before = open_images(model, path, dataset), onnx_runtime(proto)
     images.warn_if_at_chance(before)
-    int8 = faithful_int8(model, images.calibration, validation_checks(images), onnx_runtime)
+    int8 = quantize_int8(model, images.samples())
     return int8.proto.SerializeToString(), {
         "logit_error": int8.logit_error,
-        "wide": int8.wide,
+        "wide": int8.in_float32,
         "unlabelled": images.unlabelled,
         "test_images": len(images.test),
         "test_accuracy": images.accuracy(onnx_runtime(int8.proto), images.test),

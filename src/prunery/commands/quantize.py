@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from prunery.commands.export import FOREIGN_SUFFIXES
-from prunery.compress.labelled import open_images
-from prunery.compress.quantize import quantize
-from prunery.export.to_engine import to_engine
-from prunery.importers.capture.logit_error import logit_error
+from prunery.commands.model_images import open_images
+from prunery.compress.quantization.int16 import quantize
+from prunery.importers.logit_error import logit_error
+from prunery_runtime.engine.engine import Engine
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import ModelFile, read_model, write_model
 
@@ -21,17 +21,17 @@ def quantize_file(path: Path, dataset: str, out: Path) -> dict[str, Any]:
         raise PruneryError(f"{path} is int16 already. Give the float32 model that it came from.")
     _check_destination(model, path, out)
     images = open_images(model, path, dataset)
-    images.warn_if_at_chance(to_engine(model, None))
-    quantized, facts = quantize(model, images)
-    write_model(quantized, out)
+    images.warn_if_at_chance(Engine(model))
+    int16 = quantize(model, images.samples())
+    write_model(int16.model, out)
     return {
         "path": str(out),
         "file_bytes": out.stat().st_size,
         "float_file_bytes": path.stat().st_size,
         "unlabelled": images.unlabelled,
         "test_images": len(images.test),
-        "test_accuracy": images.accuracy(to_engine(quantized, None), images.test),
-        "quantization": facts,
+        "test_accuracy": images.accuracy(Engine(int16.model), images.test),
+        "quantization": images.int16_figures(model, int16),
     }
 
 
@@ -55,6 +55,7 @@ def _is_replaceable(path: Path, model: ModelFile) -> bool:
             for each in (model, earlier)
         )
         return earlier.ranges is not None and all(
-            logit_error(rounded, exact) < 0.01 for exact, rounded in zip(*weights, strict=True)
+            logit_error(rounded.reshape(1, -1), exact.reshape(1, -1)) < 0.01
+            for exact, rounded in zip(*weights, strict=True)
         )
     return not path.stat().st_size

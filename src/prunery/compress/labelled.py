@@ -1,40 +1,29 @@
 """A dataset's images as a model file takes them, to calibrate and score it in any runtime."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from rich.progress import Progress
 
-from prunery.compress.timing.peers import Runner
-from prunery.data.classes import relabel
-from prunery.data.dataset import Data, open_source
-from prunery.data.held_out import three_splits, unseen
-from prunery.data.history import PARTS, History
-from prunery.data.split import Source, Split, unit_scale
-from prunery.data.split_record import history_of, run_of
-from prunery.export.to_engine import to_engine
+from prunery.compress.peers import Runner
+from prunery.compress.quantization.agreement import Samples
+from prunery.compress.quantization.int16 import Quantized
+from prunery.data.dataset import Data
+from prunery.data.split import Split, unit_scale
 from prunery.runs.report.accuracy import at_chance, percent_right
-from prunery.terminal import messages, say
-from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
+from prunery.runs.result import Quantization
+from prunery.terminal import messages
+from prunery_runtime.engine.engine import Engine
+from prunery_runtime.errors import PruneryWarning
 from prunery_runtime.graph.model_file import ModelFile
 from prunery_runtime.images.preprocess import ImageShape, Preprocess
 
 _CALIBRATION_IMAGES = 256
 _PROBES = 32
-# In percent. Numbers in another order, or counted from 1, would put most answers wrong.
-_BORNE_OUT = 50
-NAME_THE_CLASSES = (
-    "Name its outputs in their order: with --classes for an ONNX file, or else with `classes` in "
-    "prunery.save."
-)
-MAY_BE_SEEN = (
-    "The images that are scored were drawn from the dataset, and no run's record shows whether the "
-    "model was trained on them. If it was, it scores too high."
-)
 
 
 @dataclass(frozen=True)
@@ -54,19 +43,39 @@ class LabelledImages:
             data.train, data.val, data.test, data.shape, data.preprocess, unlabelled=data.unlabelled
         )
 
+    @property
+    def threads(self) -> int:
+        """For a runtime that scores them."""
+        return torch.get_num_threads()
+
     def calibration(self) -> Iterator[np.ndarray]:
         """Training images drawn at random, since a folder's come class by class."""
         return batches(self.train.divide(_CALIBRATION_IMAGES)[0], self.shape, self.preprocess)
 
-    def probes(self) -> np.ndarray:
-        """A few validation images, to compare two runtimes' logits on."""
-        return next(batches(self.val.select(self.val.spread(_PROBES)), self.shape, self.preprocess))
+    def samples(self) -> Samples:
+        """To quantise by. The test images are not among them."""
+        few = self.val.select(self.val.spread(_PROBES))
+        probes = next(batches(few, self.shape, self.preprocess))
+        validation = partial(batches, self.val, self.shape, self.preprocess)
+        return Samples(self.calibration, validation, probes, self.val.labels.numpy())
 
     def predictions(self, run: Runner, split: Split) -> np.ndarray:
         return predictions(run, split, self.shape, self.preprocess, self.ending)
 
     def accuracy(self, run: Runner, split: Split) -> float:
         return percent_right(split.labels.numpy(), self.predictions(run, split))
+
+    def int16_figures(self, float32: ModelFile, int16: Quantized) -> Quantization:
+        return {
+            "number": "int16",
+            "val_images": len(self.val),
+            "float_val_accuracy": int16.float_accuracy,
+            "int16_val_accuracy": int16.agreement.accuracy,
+            "float_test_accuracy": self.accuracy(Engine(float32, self.threads), self.test),
+            "logit_error": int16.agreement.logit_error,
+            "fine": int16.weights_16bit,
+            "wide": int16.in_float32,
+        }
 
     def warn_if_at_chance(self, run: Runner) -> None:
         sample = self.val.divide(_CALIBRATION_IMAGES)[0]
@@ -110,96 +119,3 @@ def _likeliest(outputs: np.ndarray, ending: str) -> np.ndarray:
     if outputs.shape[1] > 1:
         return outputs.argmax(1)
     return (outputs[:, 0] > (0.5 if ending == "probabilities" else 0)).astype(np.int64)
-
-
-def open_images(model: ModelFile, path: Path, dataset: str, *rivals: Path) -> LabelledImages:
-    """Images are held out of `rivals` too. Without labels, the model's answers stand in."""
-    source, preprocess = open_for(model, path, dataset, needs_labels=False)
-    history = joint_history(source, path, *rivals)
-    train, val, test = held_out_of(source, history, *PARTS)
-    if not (val and test) and all(drawn := three_splits(source)):
-        # Two forms of one model can still be compared on them.
-        train, val, test = drawn
-        warnings.warn(
-            f"{path} was trained on the images that score it here, so its accuracy reads too high.",
-            PruneryWarning,
-            1,
-        )
-    elif source.test is None and not (source.unlabelled or history.covers(source.train)):
-        say(MAY_BE_SEEN)
-    if not source.unlabelled:
-        (train, val, test), _ = with_models_classes((train, val, test), source, model, path)
-    if not (train and val and test):
-        raise PruneryError(f"{dataset} has too few images to calibrate on some and test on others.")
-    images = LabelledImages(train, val, test, model.graph.input_shape, preprocess, model.ending)
-    if not source.unlabelled:
-        return images
-    teacher = to_engine(replace(model, ranges=None), None)
-    val, test = (
-        replace(split, labels=torch.from_numpy(images.predictions(teacher, split)))
-        for split in (val, test)
-    )
-    return replace(images, val=val, test=test, unlabelled=True)
-
-
-def joint_history(source: Source, *models: Path) -> History:
-    joint = History()
-    for run in map(run_of, models):
-        own = (run and history_of(run, lambda: source)) or History(complete=False)
-        joint = joint.joined(own)
-    return joint
-
-
-def held_out_of(source: Source, history: History, *parts: str) -> list[Split]:
-    """These splits as `train` draws them, with no copy of an image that the model has seen."""
-    notes: list[str] = []
-    own = parts == ("test",) and source.test is not None
-    splits = source if own else three_splits(source, 0, history, notes=notes)
-    found = [unseen(getattr(splits, p), PARTS.index(p), history, notes) for p in parts]
-    for note in notes:
-        say(note)
-    return found
-
-
-def open_for(
-    model: ModelFile, path: Path, dataset: str, *, needs_labels: bool = True
-) -> tuple[Source, Preprocess]:
-    if model.preprocess is None:
-        raise PruneryError(f"{path} records no normalisation. Save it with `preprocess`.")
-    if model.graph.output_shape[1:] != (1, 1):
-        raise PruneryError(f"{path} gives maps of {model.graph.output_shape}, not class scores.")
-    shape, named = model.graph.input_shape, model.classes or ()
-    source = open_source(
-        dataset, shape[0], shape[1:], model.preprocess, named, needs_labels=needs_labels
-    )
-    return source, model.preprocess
-
-
-def with_models_classes(
-    splits: Sequence[Split], source: Source, model: ModelFile, path: Path
-) -> tuple[Sequence[Split], tuple[str, ...]]:
-    """The splits labelled by the model's outputs, and those outputs' names."""
-    own, classes = model.class_names, source.classes
-    if model.classes or len(classes) > len(own):
-        return [relabel(split, classes, own) for split in splits], own
-    numbers = [int(name) for name in classes if name.isdecimal()]
-    numbered = len({*numbers}) == len(classes)
-    if len(classes) == len(own) and not (numbered and numbers != sorted(numbers)):
-        return splits, classes
-    readings = {}
-    if len(classes) == len(own):
-        readings[f"in this order: {name_some(classes, 12)}"] = torch.arange(len(own)), classes
-    if numbered and max(numbers) < len(own):
-        readings["for the outputs with their numbers, counted from 0"] = torch.tensor(numbers), own
-    sample = (source.train or splits[0]).divide(_CALIBRATION_IMAGES)[0]
-    engine, preprocess = to_engine(model, None), model.preprocess or Preprocess()
-    found = predictions(engine, sample, source.shape, preprocess, model.ending)
-    lack = f"{path} names none of its {len(own)} classes"
-    for way, (outputs, names) in readings.items():
-        if (score := percent_right(outputs[sample.labels].numpy(), found)) > _BORNE_OUT:
-            say(f"{lack}. The dataset's are taken {way}, which {score:.0f}% of answers bear out.")
-            return [replace(split, labels=outputs[split.labels]) for split in splits], names
-    raise PruneryError(
-        f"{lack}, and its answers do not show which are the dataset's {len(classes)} "
-        f"({name_some(classes, 12)}). {NAME_THE_CLASSES}"
-    )

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from prunery.importers.capture.capture import capture
-from prunery.importers.models.answers import TOLERANCE, answers, gap, probe_images
+from prunery.importers.logit_error import TOLERANCE, logit_error
+from prunery.importers.models.answers import answers, probe_images
 from prunery.pruning.filters import filters_of
 
 _KAIMING_FILTER_NORM = math.sqrt(2)
@@ -28,7 +29,7 @@ def rescale_for_sgd(model: nn.Module, example: Tensor) -> None:
     before, images = [each.clone() for each in tensors], probe_images(example)
     expected = answers(model, images)
     _shrink_filters(model, example)
-    if gap(answers(model, images), expected) > TOLERANCE:
+    if logit_error(answers(model, images), expected) > TOLERANCE:
         for tensor, value in zip(tensors, before, strict=True):
             tensor.copy_(value)
 

@@ -20,7 +20,7 @@ from prunery_runtime.engine.running.loaded import LoadedProgram
 from prunery_runtime.engine.running.threads import available_cores, share
 from prunery_runtime.engine.target import host_targets
 from prunery_runtime.errors import ModelFileError, PruneryError
-from prunery_runtime.graph.model_file import read_model
+from prunery_runtime.graph.model_file import ModelFile, read_model
 from prunery_runtime.images.decode import ImageLike, pictures
 from prunery_runtime.paths import model_path
 
@@ -43,12 +43,13 @@ class Prediction:
 class Engine:
     """Native code for one model. Calls release the GIL, and may come from several threads.
 
+    `path` is a model file, a run folder, or a model that is in no file yet.
     `threads` defaults to the cores available, up to 8, and `isa` to the best the processor has.
     """
 
     @no_fork()
     def __init__(
-        self, path: str | Path, threads: int | None = None, *, isa: str | None = None
+        self, path: str | Path | ModelFile, threads: int | None = None, *, isa: str | None = None
     ) -> None:
         targets = host_targets()
         self.isa = isa or next(iter(targets))
@@ -59,9 +60,9 @@ class Engine:
         )
         if not isinstance(self.threads, int) or not 1 <= self.threads <= MAX_THREADS:
             raise PruneryError(f"threads must be from 1 to {MAX_THREADS}, not {threads}.")
-        self._path = model_path(path).absolute()
-        self._file_state = _state(self._path)
-        model = read_model(model_path(path), keep_sparse=True)
+        self._source = path if isinstance(path, ModelFile) else model_path(path).absolute()
+        self._file_state = _state(self._source)
+        model = _read(path)
         self._stack_is_due = model.ranges is not None
         self._stack: LoadedProgram | None = None
         graph = model.graph
@@ -75,9 +76,15 @@ class Engine:
                 del model, graph
                 self._loaded = LoadedProgram(plan(lowered, targets[self.isa], self.threads))
         except ModelFileError as error:
-            raise ModelFileError(f"{path} is past a limit of the engine: {error}.") from None
+            raise self._too_large(path, f"is past a limit of the engine: {error}") from None
         except MemoryError:
-            raise ModelFileError(f"{path} needs more memory than this process can have.") from None
+            raise self._too_large(path, "needs more memory than this process can have") from None
+
+    def _too_large(self, source: str | Path | ModelFile, fault: str) -> ModelFileError:
+        if not isinstance(source, ModelFile):
+            return ModelFileError(f"{source} {fault}.")
+        shape = "x".join(map(str, self.input_shape))
+        return ModelFileError(f"The model, on images of {shape}, {fault}. Smaller images may fit.")
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         """The model's outputs for normalised float32 images, NCHW."""
@@ -136,8 +143,8 @@ class Engine:
             return
         self._stack_is_due, target = False, self._loaded.program.target
         with contextlib.suppress(ModelFileError, MemoryError), np.errstate(all="ignore"):
-            model = read_model(self._path, keep_sparse=True)
-            if _state(self._path) == self._file_state:
+            model = _read(self._source)
+            if _state(self._source) == self._file_state:
                 steps = stacked(lower(model.graph, model.ranges), target.lanes(FLOAT32))
                 self._stack = LoadedProgram(plan(steps, target, 1)) if steps else None
 
@@ -178,10 +185,17 @@ def _import_decoders() -> None:
     Image.init()
 
 
-def _state(path: Path) -> tuple[int, ...] | None:
+def _read(source: str | Path | ModelFile) -> ModelFile:
+    if isinstance(source, ModelFile):
+        return source
+    return read_model(model_path(source), keep_sparse=True)
+
+
+def _state(source: Path | ModelFile) -> tuple[int, ...] | None:
     with contextlib.suppress(OSError):
-        found = path.stat()
-        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        if isinstance(source, Path):
+            found = source.stat()
+            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
     return None
 
 

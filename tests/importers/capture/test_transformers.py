@@ -12,8 +12,8 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 import prunery
+from prunery.compress.peers import onnx_runtime
 from prunery.compress.quantization.int8 import static_int8
-from prunery.compress.timing.peers import onnx_runtime
 from prunery.export.to_exported import exported_program
 from prunery.export.to_onnx import to_onnx
 from prunery.export.to_torch import to_torch

@@ -26,11 +26,11 @@ def live_model(number):
             return model, images
 
 
-def saved_as_int16(model, images, path="m", every_other_wide=False):
+def saved_as_int16(model, images, path="m", every_other_in_float32=False):
     graph = shrink(capture(model, images))
     convs = [n for n, node in enumerate(graph.nodes) if node.op == "conv"]
-    wide = convs[::2] if every_other_wide else ()
-    write_model(to_int16(ModelFile(graph), calibrate(graph, [images]), wide=wide), path)
+    in_float = convs[::2] if every_other_in_float32 else ()
+    write_model(to_int16(ModelFile(graph), calibrate(graph, [images]), in_float32=in_float), path)
     return path
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from prunery import Engine, PruneryError
-from prunery.compress.timing.peers import onnx_runtime
+from prunery.compress.peers import onnx_runtime
 from prunery.export.to_onnx import to_onnx
 from prunery_runtime.engine.running import loaded
 from prunery_runtime.graph.model_file import FORMAT_VERSION, read_model

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import prunery
-from prunery.compress.timing.peers import onnx_runtime
+from prunery.compress.peers import onnx_runtime
 from prunery.export.to_onnx import to_onnx
 from prunery.importers.models.build import build_model
 from prunery_runtime.engine.engine import Engine

@@ -35,7 +35,7 @@ def every_isa(monkeypatch):
 @torch.no_grad()
 def test_random_graphs_match_their_rounded_weights_with_the_same_bits_everywhere(seed, every_isa):
     model, images = live_model(seed)
-    path = saved_as_int16(model, images, every_other_wide=seed % 4 == 0)
+    path = saved_as_int16(model, images, every_other_in_float32=seed % 4 == 0)
     logits = prunery.Engine(path, 1)(images.numpy())
     assert relative_error(logits, prunery.load(path)(images)) < 0.01
     assert relative_error(logits, model(images)) < 0.05

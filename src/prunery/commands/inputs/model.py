@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from prunery.importers.capture.capture import capture
 from prunery.importers.capture.reference import checked_shrink
-from prunery.importers.models.answers import TOLERANCE, answers, gap, running
+from prunery.importers.logit_error import TOLERANCE, logit_error
+from prunery.importers.models.answers import answers, running
 from prunery.importers.models.outputs import as_classifier
 from prunery.importers.models.surgery import weighted_layers
 from prunery.importers.models.working_copy import copy_of, free_weight
@@ -34,7 +35,7 @@ def checked_model(
     found = answers(model, images)
     # A single score has become the second of two logits.
     readings = [found] if original.shape[1] > 1 else [found[:, 1], found[:, 1].sigmoid()]
-    if min(gap(each, original) for each in readings) > 2 * TOLERANCE:
+    if min(logit_error(each, original) for each in readings) > 2 * TOLERANCE:
         raise UnsupportedModelError(
             "The model's answers change when its scores are read as one row of logits for each "
             "image. Have it return the logits themselves, and the same ones at every call."

@@ -11,7 +11,7 @@ import torch
 from scipy.special import bdtr
 
 from prunery.commands.inputs.images import load_data
-from prunery.compress.deliver import save
+from prunery.commands.modules import save
 from prunery.compress.labelled import batches
 from prunery.data.dataset import Data
 from prunery.importers.models.answers import answers

@@ -1,14 +1,13 @@
 """From a trained model to the deliverable, its measurements and its report."""
 
-import tempfile
+import math
 import warnings
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from onnx import ModelProto
 from torch import nn
 
@@ -16,20 +15,18 @@ from prunery import __version__
 from prunery.commands.run.changes import changed_images
 from prunery.commands.run.next_step import next_step
 from prunery.commands.run.picture_check import check_pictures
-from prunery.compress.deliverable import as_model_file, folded
+from prunery.commands.run.weight_counts import given_bytes, given_nonzero, weight_counts
+from prunery.compress.build import Built, build_for_run, unshrunk
 from prunery.compress.labelled import LabelledImages
+from prunery.compress.measure import Measurement, measure
+from prunery.compress.peers import baselines, onnx_runtime
 from prunery.compress.quantization.int8 import QuantizerError, static_int8
-from prunery.compress.quantize import quantize
-from prunery.compress.timing.compare import anchored, compare
-from prunery.compress.timing.peers import onnx_runtime
-from prunery.compress.weight_counts import given_bytes, given_nonzero, weight_counts
 from prunery.data.dataset import Data, find_copies
 from prunery.data.split import Split
 from prunery.export.to_onnx import to_onnx
-from prunery.importers.capture.logit_error import LARGEST_LOGIT_ERROR, logit_error
 from prunery.importers.models.weights import state_digest, write_state
-from prunery.importers.models.working_copy import copy_of
 from prunery.runs.folder import RunFolder, write_versioned
+from prunery.runs.lost_files import note_digests
 from prunery.runs.report.accuracy import at_chance, class_table, has_collapsed, percent_right
 from prunery.runs.report.doubts import doubts, picture_doubts
 from prunery.runs.report.failures import failures
@@ -43,13 +40,11 @@ from prunery.train.divergence import far_below
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware
 from prunery.train.loop import Trainer
-from prunery_runtime.atomic import write_atomically
-from prunery_runtime.engine.engine import Engine
 from prunery_runtime.errors import PruneryError, PruneryWarning
+from prunery_runtime.graph.fold import fold
 from prunery_runtime.graph.model_file import ModelFile, write_model
-from prunery_runtime.graph.shrink import ignores_input, shrink
+from prunery_runtime.graph.shrink import ignores_input
 
-TIMING_SECONDS = 1.5
 # On fewer held-out images, a poor score may be bad luck, unless the dense model does far better.
 _FEWEST_FOR_A_COLLAPSE = 100
 
@@ -70,15 +65,86 @@ class _Answers(NamedTuple):
     before: np.ndarray | None
 
 
+@dataclass(frozen=True)
+class Int8Baseline:
+    """The dense model as int8 in ONNX Runtime, or why it is not measured."""
+
+    proto: ModelProto | None = None
+    test_accuracy: float | None = None
+    error: str | None = None
+
+
 def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> None:
     """The model file comes into the folder only once it has been judged, and has passed."""
     say("Building, checking and timing the model file")
-    folder = trainer.folder
+    folder, data = trainer.folder, trainer.feed.data
     folder.model.unlink(missing_ok=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        file = Path(scratch, folder.model.name)
-        result = _measure(settings, trainer, outcome, file)
-        content = file.read_bytes()
+    write_state(trainer.model, folder.weights)
+    built = checked_build(trainer.model, data, settings.quantize == "int16", folder.weights)
+    dense = unshrunk(trainer.model if outcome.dense is None else outcome.dense, data)
+    shrank = dense.graph.macs() != built.float32.graph.macs()
+    has_baseline = outcome.dense is not None or shrank or settings.quantize != "none"
+    if has_baseline:
+        write_model(dense, folder.dense_model)
+    images = LabelledImages.of_run(data)
+    measured, int8 = measure_beside(built.model, dense, images, alone=not has_baseline)
+    val, test = (
+        _Answers(split.labels.numpy(), found, _dense_answers(split, outcome.dense, trainer))
+        for split, found in zip((data.val, data.test), measured.predictions, strict=True)
+    )
+    if test.before is not None:
+        write_versioned(folder.changes, changed_images(data, test.before, test.found))
+    result = Result(
+        **_about_the_run(settings, trainer, outcome),
+        **_about_the_file(built, dense, images),
+        **_about_the_weights(settings, trainer, built),
+        **_about_the_answers(settings, data, val, test),
+        **measured.timing(_judged_ms(outcome)),
+        file_bytes=measured.file_bytes,
+        picture_check=check_pictures(measured.engine, data, test.found),
+        int8_test_accuracy=int8.test_accuracy,
+        int8_file_bytes=int8.proto.ByteSize() if int8.proto else None,
+        int8_error=int8.error,
+        verdict={"level": "", "headline": "", "reasons": []},
+    )
+    result.collapsed = result.ignores_input or result.collapsed
+    _deliver(settings, folder, built.model, result)
+
+
+def checked_build(model: nn.Module, data: Data, int16: bool, weights: Path) -> Built:
+    safe = f"No model file was kept. The trained weights are safe in {weights}."
+    try:
+        built = build_for_run(model, data, int16=int16)
+    except PruneryError as error:
+        raise type(error)(f"{error} {safe}") from None
+    if math.isnan(built.logit_error):
+        raise PruneryError(f"The trained model's outputs are NaN or infinite. {safe}")
+    return built
+
+
+def measure_beside(
+    model: ModelFile, dense: ModelFile, images: LabelledImages, *, alone: bool = False
+) -> tuple[Measurement, Int8Baseline]:
+    """On the validation and test images, and against the dense model in ONNX Runtime. A model
+    that is `alone` is that dense model itself."""
+    dense_onnx = to_onnx(dense)
+    int8 = int8_baseline(dense_onnx, images)
+    beside = baselines(dense_onnx, int8.proto)
+    if not alone:
+        beside["onnxruntime"] = onnx_runtime(to_onnx(model))
+    return measure(model, images, (images.val, images.test), beside=beside), int8
+
+
+def int8_baseline(dense: ModelProto, images: LabelledImages) -> Int8Baseline:
+    try:
+        proto = static_int8(dense, images.calibration())
+    except QuantizerError as error:
+        return Int8Baseline(error=str(error))
+    return Int8Baseline(proto, images.accuracy(onnx_runtime(proto, images.threads), images.test))
+
+
+def _deliver(settings: RunSettings, folder: RunFolder, model: ModelFile, result: Result) -> None:
+    """result.json comes last, since it stands for all the rest."""
     if failure := next(failures(result), None):
         result.failure = f"{failure.headline} {failure.reason}"
     result.verdict = verdict(result)
@@ -86,114 +152,93 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     _voice_doubts(result)
     write_run_page(folder, result)
     if not failure:
-        write_atomically(folder.model, content)
+        write_model(model, folder.model)
+    note_digests(folder, folder.model, folder.dense_model)
     write_versioned(folder.result, result.as_dict())
 
 
-def _measure(settings: RunSettings, trainer: Trainer, outcome: Outcome, file: Path) -> Result:
-    """Build the deliverable as `file`, and take its figures."""
-    folder, data, goal = trainer.folder, trainer.feed.data, outcome.facts.get("goal")
-    model = copy_of(trainer.model).cpu().eval()
-    write_state(model, folder.weights)
-    threads = torch.get_num_threads()
-    whole = folded(model, data)
-    shrunk = shrink(whole)
-    unpruned = whole if outcome.dense is None else folded(outcome.dense, data)
-    delivered = as_model_file(shrunk, data)
-    dense_file = file
-    if outcome.dense is not None or unpruned.macs() != shrunk.macs() or settings.quantize != "none":
-        dense_file = folder.dense_model
-        write_model(replace(delivered, graph=unpruned), dense_file)
-    images, quantization, quantization_error = LabelledImages.of_run(data), None, None
-    write_model(delivered, file)
-    engine = Engine(file, threads)
-    error = _check_engine(engine, model, images.probes(), folder)
-    if settings.quantize == "int16":
-        try:
-            delivered, quantization = quantize(delivered, images)
-        except PruneryError as refusal:
-            quantization_error = str(refusal)
-        else:
-            write_model(delivered, file)
-            engine = Engine(file, threads)
-    val, test = (_answers(split, engine, outcome.dense, trainer) for split in (data.val, data.test))
-    labels, found, before = test
-    if before is not None:
-        write_versioned(folder.changes, changed_images(data, before, found))
-    layers = weight_counts(trainer.weights, settings.removes_filters, whole, shrunk)
-    total, kept = sum(each["weights"] for each in layers), sum(each["nonzero"] for each in layers)
-    stages = stages_to(outcome.stage, goal)
+def _about_the_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> dict[str, Any]:
+    data, stages = trainer.feed.data, stages_to(outcome.stage, outcome.facts.get("goal"))
     phases = [each["phase"] for each in trainer.history if each["stage"] in stages]
-    int8, int8_error = dense_int8(as_model_file(unpruned, data), images)
-    int8_accuracy = images.accuracy(onnx_runtime(int8, threads), data.test) if int8 else None
-    timing = compare(file, dense_file, seconds=TIMING_SECONDS, int8=int8)
-    if goal and goal["max_ms"] and (point := delivered_candidate(goal["points"], outcome.stage)):
-        # A second timing would differ, and could put a model that met its limit over it.
-        timing = anchored(timing, point["latency_ms"])
-    dense_bytes = 4 * sum(parameter.numel() for parameter in model.parameters())
     # A start that was trained here is no longer the one that was given.
     start = None if "dense" in phases else outcome.dense
-    return Result(
-        prunery_version=__version__,
-        command=settings.command,
-        arch=settings.arch,
-        dataset=settings.dataset,
-        seed=settings.seed,
-        classes=list(data.classes),
-        input_shape=list(data.shape),
-        preprocess=delivered.preprocess.as_dict() if delivered.preprocess else None,
-        train_images=len(data.train),
-        unlabelled=data.unlabelled or None,
-        weights_digest=state_digest(model.state_dict()),
+    return {
+        "prunery_version": __version__,
+        "command": settings.command,
+        "arch": settings.arch,
+        "dataset": settings.dataset,
+        "seed": settings.seed,
+        "classes": list(data.classes),
+        "input_shape": list(data.shape),
+        "train_images": len(data.train),
+        "unlabelled": data.unlabelled or None,
         **outcome.facts,
-        experiment=_is_experiment(settings) or None,
-        stage=outcome.stage,
-        epochs=dict(Counter(phases)),
-        train_seconds=sum(record["seconds"] for record in trainer.history),
-        device=str(trainer.hardware.device),
-        precision="bf16" if trainer.hardware.bf16 else "float32",
-        data_notes=list(data.notes),
-        macs=shrunk.macs(),
-        dense_macs=unpruned.macs(),
-        file_bytes=file.stat().st_size,
-        ignores_input=ignores_input(shrunk),
-        dense_bytes=dense_bytes,
-        given_bytes=given_bytes(settings, dense_bytes),
-        prunable_weights=total,
-        given_nonzero_weights=None if start is None else given_nonzero(start, settings.exclude),
-        nonzero_weights=kept,
-        sparsity=1 - kept / total,
-        layers=layers,
-        start_may_know_test=data.test_from_train
+        "experiment": _is_experiment(settings) or None,
+        "stage": outcome.stage,
+        "epochs": dict(Counter(phases)),
+        "train_seconds": sum(record["seconds"] for record in trainer.history),
+        "device": str(trainer.hardware.device),
+        "precision": "bf16" if trainer.hardware.bf16 else "float32",
+        "data_notes": list(data.notes),
+        "given_nonzero_weights": None if start is None else given_nonzero(start, settings.exclude),
+        "start_may_know_test": data.test_from_train
         and not data.unlabelled
         and _came_trained(settings, data, outcome, phases),
-        logit_error=error,
-        quantization=quantization,
-        quantization_error=quantization_error,
-        test_images=len(labels),
-        test_accuracy=percent_right(labels, found),
-        dense_test_accuracy=None if before is None else percent_right(labels, before),
-        val_accuracy=percent_right(*val[:2]),
-        at_chance=at_chance(*(val if labels.min() == labels.max() else test)[:2]),
-        collapsed=ignores_input(shrunk) or _collapsed(val, test, settings) or None,
-        by_class=class_table(data.classes, *test),
-        val_by_class=None if before is None else class_table(data.classes, *val),
-        copies=_copies(data, found),
-        picture_check=check_pictures(engine, data, found),
-        **timing,
-        int8_test_accuracy=int8_accuracy,
-        int8_file_bytes=int8.ByteSize() if int8 else None,
-        int8_error=int8_error,
-        verdict={"level": "", "headline": "", "reasons": []},
-    )
+    }
 
 
-def dense_int8(dense: ModelFile, images: LabelledImages) -> tuple[ModelProto | None, str | None]:
-    """The rival, or why there is none."""
-    try:
-        return static_int8(to_onnx(dense), images.calibration()), None
-    except QuantizerError as error:
-        return None, str(error)
+def _about_the_file(built: Built, dense: ModelFile, images: LabelledImages) -> dict[str, Any]:
+    model = built.float32
+    return {
+        "preprocess": model.preprocess.as_dict() if model.preprocess else None,
+        "macs": model.graph.macs(),
+        "dense_macs": dense.graph.macs(),
+        "ignores_input": ignores_input(model.graph),
+        "logit_error": built.logit_error,
+        "quantization": built.int16 and images.int16_figures(model, built.int16),
+        "quantization_error": built.refusal and str(built.refusal),
+    }
+
+
+def _about_the_weights(settings: RunSettings, trainer: Trainer, built: Built) -> dict[str, Any]:
+    graphs = fold(built.captured), built.float32.graph
+    layers = weight_counts(trainer.weights, settings.removes_filters, *graphs)
+    total, kept = sum(each["weights"] for each in layers), sum(each["nonzero"] for each in layers)
+    dense_bytes = 4 * sum(parameter.numel() for parameter in trainer.model.parameters())
+    return {
+        "weights_digest": state_digest(trainer.model.state_dict()),
+        "dense_bytes": dense_bytes,
+        "given_bytes": given_bytes(settings, dense_bytes),
+        "prunable_weights": total,
+        "nonzero_weights": kept,
+        "sparsity": 1 - kept / total,
+        "layers": layers,
+    }
+
+
+def _about_the_answers(
+    settings: RunSettings, data: Data, val: _Answers, test: _Answers
+) -> dict[str, Any]:
+    labels, found, before = test
+    return {
+        "test_images": len(labels),
+        "test_accuracy": percent_right(labels, found),
+        "dense_test_accuracy": None if before is None else percent_right(labels, before),
+        "val_accuracy": percent_right(*val[:2]),
+        "at_chance": at_chance(*(val if labels.min() == labels.max() else test)[:2]),
+        "collapsed": _collapsed(val, test, settings) or None,
+        "by_class": class_table(data.classes, *test),
+        "val_by_class": None if before is None else class_table(data.classes, *val),
+        "copies": _copies(data, found),
+    }
+
+
+def _judged_ms(outcome: Outcome) -> float | None:
+    """The time that met --max-ms. A second timing would differ, and could put the model over."""
+    goal = outcome.facts.get("goal")
+    if goal and goal["max_ms"] and (point := delivered_candidate(goal["points"], outcome.stage)):
+        return point["latency_ms"]
+    return None
 
 
 def _is_experiment(settings: RunSettings) -> bool:
@@ -237,25 +282,15 @@ def _voice_doubts(result: Result) -> None:
             say(doubt.reason)
 
 
-@torch.no_grad()
-def _check_engine(engine: Engine, model: nn.Module, images: np.ndarray, folder: RunFolder) -> float:
-    error = logit_error(engine(images), model(torch.from_numpy(images)).numpy())
-    if not error <= LARGEST_LOGIT_ERROR:
-        raise PruneryError(
-            f"The engine's logits differ from the trained model's by {error:.1e}, so no model file "
-            f"was kept. The trained weights are safe in {folder.weights}. Please report this."
-        )
-    return error
-
-
-def _answers(split: Split, engine: Engine, dense: nn.Module | None, trainer: Trainer) -> _Answers:
-    feed, labels = trainer.feed, split.labels.numpy()
-    found = LabelledImages.of_run(feed.data).predictions(engine, split)
-    if dense is None or (feed.data.unlabelled and split is feed.data.test):
-        return _Answers(labels, found, None if dense is None else labels)
+def _dense_answers(split: Split, dense: nn.Module | None, trainer: Trainer) -> np.ndarray | None:
+    feed = trainer.feed
+    if dense is None:
+        return None
+    if feed.data.unlabelled and split is feed.data.test:
+        return split.labels.numpy()
     alone = Hardware(trainer.hardware.device)
     feed = Feed(feed.data, alone, feed.rank_batch, False, feed.normalise.layout)
-    return _Answers(labels, found, feed.predict(dense, split).numpy())
+    return feed.predict(dense, split).numpy()
 
 
 def _copies(data: Data, found: np.ndarray) -> Copies:

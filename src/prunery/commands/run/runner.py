@@ -11,7 +11,7 @@ from prunery.commands.inputs.gather import Given, Inputs, gather_inputs
 from prunery.commands.inputs.suited import suited_to
 from prunery.commands.inputs.teacher import labelled_by
 from prunery.commands.run.finish import Outcome, finish_run
-from prunery.commands.run.restore import note_digests, restore
+from prunery.commands.run.restore import restore
 from prunery.data.history import History
 from prunery.data.split_record import write_split
 from prunery.runs.claim import choose_seed, claimed
@@ -85,7 +85,6 @@ def run_job(
             outcome = train(settings, inputs, trainer)
             if hardware.leads:
                 finish_run(settings, trainer, outcome)
-                note_digests(folder, folder.model, folder.dense_model)
         if not hardware.leads:
             return None
         warn_if_unchecked(folder)

@@ -1,4 +1,4 @@
-"""Holding a quantised model to its float twin's answers."""
+"""Holding a quantised model to its answers in float32."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from prunery.compress.peers import Runner
 from prunery.compress.quantization.lighting import in_other_light
-from prunery.importers.capture.logit_error import logit_error
+from prunery.importers.logit_error import logit_error
 from prunery_runtime.engine.engine import probabilities
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import ModelFile
 
-Runner = Callable[[np.ndarray], np.ndarray]
 # Near ties fall either way under any rounding, so so many lost images show nothing.
 _UNLUCKY_IMAGES = 3
 # A model is less sure of such pictures, so the same noise moves its probabilities further.
@@ -37,12 +37,15 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Checks:
-    """Normalised images to judge on: `batches()` gives them all, and `probes` are a few."""
+class Samples:
+    """Normalised images: `calibration()` gives those that set ranges, and `validation()` those to
+    judge on, of which `probes` are a few. Noise is not `real`."""
 
-    batches: Callable[[], Iterable[np.ndarray]]
+    calibration: Callable[[], Iterable[np.ndarray]]
+    validation: Callable[[], Iterable[np.ndarray]]
     probes: np.ndarray
     labels: np.ndarray | None = None
+    real: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,12 @@ class Agreement:
     accuracy: float = math.nan
 
 
-class FloatTwin:
-    def __init__(self, model: ModelFile, run: Runner, checks: Checks, limits: Limits) -> None:
-        self._model, self._checks, self._limits = model, checks, limits
+class FloatReference:
+    def __init__(self, model: ModelFile, run: Runner, samples: Samples, limits: Limits) -> None:
+        self._model, self._samples, self._limits = model, samples, limits
         self._classifies = model.graph.output_shape[1:] == (1, 1)
         # Not the seed that calibration has.
-        self._relit = in_other_light(checks.probes, model.preprocess, seed=1)
+        self._relit = in_other_light(samples.probes, model.preprocess, seed=1)
         self._on_relit, self._on_all = run(self._relit), self._outputs(run)
         self.accuracy = self._accuracy(self._on_all)
 
@@ -68,24 +71,24 @@ class FloatTwin:
             return Agreement(f"on brighter, darker or harsher pictures, {fault}")
         found = self._outputs(run)
         fault = self._too_far(found, self._on_all) or self._too_many_changes(found)
-        return Agreement(fault, logit_error(*_sound(found, self._on_all)), self._accuracy(found))
+        return Agreement(fault, _error(*_finite(found, self._on_all)), self._accuracy(found))
 
     def _outputs(self, run: Runner) -> np.ndarray:
         # A Dataset that augments then shows each model the same pixels.
         with torch.random.fork_rng(devices=[]):
-            return np.concatenate([run(batch) for batch in self._checks.batches()])
+            return np.concatenate([run(batch) for batch in self._samples.validation()])
 
     def _chances(self, outputs: np.ndarray) -> np.ndarray:
         return probabilities(outputs.reshape(len(outputs), -1), self._model.ending)
 
     def _accuracy(self, outputs: np.ndarray) -> float:
-        if (labels := self._checks.labels) is None:
+        if (labels := self._samples.labels) is None:
             return math.nan
         return 100 * int((self._chances(outputs).argmax(1) == labels).sum()) / len(labels)
 
     def _too_far(self, found: np.ndarray, expected: np.ndarray, slack: float = 1) -> str:
-        found, expected = _sound(found, expected)
-        if not (error := logit_error(found, expected)) <= self._limits.logit_error:
+        found, expected = _finite(found, expected)
+        if not (error := _error(found, expected)) <= self._limits.logit_error:
             return f"its outputs are off by {error:.0%} of the largest"
         moves = 100 * np.abs(self._chances(found) - self._chances(expected)).max(1)
         if self._classifies and moves.max() > self._limits.largest_move:
@@ -96,7 +99,7 @@ class FloatTwin:
 
     def _too_many_changes(self, found: np.ndarray) -> str:
         limits, count = self._limits, len(found)
-        ours, theirs = (self._chances(each).argmax(1) for each in _sound(found, self._on_all))
+        ours, theirs = (self._chances(each).argmax(1) for each in _finite(found, self._on_all))
         changed = int((ours != theirs).sum())
         if self._classifies and changed > math.ceil(limits.changed * count / 100):
             return f"it changes {changed:,} of {count:,} answers"
@@ -106,8 +109,13 @@ class FloatTwin:
         return ""
 
 
-def _sound(found: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Without the images on which the twin itself gives a NaN or an infinity."""
+def _error(found: np.ndarray, expected: np.ndarray) -> float:
+    """Over the largest output of any image, since one range serves them all."""
+    return logit_error(found.reshape(1, -1), expected.reshape(1, -1), least_size=1e-12)
+
+
+def _finite(found: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Without the images on which float32 itself gives a NaN or an infinity."""
     finite = np.isfinite(expected).reshape(len(expected), -1).all(1)
     return (found[finite], expected[finite]) if finite.any() else (np.zeros((1, 1)),) * 2
 

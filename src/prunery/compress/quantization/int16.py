@@ -1,21 +1,22 @@
-"""Rounding weights and choosing ranges, and widening the layers that change the answers."""
+"""Rounding weights and choosing ranges, with more precision for layers that change the answers."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from prunery.compress.quantization.agreement import (
     Agreement,
-    Checks,
-    FloatTwin,
+    FloatReference,
     Limits,
     QuantizationError,
+    Samples,
     growing_counts,
 )
 from prunery.compress.quantization.calibrate import Calibration, calibrate, sensitivities
 from prunery.compress.quantization.headroom import with_headroom
-from prunery.export.to_engine import to_engine
+from prunery_runtime.engine.engine import Engine
 from prunery_runtime.engine.lowering.integers import stream_exponents, summed_apart
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.model_file import ModelFile
@@ -32,53 +33,49 @@ _BIAS_BITS = 12
 
 @dataclass(frozen=True)
 class Quantized:
-    """`fine` names the layers whose weights have 16 bits, and `wide` those that compute in
+    """The lists name the layers whose weights have 16 bits, not 8, and those that compute in
     float32. Accuracies are in percent."""
 
     model: ModelFile
     agreement: Agreement
     float_accuracy: float
-    fine: list[str]
-    wide: list[str]
+    weights_16bit: list[str]
+    in_float32: list[str]
 
 
-def faithful_int16(
-    model: ModelFile,
-    calibration: Iterable[np.ndarray],
-    checks: Checks,
-    threads: int,
-    *,
-    real: bool = True,
-) -> Quantized:
-    """Widens layers, the guiltiest first, until the model agrees with its float twin.
+def quantize(model: ModelFile, samples: Samples) -> Quantized:
+    """Gives layers more precision, the noisiest first, until the model answers as in float32.
 
-    Images that are not `real` cannot show where 8-bit weights would do, so then all have 16.
+    Images that are not real cannot show where 8-bit weights would do, so then all have 16.
     """
-    graph = model.graph
-    seen = with_headroom(model, calibrate(graph, calibration), real)
-    twin = FloatTwin(model, to_engine(model, threads), checks, LIMITS)
-    for fine, wide in _ever_wider(graph, seen, all_fine=not real):
-        candidate = to_int16(model, seen, fine, wide)
-        agreement = twin.judge(to_engine(candidate, threads))
+    graph, threads = model.graph, torch.get_num_threads()
+    seen = with_headroom(model, calibrate(graph, samples.calibration()), samples.real)
+    reference = FloatReference(model, Engine(model, threads), samples, LIMITS)
+    for layers in _ever_more_precise(graph, seen, all_16bit=not samples.real):
+        candidate = to_int16(model, seen, *layers)
+        agreement = reference.judge(Engine(candidate, threads))
         if not agreement.fault:
-            names = (layer_names(graph, each) for each in (fine, wide))
-            return Quantized(candidate, agreement, twin.accuracy, *names)
+            names = (layer_names(graph, each) for each in layers)
+            return Quantized(candidate, agreement, reference.accuracy, *names)
     raise QuantizationError(
-        f"int16 does not suit this model. Even with every layer widened, {agreement.fault}. "
-        "No int16 model was written: keep it in float32."
+        "int16 does not suit this model. Even with 16-bit weights and float32 sums in every "
+        f"layer, {agreement.fault}. No int16 model was written: keep it in float32."
     )
 
 
 def to_int16(
-    model: ModelFile, seen: Calibration, fine: Collection[int] = (), wide: Collection[int] = ()
+    model: ModelFile,
+    seen: Calibration,
+    weights_16bit: Collection[int] = (),
+    in_float32: Collection[int] = (),
 ) -> ModelFile:
-    """Unchecked. Convolutions get 8-bit weights, but for those numbered in `fine`."""
+    """Unchecked. Convolutions get 8-bit weights, but for those numbered in `weights_16bit`."""
     graph = model.graph.blank()
     for number, node in enumerate(model.graph.nodes[1:], 1):
-        bits = 16 if number in fine else 8
+        bits = 16 if number in weights_16bit else 8
         graph.nodes.append(_rounded(node, bits, seen) if node.op == "conv" else node)
     return replace(
-        model, graph=graph, ranges=Ranges(_exponents(model.graph, seen), frozenset(wide))
+        model, graph=graph, ranges=Ranges(_exponents(model.graph, seen), frozenset(in_float32))
     )
 
 
@@ -133,16 +130,16 @@ def _exponents(graph: Graph, seen: Calibration) -> dict[int, np.ndarray]:
     return exponents
 
 
-def _ever_wider(
-    graph: Graph, seen: Calibration, all_fine: bool
+def _ever_more_precise(
+    graph: Graph, seen: Calibration, all_16bit: bool
 ) -> Iterator[tuple[set[int], set[int]]]:
-    """The layers to make fine, and those to make wide."""
-    fine = {number for number, node in enumerate(graph.nodes) if all_fine and node.op == "conv"}
-    yield fine, set()
-    remedies = [(n, to_float) for n, to_float in _remedies(graph, seen) if to_float or not all_fine]
+    """The layers to give 16-bit weights, and those to compute in float32."""
+    start = {number for number, node in enumerate(graph.nodes) if all_16bit and node.op == "conv"}
+    yield start, set()
+    remedies = [(n, kind) for n, kind in _remedies(graph, seen) if kind or not all_16bit]
     for count in growing_counts(len(remedies)):
-        finer, wide = ({n for n, kind in remedies[:count] if kind == each} for each in (0, 1))
-        yield fine | finer, wide
+        more_bits, floats = ({n for n, kind in remedies[:count] if kind == k} for k in (0, 1))
+        yield start | more_bits, floats
 
 
 def _step_noise(exponents: np.ndarray) -> np.ndarray:
@@ -150,7 +147,7 @@ def _step_noise(exponents: np.ndarray) -> np.ndarray:
 
 
 def _remedies(graph: Graph, seen: Calibration) -> list[tuple[int, bool]]:
-    """Each convolution, for finer weights (False) and for float32 (True), in order of the noise
+    """Each convolution, for 16-bit weights (False) and for float32 (True), in order of the noise
     that the remedy takes from the output for what it costs: a share of the file, or of the work."""
     exponents, felt = _exponents(graph, seen), sensitivities(graph, seen.images)
     apart = summed_apart(graph, exponents)

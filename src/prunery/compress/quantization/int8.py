@@ -38,12 +38,12 @@ def _has_attention(model: onnx.ModelProto) -> bool:
 
 
 def static_int8(
-    model: onnx.ModelProto, batches: Iterable[np.ndarray], wide: list[str] | None = None
+    model: onnx.ModelProto, batches: Iterable[np.ndarray], float32_nodes: list[str] | None = None
 ) -> onnx.ModelProto:
     """Unchecked QDQ, with weights by channel and unsigned activations. `batches` are normalised
-    images. With `wide`, the nodes to leave in float32, all that is not a layer is left too."""
+    images. With `float32_nodes`, all that is not a layer stays in float32 too."""
     only = ["Conv", "Gemm"] if _has_attention(model) else None
-    if wide is not None and not only:
+    if float32_nodes is not None and not only:
         # These two only narrow the range of the layer before them.
         only = ["Conv", "Gemm", "Relu", "Clip"]
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -68,7 +68,7 @@ def static_int8(
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 quantization.QuantFormat.QDQ,
                 op_types_to_quantize=only,
-                nodes_to_exclude=wide,
+                nodes_to_exclude=float32_nodes,
                 per_channel=True,
                 reduce_range=needs_reduced_range(),
                 activation_type=quantization.QuantType.QUInt8,

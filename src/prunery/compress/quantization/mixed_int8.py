@@ -1,17 +1,17 @@
 """int8 that gives the float model's answers, with the layers that would change them in float32."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
+from prunery.compress.peers import onnx_runtime
 from prunery.compress.quantization.agreement import (
-    Checks,
-    FloatTwin,
+    FloatReference,
     Limits,
     QuantizationError,
-    Runner,
+    Samples,
     growing_counts,
 )
 from prunery.compress.quantization.calibrate import calibrate, sensitivities
@@ -30,45 +30,39 @@ _MOST_IN_FLOAT = 0.5
 
 @dataclass(frozen=True)
 class Int8:
-    """`wide` names the layers that stay in float32."""
-
     proto: onnx.ModelProto
     logit_error: float
-    wide: list[str]
+    in_float32: list[str]
 
 
-def faithful_int8(
-    model: ModelFile,
-    calibration: Callable[[], Iterable[np.ndarray]],
-    checks: Checks,
-    runtime: Callable[[onnx.ModelProto], Runner],
-) -> Int8:
-    """Plain static int8 if that agrees with its float twin, else ever less of the model."""
-    proto = to_onnx(model)
-    twin, names = FloatTwin(model, runtime(proto), checks, LIMITS), layer_nodes(model.graph, proto)
+def quantize_int8(model: ModelFile, samples: Samples) -> Int8:
+    """Plain static int8 if that answers as float32 does, else ever less of the model."""
+    proto, calibration = to_onnx(model), samples.calibration
+    reference = FloatReference(model, onnx_runtime(proto), samples, LIMITS)
+    names = layer_nodes(model.graph, proto)
 
     def attempts() -> Iterator[tuple[onnx.ModelProto, list[int]]]:
         yield static_int8(proto, calibration()), []
         images = list(calibration())
         images.append(in_other_light(images[0], model.preprocess, seed=0))
         yield static_int8(proto, images), []
-        guiltiest = _guiltiest(model.graph, images)
-        for count in (0, *growing_counts(len(guiltiest))):
-            wide = guiltiest[:count]
-            yield static_int8(proto, images, [names[number] for number in wide]), wide
+        noisiest = _noisiest(model.graph, images)
+        for count in (0, *growing_counts(len(noisiest))):
+            kept = noisiest[:count]
+            yield static_int8(proto, images, [names[number] for number in kept]), kept
 
-    for candidate, wide in attempts():
-        agreement = twin.judge(runtime(candidate))
+    for candidate, kept in attempts():
+        agreement = reference.judge(onnx_runtime(candidate))
         if not agreement.fault:
-            return Int8(candidate, agreement.logit_error, layer_names(model.graph, wide))
+            return Int8(candidate, agreement.logit_error, layer_names(model.graph, kept))
     raise QuantizationError(
-        f"int8 does not suit this model. Even with {len(wide)} of its {len(names)} layers in "
+        f"int8 does not suit this model. Even with {len(kept)} of its {len(names)} layers in "
         f"float32, {agreement.fault}. Nothing was written. Leave out --quantize and --dataset for "
         "float32, or make it int16 with `prunery quantize`."
     )
 
 
-def _guiltiest(graph: Graph, images: list[np.ndarray]) -> list[int]:
+def _noisiest(graph: Graph, images: list[np.ndarray]) -> list[int]:
     """The convolutions that may stay in float32, by the noise that each adds for its size."""
     seen = calibrate(graph, images)
     felt, worth, sizes = sensitivities(graph, seen.images), {}, {}

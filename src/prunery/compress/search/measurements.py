@@ -8,10 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prunery.compress.deliverable import Candidates, folded
-from prunery.compress.labelled import batches
-from prunery.compress.quantization.calibrate import calibrate
-from prunery.compress.quantization.int16 import to_int16
+from prunery.compress.build import draft, unshrunk
+from prunery.compress.deliverable import Candidates
 from prunery.pruning.costs import Costs, size_costs, time_costs
 from prunery.pruning.scope import sparsity_of
 from prunery.runs.folder import read_versioned, write_versioned
@@ -19,10 +17,9 @@ from prunery.runs.result import Candidate
 from prunery.train.loop import Trainer
 from prunery_runtime.engine.lowering.geometry import FLOAT32, INT16
 from prunery_runtime.engine.target import host_targets
-from prunery_runtime.graph.model_file import ModelFile
 
 # For a model in mid-training, which is only drawn.
-_QUICK_CALIBRATION, _QUICK_VALIDATION = 16, 1000
+_QUICK_VALIDATION = 1000
 
 
 class Measurements:
@@ -82,7 +79,7 @@ class Measurements:
             write_versioned(self.trainer.folder.goal, self.stored)
 
     def _formulas(self, dense: nn.Module) -> dict[str, object]:
-        graph, layers = folded(dense, self.data), self.trainer.weights
+        graph, layers = unshrunk(dense, self.data).graph, self.trainer.weights
         number = INT16 if self.candidates.quantized else FLOAT32
         vector_bytes = next(iter(host_targets().values())).vector_bytes
         return {
@@ -90,18 +87,12 @@ class Measurements:
             "size": asdict(size_costs(layers, number)),
         }
 
-    def _quickly_built(self) -> ModelFile:
-        model, data = self.candidates.in_float32(), self.data
-        if not self.candidates.quantized:
-            return model
-        few = batches(data.train.divide(_QUICK_CALIBRATION)[0], data.shape, data.preprocess)
-        return to_int16(model, calibrate(model.graph, few))
-
     def _measure(self, name: str, settled: bool) -> dict[str, Any]:
         if settled:
             measured = self.candidates.keep(name)
         else:
-            measured = self.candidates.measure(self._quickly_built(), _QUICK_VALIDATION)
+            model = draft(self.trainer.model, self.data, int16=self.candidates.quantized)
+            measured = self.candidates.measure(model, _QUICK_VALIDATION)
         return {
             "name": name,
             "settled": settled,

@@ -15,7 +15,8 @@ from prunery.export.to_torch import node_outputs, to_torch
 from prunery.importers.capture.recorder import Recorder
 from prunery.importers.capture.shadow import IMAGES, Untraceable
 from prunery.importers.capture.tracer import Tracer
-from prunery.importers.models.answers import TOLERANCE, answers, gap, running
+from prunery.importers.logit_error import TOLERANCE, logit_error
+from prunery.importers.models.answers import answers, running
 from prunery.importers.models.outputs import Classifier, Watch, find_scores
 from prunery_runtime.errors import PruneryError, UnsupportedModelError
 from prunery_runtime.graph.checks import GraphError
@@ -83,7 +84,7 @@ def first_differing_layer(model: nn.Module, images: Tensor) -> str:
             return _place(other)
         if codes is None or values is None:
             continue
-        if gap(shadows.look_up(codes, outputs), values) > TOLERANCE:
+        if logit_error(shadows.look_up(codes, outputs), values.double()) > TOLERANCE:
             return _place(name)
     return _place("")
 

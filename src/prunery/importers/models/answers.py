@@ -1,6 +1,5 @@
-"""What a model answers on a few images, and how far two sets of answers are apart."""
+"""What a model answers on a few images."""
 
-import math
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -12,10 +11,6 @@ from prunery.importers.models.outputs import Watch, find_scores
 from prunery.importers.models.surgery import evaluating
 from prunery_runtime.errors import PruneryError
 
-# Float32 rounding stays far below this; past it, something computes a different function.
-TOLERANCE = 1e-3
-# Scores smaller than this may be all rounding, left over from large terms that cancel.
-_LEAST_SCALE = 1e-2
 _MOST_IMAGES = 4
 
 
@@ -53,16 +48,3 @@ def answers(model: nn.Module, images: Tensor, classes: int | None = None) -> Ten
     ):
         output = model(images.to(like.device, like.dtype, copy=True))
         return find_scores(output, classes).reshape(len(images), -1).cpu().double()
-
-
-def gap(found: Tensor, expected: Tensor) -> float:
-    """The largest difference for the size of the scores, on the images that have finite ones."""
-    if found.numel() != expected.numel():
-        return math.inf
-    found, expected = (each.reshape(len(expected), -1).double() for each in (found, expected))
-    sound = expected.isfinite().all(1)
-    if not sound.any():
-        return 0.0
-    sizes = expected[sound].abs().amax(1)
-    sizes = sizes.clamp(min=max(float(sizes.max()) / 10, _LEAST_SCALE))
-    return float(((found - expected)[sound].abs().amax(1) / sizes).nan_to_num(math.inf).max())

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prunery.importers.models.answers import TOLERANCE, gap
+from prunery.importers.logit_error import TOLERANCE, logit_error
 from prunery.importers.onnx.arithmetic_rules import ARITHMETIC_RULES
 from prunery.importers.onnx.call import Call
 from prunery.importers.onnx.fusions import fuse
@@ -113,14 +113,14 @@ def _gaps(model: OnnxModel, images: np.ndarray, expected: Values) -> dict[str, f
     made = {name for step in model.steps for name in step.outputs}
     found = model.values(torch.from_numpy(images), tuple(n for n in expected if n in made))
     return {
-        name: gap(_rows(ours), _rows(torch.from_numpy(expected[name].astype(np.float32))))
+        name: logit_error(_rows(ours), _rows(torch.from_numpy(expected[name].astype(np.float32))))
         for name, ours in found.items()
         if len(images) == 1 or ours.shape[1:2] == (1,) or name in model.interface.outputs
     }
 
 
 def _rows(value: Tensor) -> Tensor:
-    return value.reshape(1, -1)
+    return value.detach().double().reshape(1, -1)
 
 
 def _mismatch_error(

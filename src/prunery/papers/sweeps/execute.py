@@ -10,7 +10,7 @@ from prunery.papers.sweeps.manifest import Manifest
 from prunery.papers.sweeps.plan import Run
 from prunery.runs.claim import locked
 from prunery.runs.folder import RunFolder
-from prunery.runs.losses import lost_files
+from prunery.runs.lost_files import lost_files
 from prunery.runs.report.failures import failures, require_success
 from prunery.runs.settings.train import TrainSettings
 from prunery.terminal import say

@@ -1,4 +1,4 @@
-"""Timing rivals fairly on a noisy machine."""
+"""Timing several calls fairly on a noisy machine."""
 
 import platform
 import random
@@ -17,38 +17,35 @@ Name = TypeVar("Name")
 TURN_SECONDS = 0.02
 
 
-def interleaved_ms(
-    rivals: Mapping[Name, Callable[[], object]],
-    seconds: float,
-    rest: float = 0.0,
-    clock: Callable[[], float] | None = None,
-) -> dict[Name, float]:
-    """Median milliseconds a call."""
-    rounds = rounds_ms(rivals, seconds, rest, clock)
-    return {name: statistics.median(ms) for name, ms in rounds.items()}
+def interleaved_ms(calls: Mapping[Name, Callable[[], object]], seconds: float) -> dict[Name, float]:
+    """Median milliseconds a call, by the wall's clock."""
+    return {name: statistics.median(ms) for name, ms in rounds_ms(calls, seconds).items()}
 
 
 def rounds_ms(
-    rivals: Mapping[Name, Callable[[], object]],
+    calls: Mapping[Name, Callable[[], object]],
     seconds: float,
     rest: float = 0.0,
-    clock: Callable[[], float] | None = None,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[Name, list[float]]:
-    """Milliseconds a call in each round. Rivals take turns, so a slow spell hits them all.
+    """Milliseconds a call in each round. They take turns, so a slow spell hits them all.
 
     Each turn starts with an untimed call, which refills the caches. `rest` lets the last
-    rival's threads stop spinning. The `clock` is by default the wall's.
+    call's threads stop spinning.
     """
-    clock = clock or time.perf_counter
-    turns: dict[Name, list[float]] = {name: [] for name in rivals}
+    turns: dict[Name, list[float]] = {name: [] for name in calls}
     end, rounds = time.perf_counter() + seconds, 0
-    # In a fixed order, a neighbour with a rhythm of its own can hit one rival in every round.
+    # In a fixed order, a neighbour with a rhythm of its own can hit one call in every round.
     order = random.Random(0)
     while rounds < LEAST_ROUNDS or time.perf_counter() < end:
         rounds += 1
-        for name, call in order.sample(list(rivals.items()), len(rivals)):
+        for name, call in order.sample(list(calls.items()), len(calls)):
             time.sleep(rest)
+            # On Windows a thread's clock moves in steps of 16 ms, so a turn starts as it moves.
+            before = clock()
             call()
+            while clock() == before:
+                call()
             marks = [clock()]
             while marks[-1] - marks[0] < TURN_SECONDS:
                 call()

@@ -11,6 +11,23 @@ import onnx
 Runner = Callable[[np.ndarray], np.ndarray]
 
 
+def baselines(
+    dense: onnx.ModelProto,
+    int8: onnx.ModelProto | None,
+    threads: int = 1,
+    openvino_shape: tuple[int, ...] | None = None,
+) -> dict[str, Runner]:
+    """The dense model and its int8 form, under their names in `latency_ms`: in ONNX Runtime and,
+    given a batch's shape, in OpenVINO."""
+    runners = {}
+    for number, model in (("", dense), ("_int8", int8)):
+        if model is not None:
+            runners[f"dense_onnxruntime{number}"] = onnx_runtime(model, threads)
+            if openvino_shape:
+                runners[f"dense_openvino{number}"] = openvino(model, openvino_shape, threads)
+    return runners
+
+
 def onnx_runtime(model: onnx.ModelProto, threads: int = 1) -> Runner:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime

@@ -1,4 +1,4 @@
-"""From a module with zeros in it to something smaller, and back."""
+"""The library calls that take or give a torch module: compact, count_macs, save and load."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,17 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prunery.compress.quantization.agreement import Checks
-from prunery.compress.quantization.int16 import faithful_int16
+from prunery.compress.build import build
+from prunery.compress.quantization.agreement import Samples
 from prunery.export.to_torch import to_torch
 from prunery.importers.capture.capture import capture
 from prunery.importers.capture.reference import checked_shrink
-from prunery.importers.models.answers import answers, probe_images
-from prunery.importers.models.outputs import are_probabilities
+from prunery.importers.models.answers import probe_images
 from prunery.importers.models.surgery import evaluating, weight_name, weighted_layers
 from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
-from prunery_runtime.graph.graph import Graph, Node
-from prunery_runtime.graph.model_file import ModelFile, read_model, write_model
+from prunery_runtime.graph.graph import Graph
+from prunery_runtime.graph.model_file import read_model, write_model
 from prunery_runtime.images.preprocess import Preprocess
 from prunery_runtime.paths import is_onnx, model_path, user_path
 
@@ -33,7 +32,8 @@ def compact(model: nn.Module, example: Tensor) -> nn.Module:
     """A new module in eval mode with the same outputs: BatchNorm folded, dead channels gone."""
     device = next(model.parameters(), example).device
     graph = capture(model, example)
-    small = to_torch(checked_shrink(model, graph, probe_images(example), served=False))
+    shrunk, _ = checked_shrink(model, graph, probe_images(example), served=False)
+    small = to_torch(shrunk)
     small.output_shape = graph.returned_shape
     return small.to(device)
 
@@ -64,39 +64,32 @@ def save(
         if not set(preprocess) <= set(known):
             raise PruneryError(f"preprocess takes {', '.join(known)}; the size is the example's.")
         preprocess = Preprocess(**preprocess)
-    names = None if classes is None else tuple(map(str, classes))
-    count = None if names is None else len(names)
-    graph, images = capture(model, example, count), probe_images(example)
-    with evaluating(model):
-        _warn_of_lost_zeros(model, graph)
-    # Its own checks come first: they are quicker.
-    ModelFile(graph, names, preprocess)
-    if graph.nodes[-1].op != "softmax" and are_probabilities(answers(model, images, count)):
-        _end_in_softmax(graph)
-    graph = checked_shrink(model, graph, images, served=True, classes=count)
-    file = ModelFile(graph, names, preprocess)
-    write_model(_as_int16(file, example) if quantize == "int16" else file, user_path(path))
-    return user_path(path)
-
-
-def _as_int16(model: ModelFile, example: Tensor) -> ModelFile:
     images = torch.as_tensor(example).detach().cpu().float().numpy()
-    fault = _unlike_real_images(images, model.preprocess)
-    checks, threads = Checks(lambda: [images], images), torch.get_num_threads()
-    found = faithful_int16(model, [images], checks, threads, real=not fault)
-    if fault:
+    samples, doubt = None, None
+    # `build` refuses an example of another rank.
+    if quantize == "int16" and images.ndim == 4:
+        doubt = _unlike_real_images(images, preprocess)
+        samples = Samples(lambda: [images], lambda: [images], images, real=not doubt)
+    built = build(model, example, classes, preprocess, int16=samples)
+    if built.refusal:
+        raise built.refusal
+    with evaluating(model):
+        _warn_of_lost_zeros(model, built.captured)
+    if doubt:
         warnings.warn(
-            f"The example {fault}, so it cannot show where 8-bit weights would do, and all have "
+            f"The example {doubt}, so it cannot show where 8-bit weights would do, and all have "
             "16. For a smaller file, give a hundred or so real, normalised images.",
             PruneryWarning,
-            3,
+            2,
         )
-    return found.model
+    write_model(built.model, path)
+    return user_path(path)
 
 
 def _unlike_real_images(images: np.ndarray, preprocess: Preprocess | None) -> str | None:
     """Checking on the images that calibrated cannot show that they were the wrong ones."""
     if preprocess:
+        preprocess.check_channels(images.shape[1])
         black, white = preprocess.standardise(np.reshape([0, 1], (2, 1, 1, 1)))
         spans = (abs(images - (black + white) / 2) / (white - black)).max()
         if _MOST_SPANS < spans < np.inf:
@@ -114,14 +107,6 @@ def _unlike_real_images(images: np.ndarray, preprocess: Preprocess | None) -> st
     ):
         return "looks like noise"
     return f"has under {_FEWEST_IMAGES} images" if len(images) < _FEWEST_IMAGES else None
-
-
-def _end_in_softmax(graph: Graph) -> None:
-    """The softmax of their logarithms leaves probabilities as they are, and marks them as such."""
-    if graph.output_shape[1:] == (1, 1):
-        positive = graph.activation(len(graph.nodes) - 1, "clip", 1e-30, 1)
-        logarithms = graph.activation(positive, "log")
-        graph.add(Node("softmax", (logarithms,), {"kind": "plain", "groups": 1}))
 
 
 def _warn_of_lost_zeros(model: nn.Module, graph: Graph) -> None:

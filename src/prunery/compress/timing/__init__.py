@@ -1,1 +1,0 @@
-"""Measured latency, ours beside other runtimes'."""
