@@ -46,6 +46,7 @@ def validation_accuracy(case: str, variant: str, dataset: str, weights: str, out
     settings = settings_for("prune", values)
     with open_hardware(settings) as hardware:
         inputs = gather_inputs(settings, Given())
+        settings = settings.resolve(inputs.start)
         model = inputs.model.to(hardware.device)
         feed = Feed(inputs.data, hardware, settings.batch_size, False, inputs.layout)
         dense = copy.deepcopy(model).eval()

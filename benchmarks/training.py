@@ -21,13 +21,12 @@ from prunery.cli.flags import given_settings
 from prunery.cli.parser import build_parser
 from prunery.commands.inputs.gather import Given, gather_inputs
 from prunery.compress.timing import processor_name
-from prunery.runs.settings.train import TrainSettings
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware, choose_device, open_hardware
 from prunery.train.phase import Phase
 from prunery.train.recipes.recipe import Context
 from prunery.train.recipes.registry import settings_for
-from prunery.train.recipes.training import training_phase
+from prunery.train.recipes.training import TrainSettings
 from prunery.train.step import TrainingStep
 
 WAYS = ("the papers' way", "prunery")
@@ -52,14 +51,15 @@ def our_way(model: torch.nn.Module, feed: Feed, phase: Phase, seed: int) -> Iter
 
 def train_by_turns(way: str, settings: Any, hardware: Hardware, pipe: Connection) -> None:
     inputs = gather_inputs(settings, Given())
+    settings = settings.resolve(inputs.start)
     model, data = inputs.model.to(hardware.device), inputs.data
     feed = Feed(data, hardware, settings.batch_size, False, inputs.layout)
     if isinstance(settings, TrainSettings):
-        phase = training_phase("train", settings, model, feed.example())
+        phase = settings.phase("train", model, feed.example())
     else:
         dense = copy.deepcopy(model).eval()
         shares = {"pretrained_loss_weight": 0.25, "pretrained": True}
-        bacp = settings_for("prune", settings.as_dict() | shares)
+        bacp = settings_for("prune", settings.as_dict() | shares).resolve(inputs.start)
         phase = bacp.phases(Context(model, feed, dense, dense))[0]
     if way == "prunery":
         epochs = our_way(model, feed, phase, settings.seed)

@@ -9,6 +9,9 @@ import torch
 from PIL import Image
 from torch import nn
 
+from prunery.runs.settings.run import Start
+from prunery.train.recipes.registry import settings_for
+
 ROOT = Path(__file__).parent.parent
 TINY = "--arch tests.nets:tiny --batch-size 16 --seed 1 --no-tensorboard"
 
@@ -67,6 +70,11 @@ def write_folder(root, splits=(("train", "train"), ("test", "test")), classes=No
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(path)
     return Path(root)
+
+
+def resolved(command, values):
+    """A run's settings, for a new convolutional net."""
+    return settings_for(command, values).resolve(Start())
 
 
 def result_of(folder):

@@ -79,11 +79,28 @@ def test_the_demo_ends_with_the_table_and_the_report(cli, monkeypatch):
     assert printed.endswith("Report: runs/demo/report.html\n")
 
 
-def test_the_demo_goes_on_with_an_earlier_demos_folder(cli, monkeypatch, npz, pruned_run):
-    earlier = {"arch": "tests.nets:tiny", "dataset": npz, "batch_size": 16, "seed": 1}
-    monkeypatch.setattr(training_commands, "FIRST_DEMO", earlier | {"epochs": 4, "sparsity": 0.8})
-    printed = cli(f"demo --out {pruned_run}")
-    assert "an earlier demo" in printed.err and "finished already" in printed.err
+def test_the_main_path_imports_nothing_of_the_papers(npz):
+    script = f"""
+import sys
+import prunery
+from prunery.cli.main import main
+
+assert main("prune {TINY} --dataset {npz} --epochs 1 --out pruned".split()) == 0
+assert main("train {TINY} --dataset {npz} --epochs 1 --out trained".split()) == 0
+assert main(["report", "pruned"]) == 0
+prunery.prune("tests.nets:tiny", {str(npz)!r}, config="pruned/config.yaml", out="pruned")
+loaded = [name for name in sys.modules if name.startswith("prunery.papers")]
+assert not loaded, loaded
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_tensorboard_is_needed_only_if_it_is_asked_for(cli, npz, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    command = f"train --arch tests.nets:tiny --dataset {npz} --epochs 1 --out o"
+    assert "`tensorboard` extra" in cli(f"{command} --tensorboard", 2).err
+    cli(command)
+    assert not Path("o/tensorboard").exists()
 
 
 def test_predict_and_bench(cli, pruned_run):

@@ -10,10 +10,10 @@ from prunery.cli.flags import given_settings
 from prunery.cli.main import main
 from prunery.cli.parser import COMMANDS, build_parser
 from prunery.papers.sweeps.grid import expand
-from prunery.runs.settings.first_release import NAMES, UNUSED
+from prunery.runs.settings.run import Start
 from prunery.runs.settings.schema import flag
-from prunery.train.recipes.registry import RECIPES, declared
-from tests.helpers import ROOT
+from prunery.train.recipes.registry import RECIPES, declared, recipe_class, warn_of_ignored
+from tests.helpers import ROOT, TINY
 
 
 def printed_by(words, capsys):
@@ -25,7 +25,8 @@ def printed_by(words, capsys):
 def ignored(words):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        given_settings(build_parser()[0].parse_args(words.split()))
+        request = given_settings(build_parser()[0].parse_args(words.split()))
+        warn_of_ignored(request.typed, request.resolve(Start()))
     return [str(each.message).split()[0] for each in caught]
 
 
@@ -38,15 +39,15 @@ def test_help_is_one_screen_with_an_example_that_parses(command, capsys):
 
 
 @pytest.mark.parametrize("command", ["prune", "train"])
-def test_help_all_has_every_setting_of_every_release(command, capsys):
+def test_help_all_has_every_setting(command, capsys):
     listed = set(re.findall(r"^  (--[\w-]+)", printed_by(f"{command} --help-all", capsys), re.M))
-    assert listed >= set(map(flag, NAMES[command] | declared(command).keys()))
+    assert listed >= set(map(flag, declared(command)))
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", RECIPES["prune"])
 def test_every_flag_of_another_recipe_is_named_even_at_its_default(recipe):
-    others = declared("prune").keys() - RECIPES[recipe].declared().keys()
-    values = {name: UNUSED.get(name, declared("prune")[name].default) for name in others}
+    others = declared("prune").keys() - recipe_class("prune", recipe).declared().keys()
+    values = {name: declared("prune")[name].idle_value for name in others}
     typed = {flag(name): value for name, value in values.items() if value is not None}
     words = " ".join(name if value is True else f"{name} {value}" for name, value in typed.items())
     assert sorted(ignored(f"prune --pretrained --recipe {recipe} {words}")) == sorted(typed)
@@ -65,7 +66,12 @@ def test_every_flag_of_another_recipe_is_named_even_at_its_default(recipe):
     ],
 )
 def test_a_flag_that_the_other_flags_make_idle_is_named(words, named):
-    assert ignored(words) == named
+    assert sorted(ignored(words)) == named
+
+
+def test_a_run_names_an_idle_flag(cli, npz):
+    printed = cli(f"train {TINY} --dataset {npz} --epochs 1 --pruning-rate 0.5").err
+    assert "--pruning-rate has no effect without --prune soft_filter" in printed
 
 
 def test_a_grid_is_warned_only_of_what_no_cell_uses():

@@ -9,7 +9,6 @@ from torch import nn
 import prunery
 from prunery.commands.inputs.gather import Given, gather_inputs
 from prunery.commands.inputs.start_facts import has_learnt
-from prunery.commands.inputs.suited import suited_to
 from prunery.data.augment import Augmentation, Normalise, make_views
 from prunery.importers.models.build import build_model
 from prunery.papers.sweeps.plan import plan_runs
@@ -21,7 +20,7 @@ from prunery.train.optimizer import rate_share
 from prunery.train.readying import adopt_statistics
 from prunery.train.recipes.registry import RECIPES, settings_for
 from prunery_runtime.images.preprocess import Preprocess
-from tests.helpers import TINY, lived_in, metrics_of, relative_error, result_of
+from tests.helpers import TINY, lived_in, metrics_of, relative_error, resolved, result_of
 from tests.nets import tiny
 
 IMAGES = torch.randn(64, 3, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -40,9 +39,9 @@ def depthwise():
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 3))
 
 
-def suited(model, npz, **asked):
+def settings_of(model, npz, **asked):
     settings = settings_for("prune", {"dataset": str(npz), "seed": 1} | asked)
-    return suited_to(settings, gather_inputs(settings, Given(model)))
+    return settings.resolve(gather_inputs(settings, Given(model)).start)
 
 
 @pytest.mark.parametrize(
@@ -50,22 +49,22 @@ def suited(model, npz, **asked):
     [(2, {}, ("patch_embed.proj",)), (2, {"exclude": ["head"]}, ("head",)), (4, {}, ())],
 )
 def test_a_transformers_small_patch_embedding_is_left_whole(npz, patch, asked, excluded):
-    assert suited(transformer(patch), npz, **asked).exclude == excluded
+    assert settings_of(transformer(patch), npz, **asked).exclude == excluded
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", RECIPES["prune"])
 def test_no_recipe_trains_a_transformer_with_sgd(npz, recipe):
     anchors = {"pretrained_loss_weight": 0} if recipe == "bacp" else {}
-    settings = suited(transformer(), npz, recipe=recipe, dense_epochs=1, **anchors)
+    settings = settings_of(transformer(), npz, recipe=recipe, dense_epochs=1, **anchors)
     assert settings.optimizer == settings.dense_stage().optimizer == "adamw"
     assert max(settings.lr, settings.dense_stage().lr) <= 2e-3
 
 
 @pytest.mark.parametrize(("make", "pruned_by"), [(tiny, "sgd"), (depthwise, "adamw")])
 def test_a_module_that_has_learnt_is_fine_tuned_and_pruned_as_suits_it(npz, make, pruned_by):
-    settings = suited(lived_in(make(), IMAGES), npz, dense_epochs=2)
+    settings = settings_of(lived_in(make(), IMAGES), npz, dense_epochs=2)
     assert settings.dense_stage().fine_tunes and settings.optimizer == pruned_by
-    assert not suited(make(), npz, dense_epochs=2).dense_stage().fine_tunes
+    assert not settings_of(make(), npz, dense_epochs=2).dense_stage().fine_tunes
 
 
 @pytest.mark.parametrize(
@@ -89,13 +88,13 @@ def test_a_new_model_has_learnt_nothing(arch):
     ],
 )
 def test_the_optimiser_follows_the_start_and_a_given_rate(given, optimizer, rate):
-    settings = settings_for("train", given)
+    settings = resolved("train", given)
     assert (settings.optimizer, settings.lr) == (optimizer, rate)
 
 
 @pytest.mark.parametrize("budget", [{"max_drop": 2}, {"max_class_drop": 5}, {"goal": "speed"}])
 def test_an_accuracy_budget_descends_from_a_dense_model_trained_as_long(budget):
-    settings = settings_for("prune", {"pretrained": True} | budget)
+    settings = resolved("prune", {"pretrained": True} | budget)
     assert (settings.goal, settings.epochs, settings.dense_epochs) == ("speed", 8, 14)
 
 
@@ -182,12 +181,10 @@ def test_the_linear_head_knows_how_common_a_class_is_in_training(balanced, least
         (lambda: lived_in(depthwise(), IMAGES), "straight-through", True),
     ],
 )
-def test_a_sweeps_dense_run_suits_its_model_as_a_single_runs_does(
-    npz, tmp_path, make, recipe, fine_tunes
-):
+def test_a_sweeps_dense_run_suits_its_model_as_a_single_runs_does(npz, make, recipe, fine_tunes):
     asked = {"dataset": str(npz), "seed": 1, "recipe": recipe, "dense_epochs": 2}
     cell = settings_for("prune", asked)
-    inputs = gather_inputs(cell, Given(make()))
-    dense = suited_to(plan_runs([cell], tmp_path)[0].settings, inputs)
+    start = gather_inputs(cell, Given(make())).start
+    dense = plan_runs([cell])[0].request.resolve(start)
     assert (dense.optimizer, dense.fine_tunes) == ("adamw", fine_tunes)
-    assert dense == suited_to(cell, inputs).dense_stage()
+    assert dense.as_dict() == cell.resolve(start).dense_stage().as_dict()

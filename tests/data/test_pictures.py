@@ -9,7 +9,7 @@ from torchvision import transforms
 
 from prunery import Preprocess, PruneryError
 from prunery.data.split import Split
-from prunery.runs.settings.train import TrainSettings
+from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.images.decode import decode, pictures
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (21, 34, 3), np.uint8)

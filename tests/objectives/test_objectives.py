@@ -80,7 +80,7 @@ def test_bacps_anchors_see_the_second_view_and_stay_frozen():
 
 
 def test_ablation_settings():
-    settings = Bacp.resolve(
+    settings = Bacp.request(
         {"pretrained_loss_weight": 0, "snapshots": 4, "snapshot_schedule": "even"}
     )
     assert settings.snapshot_epochs(50) == [10, 20, 30, 40]

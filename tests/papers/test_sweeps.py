@@ -39,7 +39,7 @@ def write_grid(npz, **sections):
 
 @functools.cache
 def planned(name):
-    return plan_runs(expand(ROOT / "configs" / f"{name}.yaml", {}), Path("o"))
+    return plan_runs(expand(ROOT / "configs" / f"{name}.yaml", {}))
 
 
 def test_every_config_expands_to_its_study():
@@ -51,8 +51,32 @@ def test_every_config_expands_to_its_study():
     )
     assert main == control
     assert len(main) == 15
-    schedules = {(run.settings.regularize, run.settings.gamma) for run in planned("soft-filter")}
+    schedules = {(run.request.regularize, run.request.gamma) for run in planned("soft-filter")}
     assert schedules == {(("none",), 0.1), (("mixup",), 0.1), (("cutout",), 0.2)}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "shared"),
+    [
+        ({"sparsity": "0.7", "lr": "0.3", "recipe": "ce-only"}, True),
+        ({"epochs": "1"}, False),
+        ({"batch_size": "8"}, False),
+        ({"regularize": "cutout"}, False),
+        ({"recipe": "straight-through"}, False),
+    ],
+)
+def test_two_grids_share_a_dense_run_only_if_they_would_train_it_alike(npz, overrides, shared):
+    write_grid(npz)
+    first, second = (plan_runs(expand(Path("grid.yaml"), each))[0] for each in ({}, overrides))
+    assert (first.key == second.key) == (first.planned == second.planned) == shared
+
+
+def test_a_cell_whose_epochs_follow_its_data_is_admitted(cli, npz, dense_weights):
+    base = {"arch": "tests.nets:tiny", "dataset": str(npz), "weights": str(dense_weights)}
+    write_grid(npz, command="train", base=base | {"batch_size": 128}, axes={}, seeds=[1])
+    printed = json.loads(cli("sweep grid.yaml --out o --json").out)
+    assert result_of(Path("o", *printed["finished"]))["epochs"] == {"train": 15}
+    assert (len(printed["cells"]), printed["refused"]) == (1, [])
 
 
 def test_overrides_replace_axes_and_a_dry_run_writes_nothing(cli, npz):

@@ -3,9 +3,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from prunery.papers.soft_filter import SoftFilter
 from prunery.pruning import SoftFilterPruner
 from prunery.pruning.filters import convolution_filters
-from prunery.runs.settings.train import TrainSettings
 
 IMAGES = torch.randn(32, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(32) % 4
@@ -50,4 +50,4 @@ def test_a_zeroed_filter_emits_batch_norms_shift_in_both_modes(bias):
 
 def test_a_fraction_in_hundredths_fixes_that_many_of_a_hundred_epochs():
     for fixed in range(101):
-        assert TrainSettings(epochs=100, fixed_fraction=fixed / 100).fixed_from == 100 - fixed
+        assert SoftFilter(epochs=100, fixed_fraction=fixed / 100).fixed_from == 100 - fixed

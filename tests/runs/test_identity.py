@@ -1,90 +1,64 @@
 """A command keeps finding its run, whatever settings and defaults come later."""
 
-import hashlib
 import json
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import yaml
+from torch import nn
 
-from prunery.papers.sweeps.grid import expand
-from prunery.papers.sweeps.plan import plan_runs
-from prunery.runs.identity import readings, run_name
-from prunery.runs.settings.first_release import UNUSED
-from prunery.runs.settings.schema import setting
-from prunery.train.recipes.registry import RECIPES, settings_for
+import prunery
+from prunery.runs.identity import run_name
+from prunery.train import memory
+from prunery.train.recipes.registry import settings_for
 from prunery.train.recipes.straight_through import StraightThrough
 from prunery.train.step import TrainingStep
-from tests.helpers import ROOT, TINY
+from tests.helpers import ROOT, TINY, metrics_of
 
-# As the first release gave them. After changing a default, name the old one in `former_defaults`.
-NAMES = [
-    ("prune", {}, "straight-through-0.9-c758cfa4"),
-    ("prune", {"recipe": "filters", "batch_size": 64}, "filters-0.5-1cc645a4"),
-    ("prune", {"recipe": "iterative", "max_drop": 1, "head": "absent"}, "iterative-d48d4b1c"),
-    ("prune", {"recipe": "ce-only", "epochs": 30, "weights": "w.pt"}, "ce-only-0.9-345e5254"),
-    ("prune", {"recipe": "bacp", "pretrained": True}, "bacp-0.9-441c5632"),
-    ("train", {}, "5c84a466"),
-    ("train", {"prune": "soft_filter", "regularize": "cutout"}, "soft_filter-d8457fcd"),
-]
-GRIDS = {"smoke": "ba01ffb5", "bacp-main": "05168e97", "bacp-head": "4b21e9d3"}
-GRIDS |= {"bacp-objective": "ffdea306", "soft-filter": "92e42f95"}
+OLD_RUN = ROOT / "tests" / "fixtures" / "format-1" / "run"
 
 
-@dataclass(frozen=True)
-class Later(StraightThrough):
-    """The default recipe of a later release, with a new setting and another rate."""
-
-    novelty: int = setting(3, "a new setting")
-
-    def defaults(self):
-        return super().defaults() | {"lr": 0.003}
-
-    def former_defaults(self):
-        return [{"lr": super().defaults()["lr"]}]
-
-
-@pytest.mark.parametrize(("command", "values", "name"), NAMES)
-def test_the_first_releases_names_are_among_a_commands_readings(command, values, name):
-    assert f"resnet20-cifar10-{name}" in map(run_name, readings(settings_for(command, values)))
-
-
-@pytest.mark.parametrize("grid", GRIDS)
-def test_the_first_releases_cells_keep_their_keys(grid):
-    runs = plan_runs(expand(ROOT / "configs" / f"{grid}.yaml", {}), Path("o"))
-    assert hashlib.sha256(" ".join(r.key for r in runs).encode()).hexdigest()[:8] == GRIDS[grid]
-
-
-def test_a_new_setting_counts_only_away_from_its_default():
-    given = {"lr": 0.1}
-    names = [run_name(Later.resolve(given | more)) for more in ({}, {"novelty": 3}, {"novelty": 4})]
-    assert run_name(StraightThrough.resolve(given)) == names[0] == names[1] != names[2]
-
-
-def as_the_first_release_wrote(folder):
-    record = json.loads((folder / "run.json").read_text())
-    kept = {key: record[key] for key in ("format_version", "command", "seed", "digests")}
-    (folder / "run.json").write_text(json.dumps(kept))
-    (folder / "config.yaml").write_text(yaml.safe_dump(UNUSED | record["settings"]))
-
-
-def test_recorded_settings_win_over_a_changed_default(cli, npz, monkeypatch):
-    command = f"prune {TINY} --dataset {npz} --epochs 1 --json"
-    base = {"arch": "tests.nets:tiny", "dataset": str(npz), "batch_size": 16, "epochs": 1}
-    Path("grid.yaml").write_text(yaml.safe_dump({"base": base | {"dense_epochs": 0}}))
+def test_recorded_settings_win_over_changed_defaults(cli, npz, monkeypatch):
+    command = f"prune {TINY} --dataset {npz} --epochs 2 --sparsity 0.5 --json"
+    base = {"arch": "tests.nets:tiny", "dataset": str(npz), "batch_size": 16, "epochs": 2}
+    Path("grid.yaml").write_text(
+        yaml.safe_dump({"base": base | {"dense_lr": 0.1, "sparsity": 0.5}})
+    )
     cli("sweep grid.yaml --out grid")
     first = json.loads(cli(command).out)
     shutil.copytree(first["out"], "mine")
-    monkeypatch.setitem(RECIPES, Later.name, Later)
+    today, later = StraightThrough.defaults, {"lr": 0.003, "decay": 0.01, "dense_epochs": 5}
+    monkeypatch.setattr(StraightThrough, "defaults", lambda self: today(self) | later)
     monkeypatch.delattr(TrainingStep, "__call__")
-    for folder in (Path(first["out"]), Path("mine"), *Path("grid/runs").iterdir()):
-        assert json.loads(cli(command).out) == first
-        assert "finished already" in cli(f"{command} --out mine").err
-        assert "--lr was 0.00177, now 0.003" in cli(f"{command} --out mine --lr 0.003", 2).err
-        as_the_first_release_wrote(folder)
-    assert "0 finished, 0 failed, 1 skipped" in cli("sweep grid.yaml --out grid").out
+    assert json.loads(cli(command).out) == first
+    assert "finished already" in cli(f"{command} --out mine").err
+    assert "finished already" in cli(f"{command} --out mine --ramp geometric").err
+    assert "--lr was 0.000625, now 0.003" in cli(f"{command} --out mine --lr 0.003", 2).err
+    again = json.loads(cli("sweep grid.yaml --out grid --json").out)
+    assert (len(again["skipped"]), again["finished"], again["refused"]) == (2, [], [])
+
+
+@pytest.mark.parametrize("flags", [f"--config {OLD_RUN}/config.yaml", f"{TINY} --sparsity 0.8"])
+def test_the_first_releases_run_goes_on_when_it_is_named(cli, npz, flags):
+    shutil.copytree(OLD_RUN, "old")
+    for name in ("result.json", "stages/pruned.safetensors"):
+        Path("old", name).unlink()
+    command = f"prune {flags} --dataset {npz} --out old"
+    assert "--sparsity was 0.8, now 0.5" in cli(f"{command} --sparsity 0.5", 2).err
+    printed = cli(command).err
+    assert "prune 2/2" in printed and "dense 1/2" not in printed and "Warning" not in printed
+    assert [e["lr"] for e in metrics_of("old")] == [e["lr"] for e in metrics_of(OLD_RUN)]
+
+
+def test_the_batch_that_must_fit_in_memory_is_the_one_that_the_run_takes(npz, monkeypatch):
+    """A net without BatchNorm is pruned in batches of 32, and with SGD in batches of 128."""
+    model = nn.Sequential(nn.Conv2d(3, 32, 1), nn.ReLU(), nn.Flatten(), nn.Linear(2048, 3))
+    monkeypatch.setattr(memory, "memory_limit", lambda: 500_000)
+    options = {"sparsity": 0.5, "epochs": 1, "dense_epochs": 1, "seed": 1, "precision": "float32"}
+    with pytest.raises(prunery.PruneryError, match="A batch of 128 images"):
+        prunery.prune(model, npz, optimizer="sgd", **options)
+    assert prunery.prune(model, npz, **options).path.exists()
 
 
 def test_a_flag_that_is_left_out_is_no_changed_default(cli, npz, pruned_run):
@@ -104,3 +78,11 @@ def test_a_flag_that_is_left_out_is_no_changed_default(cli, npz, pruned_run):
 )
 def test_runs_that_differ_in_one_setting_have_two_names(command, given, change):
     assert run_name(settings_for(command, given)) != run_name(settings_for(command, given | change))
+
+
+def test_a_name_holds_only_what_was_given():
+    asked = {"arch": "timm:resnet18", "dataset": "my/photos", "goal": "speed"}
+    assert run_name(settings_for("prune", asked)).startswith("timm-resnet18-photos-prune-speed-")
+    assert run_name(settings_for("train", {})).startswith("train-")
+    on_cpu = settings_for("prune", asked | {"device": "cpu"})
+    assert run_name(on_cpu) == run_name(settings_for("prune", asked))

@@ -136,7 +136,6 @@ def test_every_command_gives_the_cure_for_a_bad_record(cli, again, change):
         record.unlink()
     for printed in (cli(again, 2).err, cli("report o").err, cli("report . --out r").out):
         assert "Put it back from a copy" in printed
-        assert "earlier prunery" not in printed
 
 
 def test_stages_left_by_emptying_a_folder_are_not_taken_for_a_new_runs(cli, again):
@@ -192,14 +191,14 @@ def test_a_batch_that_cannot_fit_is_refused_before_it_is_tried(cli, npz, monkeyp
     cli(command)
 
 
-def test_an_unchecked_run_is_handed_back_whole_with_a_warning(cli, npz):
+def test_the_first_releases_run_is_handed_back_whole(cli, npz):
     shutil.copytree(OLD_RUN, "study/old")
     settings = {"config": OLD_RUN / "config.yaml", "out": "study/old"}
     command = f"prune --config {settings['config']} --dataset {npz} --out study/old"
-    for words in (command, "report study/old", "report study"):
-        assert "earlier prunery" in cli(words).err
-    with pytest.warns(prunery.PruneryWarning, match="earlier prunery"):
-        prunery.prune("tests.nets:tiny", npz, **settings)
+    assert "finished already" in cli(command).err
+    cli("report study/old")
+    assert len(json.loads(cli("report study --json").out)["cells"]) == 1
+    prunery.prune("tests.nets:tiny", npz, **settings)
     assert contents("study/old").items() >= contents(OLD_RUN).items()
     damage("study/old/config.yaml", "cut")
     assert "config.yaml" in cli(f"{command} --lr 0.5", 2).err

@@ -4,18 +4,18 @@ import pytest
 
 from prunery import PruneryError
 from prunery.runs.settings.yaml_file import read_yaml
-from prunery.train.recipes.registry import settings_for
+from tests import helpers
 
 CLEAN = "decay: 0.0005\nbatch_size: 10\naugment: false\nclasses: ['no', '007']\n"
 
 
 def resolved(**values):
-    return settings_for("prune", values)
+    return helpers.resolved("prune", values)
 
 
 def parse(content):
     Path("s.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return settings_for("prune", read_yaml(Path("s.yaml")))
+    return helpers.resolved("prune", read_yaml(Path("s.yaml")))
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from prunery.runs.report.steps import Step
 from prunery.runs.report.summary import size_text
 from prunery.runs.report.verdict import deciding, verdict
 from prunery.train.recipes.registry import settings_for
-from tests.helpers import TINY, follow_next_step, result_of, write_folder
+from tests.helpers import TINY, follow_next_step, resolved, result_of, write_folder
 
 FAST = {"latency_ms": {"dense_onnxruntime": 2.0, "engine": 1.0}, "speedup_intervals": None}
 
@@ -173,7 +173,7 @@ def test_a_repeated_command_keeps_every_setting_that_was_given(npz, pruned_run):
     values |= {"image_size": (8, 12), "mean": (-0.5, 1e-7, 0.5), "std": (1, 1, 1), "augment": False}
     values |= {"classes": ("-a", "b, c", "$d"), "exclude": ("3.*",), "max_size": "1.5KB"}
     result, step = RunFolder(pruned_run).read_result(), Step("", "again", longer=("epochs",))
-    printed = next_step(step, settings_for("prune", values), RunFolder("o"), result)["command"]
+    printed = next_step(step, resolved("prune", values), RunFolder("o"), result)["command"]
     arguments = build_parser()[0].parse_args(shlex.split(printed)[1:])
     assert given_settings(arguments) == settings_for(
         "prune", values | {"epochs": 40, "dense_epochs": 40}

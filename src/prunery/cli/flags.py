@@ -5,21 +5,22 @@ from typing import Any, NoReturn
 
 from prunery.runs.settings.run import ONNX_SETTINGS
 from prunery.runs.settings.schema import Setting, flag
-from prunery.runs.settings.train import TrainSettings
 from prunery.runs.settings.yaml_file import read_yaml
 from prunery.train.recipes.recipe import Recipe
 from prunery.train.recipes.registry import (
     RECIPES,
     declared,
+    recipe_class,
     recipes_with,
     settings_for,
-    warn_of_ignored,
 )
+from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import PruneryError, suggestion
 from prunery_runtime.paths import user_path
 
 _COMMON = """arch dataset weights pretrained pixels image_size regularize seed goal max_drop max_ms
 max_size recipe sparsity keep quantize prune pruning_rate epochs batch_size lr""".split()
+_NOT_SETTINGS = ("command", "config", "help_all", "json", "out", "overrides")
 
 
 class _Formatter(argparse.HelpFormatter):
@@ -49,23 +50,23 @@ class Parser(argparse.ArgumentParser):
         raise PruneryError(f"`{self.prog}` does not take {word}.{hint}")
 
 
-def add_settings(parser: Parser, command: str, everything: bool) -> None:
+def add_settings(parser: Parser, command: str, papers: bool, everything: bool) -> None:
     """Without `everything`, the help shows only the flags that most runs need."""
     add = parser.add_argument
     add("--out", type=user_path, metavar="DIR", help="the run folder (default: under runs/)")
     add("--config", type=user_path, metavar="FILE", help="settings as YAML; flags override them")
     groups: dict[str, Any] = {}
-    every = declared(command)
+    every, recipes = declared(command, papers), RECIPES[command]
     for name in dict.fromkeys([*(name for name in _COMMON if name in every), *every]):
-        options = _options(every[name])
-        takers = recipes_with(name) if command == "prune" else list(RECIPES)
-        title = f"with --recipe {', '.join(takers)}"
+        options, group = _options(every[name]), parser
         if not everything and name not in _COMMON:
             options["help"] = argparse.SUPPRESS
-        if everything and len(takers) < len(RECIPES):
-            groups[title] = groups.get(title) or parser.add_argument_group(title)
-        groups.get(title, parser).add_argument(flag(name), dest=name, **options)
-    for name, recipe in RECIPES.items() if everything and command == "prune" else ():
+        if everything and len(takers := recipes_with(command, name)) < len(recipes):
+            title = f"with {flag(recipe_class(command, takers[0]).chosen_by)} {', '.join(takers)}"
+            group = groups[title] = groups.get(title) or parser.add_argument_group(title)
+        group.add_argument(flag(name), dest=name, **options)
+    for name in recipes if everything and command == "prune" else ():
+        recipe = recipe_class(command, name)
         defaults = ", ".join(
             f"{flag(n)[2:]}={v}" for n, v in recipe().defaults().items() if n != "recipe"
         )
@@ -96,11 +97,8 @@ def given_settings(arguments: argparse.Namespace) -> TrainSettings | Recipe:
     values = read_yaml(arguments.config) if arguments.config else {}
     out = values.pop("out", None)
     arguments.out = arguments.out or (out and user_path(str(out)))
-    typed = [name for name in declared(arguments.command) if name in arguments]
-    for name in typed:
-        value = getattr(arguments, name)
+    typed = {n: v for n, v in vars(arguments).items() if n not in _NOT_SETTINGS}
+    for name, value in typed.items():
         # One word may hold a whole list, with commas.
         values[name] = value[0] if isinstance(value, list) and len(value) == 1 else value
-    settings = settings_for(arguments.command, values)
-    warn_of_ignored(typed, settings)
-    return settings
+    return settings_for(arguments.command, values, typed)

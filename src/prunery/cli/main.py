@@ -11,9 +11,9 @@ from contextlib import nullcontext
 
 from prunery_runtime.errors import PruneryError, PruneryWarning, is_out_of_memory, suggestion
 
-_MODULES = dict.fromkeys(("demo", "prune", "train", "flops"), "training_commands")
+_MODULES = dict.fromkeys(("demo", "prune", "train", "report"), "training_commands")
 _MODULES |= dict.fromkeys(("eval", "predict", "bench", "quantize", "export"), "model_commands")
-_MODULES |= dict.fromkeys(("sweep", "report"), "study_commands")
+_MODULES |= dict.fromkeys(("sweep", "flops"), "paper_commands")
 _PACKAGES = {"PIL": "pillow", "yaml": "pyyaml"}
 _RESUME = "Finished epochs are kept: give the same command again to go on."
 
@@ -64,10 +64,14 @@ def _run(words: list[str]) -> int:
     # Here, so that a library which it lacks is named like any other.
     from prunery.cli.parser import COMMANDS, build_parser
 
-    parser, commands = build_parser()
+    parser, commands = build_parser(papers="-h" in words or "--help" in words)
     if words and not words[0].startswith("-") and words[0] not in COMMANDS:
         raise PruneryError(f"There is no command {words[0]!r}.{suggestion(words[0], COMMANDS)}")
     arguments, unknown = parser.parse_known_args(words)
+    if unknown:
+        # The papers are loaded only for a command that may have one of their flags.
+        parser, commands = build_parser(papers=True)
+        arguments, unknown = parser.parse_known_args(words)
     arguments.overrides = unknown
     if unknown and arguments.command != "sweep":
         commands.get(arguments.command, parser).refuse(unknown[0])

@@ -41,7 +41,8 @@ class _HelpAll(argparse.Action):
         parser.exit()
 
 
-def build_parser(everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
+def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
+    """With the `papers`' flags or without them. The help shows `everything`, or the usual flags."""
     about = "Make an image classifier really smaller and faster."
     parser = Parser("prunery", description=about, epilog="example:\n  prunery demo")
     parser.add_argument("--version", action="version", version=f"prunery {__version__}")
@@ -56,7 +57,7 @@ def build_parser(everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
         add("--json", action="store_true", help="print one JSON value, alone, on stdout")
         if has_more:
             sub[name].usage = "%(prog)s [options]"
-            add_settings(sub[name], name, everything)
+            add_settings(sub[name], name, papers, everything)
     for name in ("eval", "predict", "bench", "quantize", "export"):
         sub[name].add_argument(
             "model", type=user_path, metavar="MODEL", help="a model file, a run folder or FILE.onnx"

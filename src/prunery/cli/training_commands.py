@@ -1,30 +1,23 @@
-"""demo, prune, train and flops."""
+"""demo, prune, train and report."""
 
 from argparse import Namespace
 
 from prunery.cli.flags import given_settings
 from prunery.cli.output import print_json, print_line, print_table
-from prunery.runs.folder import RunFolder, versioned
+from prunery.runs.folder import RunFolder, check_report_folder, versioned
 from prunery.runs.result import Result
-from prunery.runs.settings.train import TrainSettings
 from prunery.terminal import say
 from prunery.train.recipes.recipe import Recipe
 from prunery.train.recipes.registry import settings_for
+from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import RunFailedError
 
-_EVERY_DEMO = {"arch": "resnet20", "dataset": "fashion-sample", "batch_size": 64, "seed": 1}
-DEMO = _EVERY_DEMO | {"goal": "speed", "epochs": 5, "dense_epochs": 8, "dense_lr": 0.1}
-FIRST_DEMO = _EVERY_DEMO | {"sparsity": 0.95, "epochs": 8, "lr": 0.1, "dense_lr": 0.1}
-_PAPER_RATES = (0.9, 0.8, 0.7)
+DEMO = {"arch": "resnet20", "dataset": "fashion-sample", "batch_size": 64, "seed": 1}
+DEMO |= {"goal": "speed", "epochs": 5, "dense_epochs": 8, "dense_lr": 0.1}
 
 
 def demo_command(arguments: Namespace) -> int:
-    from prunery.runs.identity import as_recorded
-
-    first = settings_for("prune", FIRST_DEMO)
-    if begun := as_recorded(RunFolder(arguments.out), first, first):
-        say(f"{arguments.out} holds an earlier demo. Today's, with --for speed, needs a new --out.")
-    return _run(begun or settings_for("prune", DEMO), arguments)
+    return _run(settings_for("prune", DEMO), arguments)
 
 
 def prune_command(arguments: Namespace) -> int:
@@ -82,19 +75,23 @@ def _show(folder: RunFolder, result: Result) -> None:
     print_line(f"Report: {folder.report}")
 
 
-def flops_command(arguments: Namespace) -> None:
-    from prunery.importers.models.resnet import DEPTHS
-    from prunery.papers.flops import flops_table
+def report_command(arguments: Namespace) -> None:
+    folder = RunFolder(arguments.folders[0])
+    if len(arguments.folders) > 1 or not folder.holds_run:
+        from prunery.cli.paper_commands import report_study
 
-    rows = flops_table(arguments.arch or [f"resnet{depth}" for depth in DEPTHS], _PAPER_RATES)
-    if arguments.json:
-        print_json(rows)
+        out = arguments.out or (folder.path.parent / "report" if folder.holds_run else folder.path)
+        report_study(arguments.folders, out, arguments.json, {})
         return
-    dense = {row["arch"]: row["true_macs"] for row in rows if row["rate"] == 1}
-    lines = []
-    for row in rows:
-        counts = (row["paper_macs"], row["true_macs"])
-        cells = [text for n in counts for text in (f"{n:,}", f"{1 - n / dense[row['arch']]:.2%}")]
-        lines.append([row["arch"], row["rate"], *cells])
-    print_table(("Model", "Rate", "Paper's MACs", "Cut", "True MACs", "Cut"), lines)
-    print_line("For 32x32 images. Fewer MACs is not a speed-up: `prunery bench` measures that.")
+    from prunery.runs.lost_files import warn_of_losses
+    from prunery.runs.report.run_page import write_run_page
+
+    result, target = folder.read_result(), RunFolder(arguments.out or folder.path)
+    if target.path.resolve() != folder.path.resolve():
+        check_report_folder(target.path)
+    warn_of_losses(folder, result)
+    write_run_page(folder, result, target.report)
+    if arguments.json:
+        print_json(versioned(result.as_dict()) | {"report": str(target.report)})
+    else:
+        print_line(f"Report: {target.report}")

@@ -19,7 +19,7 @@ from prunery.importers.models.working_copy import copy_of, refresh_computed_weig
 from prunery.runs.folder import versioned
 from prunery.runs.report.failures import require_success
 from prunery.runs.settings.yaml_file import read_yaml
-from prunery.train.recipes.registry import settings_for, warn_of_ignored
+from prunery.train.recipes.registry import settings_for
 from prunery_runtime.errors import PruneryError, PruneryWarning
 from prunery_runtime.paths import is_onnx, user_path
 
@@ -66,8 +66,7 @@ def prune(
         values = {"arch": type(module).__name__, "dense_epochs": 0} | values
     values["dataset"] = data if isinstance(data, str | Path) else type(data).__name__
     values |= settings | ({} if sparsity is None else {"sparsity": sparsity})
-    parsed = settings_for("prune", values)
-    warn_of_ignored(settings, parsed)
+    parsed = settings_for("prune", values, typed=settings)
     parts = {"train": data, "val": val, "test": test}
     folder = run_prune(
         parsed,

@@ -6,9 +6,9 @@ from prunery.commands.inputs.gather import Given, Inputs
 from prunery.commands.run.finish import Outcome
 from prunery.commands.run.runner import run_job
 from prunery.runs.folder import RunFolder
-from prunery.runs.settings.train import TrainSettings
 from prunery.train.dense import train_dense
 from prunery.train.loop import Trainer
+from prunery.train.recipes.training import TrainSettings
 
 
 def run_train(settings: TrainSettings, out: str | Path | None = None) -> RunFolder | None:

@@ -8,16 +8,19 @@ import torch
 from prunery.importers.capture.capture import capture
 from prunery.importers.models import resnet
 from prunery.importers.models.build import build_model
-from prunery.runs.settings.prune import removed_count
+from prunery.runs.settings.run import removed_count
 from prunery_runtime.errors import PruneryError, suggestion
 from prunery_runtime.graph.graph import Node
 
 _SHAPE = (3, 32, 32)
+# The dense model, and the paper's shares of filters kept.
+_RATES = (1.0, 0.9, 0.8, 0.7)
 
 
-def flops_table(archs: Sequence[str], rates: Sequence[float]) -> list[dict[str, Any]]:
+def flops_table(archs: Sequence[str] | None) -> list[dict[str, Any]]:
     """For 32x32 images and ten classes. As in the paper, three-stage models count convolutions
     only; four-stage ones add the classifier."""
+    archs = archs or [f"resnet{depth}" for depth in resnet.DEPTHS]
     if unknown := [arch for arch in archs if arch not in resnet.NAMES]:
         hint = suggestion(unknown[0], resnet.NAMES)
         raise PruneryError(f"flops knows the built-in ResNets, not {unknown[0]!r}.{hint}")
@@ -28,7 +31,7 @@ def flops_table(archs: Sequence[str], rates: Sequence[float]) -> list[dict[str, 
             node for node in capture(model, torch.zeros(1, *_SHAPE)).nodes if node.op == "conv"
         ]
         layers = layers if hasattr(model, "layer4") else layers[:-1]
-        for rate in (1.0, *rates):
+        for rate in _RATES:
             paper, true = (
                 sum(count(layer, rate) for layer in layers) for count in (_paper_macs, _true_macs)
             )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from prunery.pruning.base import Pruner
-from prunery.runs.settings.prune import removed_count
+from prunery.runs.settings.run import removed_count
 
 
 class FilterMaskPruner(Pruner):

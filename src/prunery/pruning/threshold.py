@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prunery.runs.settings.prune import removed_count
+from prunery.runs.settings.run import removed_count
 from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 
 LARGEST_DEFAULT_FLOOR = 100

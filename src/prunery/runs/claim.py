@@ -109,7 +109,9 @@ def _refuse_unrecorded_files(folder: RunFolder) -> None:
 
 def _continued(folder: RunFolder, record: Record, asked: Record, settings: RunSettings) -> Record:
     """The folder's record, if it is of the run that is asked for."""
-    was, now = record.recorded_settings(folder, settings).binding(), settings.binding()
+    # Resolved, since a run may be older than some of its recipe's settings.
+    was = record.recorded_request(folder, settings).resolve(settings.start).binding()
+    now = settings.binding()
     changed = [name for name in was if was[name] != now[name]]
     cured = record.out_of_memory and not folder.finished and now["batch_size"] < was["batch_size"]
     differences = [

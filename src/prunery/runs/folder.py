@@ -128,3 +128,18 @@ def runs_under(root: Path) -> list[RunFolder]:
     """A finished run that has lost its run.json is among them."""
     found = {path.parent for name in ("run.json", "result.json") for path in root.rglob(name)}
     return [folder for folder in map(RunFolder, sorted(found)) if folder.holds_run]
+
+
+def check_report_folder(out: Path) -> None:
+    """Refuse a folder in which a report would overwrite anything but an earlier report."""
+    folder = RunFolder(out)
+    if folder.holds_run:
+        raise PruneryError(
+            f"{out} holds a run, whose own report would be lost. Choose another --out."
+        )
+    ours = (out / "refused.csv").exists() or (
+        folder.report.is_file() and b"prunery" in folder.report.read_bytes()
+    )
+    for name in () if ours else ("report.html", "report.md", "report.tex", "cells.csv"):
+        if (out / name).exists():
+            raise PruneryError(f"The report would overwrite {out / name}. Choose another --out.")

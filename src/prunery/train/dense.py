@@ -4,20 +4,19 @@ from dataclasses import replace
 
 from prunery.importers.models.weights import restore_state
 from prunery.importers.models.working_copy import copy_of
-from prunery.runs.settings.train import TrainSettings
 from prunery.terminal import say
 from prunery.train.divergence import far_below
 from prunery.train.linear_probe import fit_classifier
 from prunery.train.loop import Trainer
 from prunery.train.readying import ready_for_optimizer
-from prunery.train.recipes.training import training_phase
+from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import PruneryError
 
 
 def train_dense(stage: str, settings: TrainSettings, trainer: Trainer) -> None:
     """Stops if a start that had learnt something ends far below a linear head on it."""
     model, feed = trainer.model, trainer.feed
-    phase = training_phase(stage, settings, model, feed.example())
+    phase = settings.phase(stage, model, feed.example())
     if settings.starts_learnt:
         ready_for_optimizer(model, feed, settings, phase.augmentation)
     if not (settings.fine_tunes or (settings.starts_learnt and settings.linear_check)):
@@ -45,7 +44,7 @@ def train_dense(stage: str, settings: TrainSettings, trainer: Trainer) -> None:
 
 
 def _cause(settings: TrainSettings) -> str:
-    usual = TrainSettings.resolve({"batch_size": settings.batch_size}, start=settings.start)
+    usual = TrainSettings.request({"batch_size": settings.batch_size}).resolve(settings.start)
     if (settings.optimizer, settings.lr) != (usual.optimizer, usual.lr):
         return (
             f"The likely cause is {settings.optimizer} at a rate of {settings.lr:g}: leave the "

@@ -5,11 +5,13 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from rich.progress import BarColumn, Progress, TextColumn
 
+from prunery.extras import import_extra
 from prunery.runs.settings.run import RunSettings
 from prunery.terminal import duration, messages, say
 from prunery_runtime.errors import PruneryError
@@ -79,19 +81,19 @@ class _LiveMonitor(Monitor):
         self.last_line = time.monotonic()
 
 
-def require_wandb() -> Any:
-    try:
-        import wandb
-    except ImportError:
-        raise PruneryError("--wandb needs the wandb package: pip install wandb") from None
-    return wandb
+def check_loggers(settings: RunSettings) -> None:
+    """TensorBoard is on by default, so its lack is a fault only if it was asked for by name."""
+    if settings.wandb:
+        import_extra("wandb", "--wandb")
+    if settings.tensorboard and "tensorboard" in (settings.typed or ()):
+        import_extra("tensorboard", "--tensorboard")
 
 
 @contextmanager
 def open_monitor(settings: RunSettings, folder: Path) -> Iterator[Monitor]:
     curves: list[Curves] = []
     with ExitStack() as stack:
-        if settings.tensorboard:
+        if settings.tensorboard and find_spec("tensorboard"):
             curves.append(stack.enter_context(_tensorboard(folder)))
         if settings.wandb:
             curves.append(stack.enter_context(_wandb(settings, folder)))
@@ -123,7 +125,7 @@ def _tensorboard(folder: Path) -> Iterator[Curves]:
 @contextmanager
 def _wandb(settings: RunSettings, folder: Path) -> Iterator[Curves]:
     name = hashlib.sha256(os.fsencode(f"{folder.resolve()} {settings.seed}")).hexdigest()[:16]
-    wandb = require_wandb()
+    wandb = import_extra("wandb", "--wandb")
     try:
         run = wandb.init(
             project=settings.wandb,

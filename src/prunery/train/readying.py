@@ -11,15 +11,15 @@ from prunery.importers.models.surgery import evaluating
 from prunery.importers.models.weights import restore_state
 from prunery.importers.models.working_copy import copy_of
 from prunery.pruning.rescale import rescale_for_sgd
-from prunery.runs.settings.prune import PruneSettings
-from prunery.runs.settings.train import TrainSettings
 from prunery.train.feed import Feed
+from prunery.train.recipes.recipe import Recipe
+from prunery.train.recipes.training import TrainSettings
 
 _IMAGES, _MOMENTUM = 256, 0.1
 
 
 def ready_for_optimizer(
-    model: nn.Module, feed: Feed, settings: TrainSettings | PruneSettings, images: Augmentation
+    model: nn.Module, feed: Feed, settings: TrainSettings | Recipe, images: Augmentation
 ) -> None:
     if settings.rescale:
         # The device and the layout decide the order of a sum, and so the bits.

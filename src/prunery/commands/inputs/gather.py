@@ -1,16 +1,13 @@
 """Gathering a run's model and data, and finding every fault in them before any training."""
 
-import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from prunery.commands.inputs.class_order import in_the_models_order
-from prunery.commands.inputs.images import load_data
+from prunery.commands.inputs.images import Given, load_data
 from prunery.commands.inputs.model import checked_model, training_layout
 from prunery.commands.inputs.onnx_file import make_trainable, onnx_start
 from prunery.commands.inputs.published import published_start, read_card
@@ -32,30 +29,13 @@ from prunery.importers.models.weights import (
 from prunery.importers.models.working_copy import copy_of, working_copy
 from prunery.importers.onnx.module import OnnxModel
 from prunery.runs.settings.run import RunSettings, Start
-from prunery.train.monitor import require_wandb
+from prunery.train.monitor import check_loggers
 from prunery.train.recipes.recipe import Recipe
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.images.preprocess import Preprocess
 from prunery_runtime.paths import is_onnx
 
 _REAL_IMAGES = 16
-
-
-@dataclass(frozen=True)
-class Given:
-    """Objects from Python that stand in for `--arch` and `--dataset`."""
-
-    model: nn.Module | None = None
-    data: dict[str, Any] = field(default_factory=dict)
-
-    def fingerprint(self) -> list[object]:
-        """What tells these objects from others, for naming a run folder."""
-        parts = [str(part) if isinstance(part, str | Path) else part for part in self.data.values()]
-        sizes = [p if isinstance(p, str) else operator.length_hint(p) for p in parts]
-        return [
-            *([state_digest(self.model.state_dict())] if self.model is not None else []),
-            *sizes,
-        ]
 
 
 @dataclass(frozen=True)
@@ -75,9 +55,11 @@ def gather_inputs(
     given: Given,
     check_size: Callable[[nn.Module, Data], None] = lambda *_: None,
 ) -> Inputs:
-    """`check_size` comes before the other checks, which are slow on just the models it refuses."""
-    if settings.wandb:
-        require_wandb()
+    """`settings` need not be resolved.
+
+    `check_size` comes before the other checks, which are slow on just the models it refuses.
+    """
+    check_loggers(settings)
     if given.model is None:
         build.check_arch(settings.arch)
     start, beside = read_weights(settings.weights) if settings.weights else (None, {})
@@ -88,15 +70,15 @@ def gather_inputs(
     if settings.pretrained:
         imagenet = build.pretrained_state(settings.arch, settings.pretrained_weights)
     if isinstance(given.model, OnnxModel) or (given.model is None and is_onnx(settings.arch)):
-        imported, data = onnx_start(settings, given.model, given.data)
-        given = Given(imported, given.data)
+        imported, data = onnx_start(settings, given)
+        given = replace(given, model=imported)
     elif settings.pixels:
         raise PruneryError("--pixels is for ONNX files. Give --mean and --std.")
     else:
         card = read_card(settings) if given.model is None else None
         channels = card.channels if card else _channels(settings, given)
         library, saved = _normalisation(settings, given), saved_names(beside)
-        data = load_data(settings, given.data, channels, library, card, saved_classes=saved)
+        data = load_data(settings, given, channels, library, card, saved_classes=saved)
         if card and start is None and imagenet is None:
             start, imagenet = published_start(settings, card, data.classes)
     trained = start is not None or given.model is not None

@@ -1,10 +1,13 @@
 """Gathering a run's images, at the size and normalisation that its model takes."""
 
+import operator
 import shlex
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 from prunery.commands.inputs.published import are_among_labels
 from prunery.data.classes import UnknownClassesError, are_only_numbers
@@ -14,6 +17,7 @@ from prunery.data.names import class_name
 from prunery.data.split import Source
 from prunery.data.split_record import history_of, read_split, redraw_splits, run_of
 from prunery.importers.models.hugging_face import Card
+from prunery.importers.models.weights import state_digest
 from prunery.runs.folder import RunFolder
 from prunery.runs.settings.run import RunSettings
 from prunery.terminal import say
@@ -21,21 +25,35 @@ from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 from prunery_runtime.images.preprocess import Preprocess
 
 
+@dataclass(frozen=True)
+class Given:
+    """Objects from Python that stand in for `--arch` and `--dataset`."""
+
+    model: nn.Module | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+    # A folder that holds this run, whose split is kept.
+    resumed: RunFolder | None = None
+
+    def fingerprint(self) -> list[object]:
+        """What tells these objects from others, for naming a run folder."""
+        parts = [str(part) if isinstance(part, str | Path) else part for part in self.data.values()]
+        sizes = [p if isinstance(p, str) else operator.length_hint(p) for p in parts]
+        return [
+            *([state_digest(self.model.state_dict())] if self.model is not None else []),
+            *sizes,
+        ]
+
+
 def load_data(
     settings: RunSettings,
-    given: dict[str, Any],
+    given: Given,
     channels: int | None,
     library: Preprocess | None,
     card: Card | None = None,
     recorded: Preprocess | None = None,
     saved_classes: tuple[str, ...] = (),
 ) -> Data:
-    """`channels` is what the model takes, and `library` its library's normalisation of colour.
-
-    `given` has the parts that came from Python, and as `resumed` a folder that holds this run.
-    """
-    given = dict(given)
-    resumed = given.pop("resumed", None)
+    """`channels` is what the model takes, and `library` its library's normalisation of colour."""
     preprocess = Preprocess(settings.mean, settings.std) if settings.mean and settings.std else None
     side = settings.image_size
     size = (side, side) if isinstance(side, int) else side
@@ -59,9 +77,10 @@ def load_data(
     elif card and card.shape and card.preprocess:
         size = size or card.shape[1:]
         preprocess = _normalised_as(preprocess, _at_size(card.preprocess, card.shape[1:], size))
-    parts = ({"val": settings.val} if settings.val else {}) | (given or {"train": settings.dataset})
+    parts = {"val": settings.val} if settings.val else {}
+    parts |= given.data or {"train": settings.dataset}
     source = open_parts(parts, channels, size, preprocess, classes or learnt or saved_classes)
-    val_wanted, history = settings.val_wanted, None
+    val_wanted, resumed, history = settings.val_wanted, given.resumed, None
     if resumed and (begun := redraw_splits(resumed, replace(source, by_position=True))):
         # Earlier releases drew every split by position.
         source, val_wanted = replace(source, by_position=True), len(begun.val)

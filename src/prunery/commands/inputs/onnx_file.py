@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.special import bdtr
 
-from prunery.commands.inputs.images import load_data
+from prunery.commands.inputs.images import Given, load_data
 from prunery.commands.modules import save
 from prunery.compress.labelled import batches
 from prunery.data.dataset import Data
@@ -31,11 +31,9 @@ _SURE = 0.8
 _FLAGS = f"--pixels ({', '.join(PIXELS)}) or --mean and --std"
 
 
-def onnx_start(
-    settings: RunSettings, model: OnnxModel | None, parts: dict[str, Any]
-) -> tuple[OnnxModel, Data]:
+def onnx_start(settings: RunSettings, given: Given) -> tuple[OnnxModel, Data]:
     """The model, from `--arch` unless it is given, and the images as it takes them."""
-    model, data = _with_data(settings, copy.deepcopy(model), parts)
+    model, data = _with_data(settings, given)
     outputs = answers(model, torch.zeros(1, *data.shape), len(data.classes)).shape[1]
     # With another number of classes the run is about to be refused, and nothing could score.
     if not data.self_normalised or max(2, outputs) != len(data.classes):
@@ -57,7 +55,7 @@ def write_as_model_file(settings: RunSettings, dataset: str | None, out: Path) -
     preprocess = _stated(settings, file.preprocess)
     if dataset and not (preprocess and file.size(settings.image_size)):
         sparing = replace(settings, memory_limit=0)
-        model, data = _with_data(sparing, None, {"train": dataset})
+        model, data = _with_data(sparing, Given(data={"train": dataset}))
         if data.self_normalised:
             preprocess, _ = _evident_pixels(model, data)
     else:
@@ -68,9 +66,8 @@ def write_as_model_file(settings: RunSettings, dataset: str | None, out: Path) -
     return preprocess is not None
 
 
-def _with_data(
-    settings: RunSettings, model: OnnxModel | None, parts: dict[str, Any]
-) -> tuple[OnnxModel, Data]:
+def _with_data(settings: RunSettings, given: Given) -> tuple[OnnxModel, Data]:
+    model = copy.deepcopy(given.model) if isinstance(given.model, OnnxModel) else None
     if model is None:
         file = read_onnx(settings.arch)
         channels, size = file.image.channels, file.size(settings.image_size)
@@ -83,7 +80,7 @@ def _with_data(
     stated = _stated(settings, None)
     scaling = {"mean": stated.mean, "std": stated.std, "pixels": None} if stated else {}
     facts: dict[str, Any] = {"image_size": size, "classes": settings.classes or classes, **scaling}
-    data = load_data(replace(settings, **facts), parts, channels, None, recorded=recorded)
+    data = load_data(replace(settings, **facts), given, channels, None, recorded=recorded)
     if data.self_normalised and data.unlabelled:
         raise PruneryError(
             f"{settings.model_name} does not say how its pixels are scaled, and images without "

@@ -28,7 +28,7 @@ def require_teacher(settings: RunSettings, trained: bool) -> None:
     elif settings.given.get("dense_epochs"):
         fault = "dense training needs them. Give --dense-epochs 0"
     elif not isinstance(settings, Distilling):
-        others = ", ".join(recipes_with("distill"))
+        others = ", ".join(recipes_with("prune", "distill"))
         fault = f"--recipe {settings.name} needs them. Choose one that distils ({others})"
     else:
         return

@@ -33,13 +33,13 @@ from prunery.runs.report.failures import failures
 from prunery.runs.report.run_page import write_run_page
 from prunery.runs.report.verdict import deciding, verdict
 from prunery.runs.result import Copies, JobFacts, Result, delivered_candidate, stages_to
-from prunery.runs.settings.prune import PruneSettings
 from prunery.runs.settings.run import RunSettings
 from prunery.terminal import say
 from prunery.train.divergence import far_below
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware
 from prunery.train.loop import Trainer
+from prunery.train.recipes.recipe import Recipe
 from prunery_runtime.errors import PruneryError, PruneryWarning
 from prunery_runtime.graph.fold import fold
 from prunery_runtime.graph.model_file import ModelFile, write_model
@@ -252,7 +252,7 @@ def _collapsed(val: _Answers, test: _Answers, settings: RunSettings) -> bool:
     pairs = zip(val, test, strict=True)
     both = _Answers._make(None if a is None else np.concatenate([a, b]) for a, b in pairs)
     # Any loss that an accuracy budget allows was asked for.
-    budgeted = isinstance(settings, PruneSettings) and settings.searches
+    budgeted = isinstance(settings, Recipe) and settings.searches
     if (images := len(both.labels)) < _FEWEST_FOR_A_COLLAPSE:
         if budgeted or both.before is None:
             return False

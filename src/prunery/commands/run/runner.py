@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from prunery.commands.inputs.gather import Given, Inputs, gather_inputs
-from prunery.commands.inputs.suited import suited_to
 from prunery.commands.inputs.teacher import labelled_by
 from prunery.commands.run.finish import Outcome, finish_run
 from prunery.commands.run.restore import restore
@@ -16,23 +15,25 @@ from prunery.data.history import History
 from prunery.data.split_record import write_split
 from prunery.runs.claim import choose_seed, claimed
 from prunery.runs.folder import RunFolder
-from prunery.runs.identity import find_run, run_name
-from prunery.runs.record import Record, warn_if_unchecked
-from prunery.runs.settings.prune import PruneSettings
-from prunery.runs.settings.train import TrainSettings
+from prunery.runs.identity import as_recorded, run_name, with_absolute_paths
+from prunery.runs.record import Record
+from prunery.runs.settings.run import FINE_TUNING_BATCH
 from prunery.terminal import say
 from prunery.train.feed import Feed
 from prunery.train.hardware import faster_precision, open_hardware
 from prunery.train.loop import Trainer
 from prunery.train.memory import batch_too_large, check_batch_fits
 from prunery.train.monitor import Monitor, open_monitor
+from prunery.train.recipes.recipe import Recipe
+from prunery.train.recipes.registry import warn_of_ignored
+from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import is_out_of_memory
 
-S = TypeVar("S", bound=TrainSettings | PruneSettings)
+S = TypeVar("S", bound=TrainSettings | Recipe)
 
 
 def run_job(
-    settings: S,
+    request: S,
     out: str | Path | None,
     given: Given,
     train: Callable[[S, Inputs, Trainer], Outcome],
@@ -42,20 +43,25 @@ def run_job(
 
     `check` may refuse the job before anything is written.
     """
-    folder, settings = find_run(
-        settings, lambda each: out or Path("runs", run_name(each, *given.fingerprint()))
-    )
-    with open_hardware(settings) as hardware, ExitStack() as stack:
-        seed = hardware.from_leader(choose_seed(folder, settings.seed))
-        settings = dataclasses.replace(settings, seed=seed)
-        batch_size = 0 if folder.finished else settings.batch_size
-        resumed = {"resumed": folder} if hardware.from_leader(folder.holds_training) else {}
+    request = with_absolute_paths(request)
+    folder = RunFolder(out or Path("runs", run_name(request, *given.fingerprint())))
+    request = as_recorded(request, folder)
+    with open_hardware(request) as hardware, ExitStack() as stack:
+        seed = hardware.from_leader(choose_seed(folder, request.seed))
+        request = request.fixing(seed=seed)
+        resumed = folder if hardware.from_leader(folder.holds_training) else None
+        # No default batch is smaller, and a run that has begun has its own.
+        least_batch = 0 if folder.finished else request.batch_size or FINE_TUNING_BATCH
         inputs = gather_inputs(
-            settings,
-            dataclasses.replace(given, data=given.data | resumed),
-            partial(check_batch_fits, hardware, batch_size),
+            request,
+            dataclasses.replace(given, resumed=resumed),
+            partial(check_batch_fits, hardware, least_batch),
         )
-        settings = suited_to(settings, inputs)
+        settings = request.resolve(inputs.start)
+        if settings.typed is not None:
+            warn_of_ignored(settings.typed, settings)
+        if not folder.finished and settings.batch_size > least_batch:
+            check_batch_fits(hardware, settings.batch_size, inputs.model, inputs.data)
         hardware = faster_precision(hardware, settings)
         check(settings, inputs)
         balanced = settings.balanced or inputs.data.balanced
@@ -87,7 +93,6 @@ def run_job(
                 finish_run(settings, trainer, outcome)
         if not hardware.leads:
             return None
-        warn_if_unchecked(folder)
         return folder
 
 

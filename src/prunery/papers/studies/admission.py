@@ -8,10 +8,10 @@ from prunery.papers.sweeps.manifest import Manifest
 from prunery.runs.folder import RunFolder, runs_under
 from prunery.runs.record import Record
 from prunery.runs.result import Result
-from prunery.runs.settings.prune import removed_count
-from prunery.runs.settings.train import TrainSettings
+from prunery.runs.settings.run import Start, removed_count
 from prunery.train.recipes.recipe import Recipe, Unstructured
 from prunery.train.recipes.registry import settings_for
+from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import PruneryError
 
 
@@ -64,12 +64,12 @@ def _read_run(root: Path, key: str, manifest: Manifest) -> tuple[Admitted, Resul
         raise PruneryError(
             f"failed: {manifest.failures[key]}" if key in manifest.failures else "not finished"
         )
-    # Outside a sweep, a run's own settings are its cell.
-    if not (cell := manifest.runs.get(key)):
-        record = Record.read(folder)
-        cell = {"command": record.command, "settings": record.values(folder), "dense": None}
-    settings = settings_for(cell["command"], cell["settings"])
-    dense = RunFolder(root / cell["dense"]).read_result() if cell["dense"] else None
+    record, cell = Record.read(folder), manifest.runs.get(key, {})
+    # The run is held to what its cell gave. The rest followed its model and the defaults.
+    planned = cell.get("settings", {})
+    asked = {name: planned[name] for name in cell.get("given", planned)}
+    settings = settings_for(record.command, record.values(folder) | asked).resolve(Start())
+    dense = RunFolder(root / cell["dense"]).read_result() if cell.get("dense") else None
     return Admitted(settings, folder.read_result()), dense
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from prunery.papers.studies.admission import Admitted
-from prunery.runs.settings.train import TrainSettings
+from prunery.train.recipes.training import TrainSettings
 
 # Arms are only compared when they agree on these too.
 _PROTOCOL = ("epochs", "subset", "image_size", "pretrained", "small_stem")

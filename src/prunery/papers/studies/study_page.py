@@ -9,11 +9,13 @@ from prunery.papers.studies.cells import Cell, group_cells
 from prunery.papers.studies.margins import DAMAGED_BELOW, INTACT_ABOVE, Margin, find_margins
 from prunery.papers.studies.study_tables import study_tables
 from prunery.papers.studies.tables import Table, as_csv, as_latex, as_markdown
+from prunery.runs.folder import check_report_folder
 from prunery.runs.report.pages import data_uri, new_plot, plain, render
 from prunery_runtime.atomic import write_atomically
 
 
 def write_study(folders: Sequence[Path], out: Path) -> list[Table]:
+    check_report_folder(out)
     admitted, refused = admit_runs(folders)
     cells = group_cells(admitted)
     margins = find_margins(cells)

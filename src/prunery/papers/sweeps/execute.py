@@ -9,11 +9,12 @@ from prunery.commands.train import run_train
 from prunery.papers.sweeps.manifest import Manifest
 from prunery.papers.sweeps.plan import Run
 from prunery.runs.claim import locked
-from prunery.runs.folder import RunFolder
+from prunery.runs.folder import RunFolder, check_report_folder
 from prunery.runs.lost_files import lost_files
+from prunery.runs.record import names_given
 from prunery.runs.report.failures import failures, require_success
-from prunery.runs.settings.train import TrainSettings
 from prunery.terminal import say
+from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import PruneryError, RunBusyError
 
 # Each run with the reason that it failed, or None, as it ends.
@@ -24,14 +25,18 @@ DENSE_FAILED = "its dense run failed"
 
 def run_sweep(runs: Sequence[Run], out: Path, executor: Executor) -> dict[str, list[str]]:
     """The keys of the runs that were skipped, that finished, and that failed."""
+    if RunFolder(out).holds_run:
+        raise PruneryError(f"{out} holds a single run. Choose another --out.")
+    check_report_folder(out)
     with locked(out):
         manifest = Manifest(out)
         for run in runs:
             if not run.is_dense:
                 manifest.runs[run.key] = {
-                    "command": run.settings.command,
+                    "command": run.request.command,
                     "dense": run.dense,
-                    "settings": run.settings.as_dict(),
+                    "settings": run.planned,
+                    "given": names_given(run.request),
                 }
         manifest.write()
         whole = {run.key: _is_whole(RunFolder(out / run.key)) for run in runs}
@@ -58,15 +63,16 @@ def _is_whole(folder: RunFolder) -> bool:
 
 def attempt(run: Run, out: Path) -> str | None:
     """Run or resume one run. A failure comes back as its reason, and stops nothing else."""
-    settings, folder = run.settings_in(out), RunFolder(out / run.key)
+    folder = RunFolder(out / run.key)
     try:
         dense = RunFolder(out / run.dense) if run.dense else None
         if dense and (not dense.finished or dense.read_result().failure):
             return DENSE_FAILED
-        if isinstance(settings, TrainSettings):
-            run_train(settings, folder.path)
+        request = run.request.fixing(weights=str(dense.path)) if dense else run.request
+        if isinstance(request, TrainSettings):
+            run_train(request, folder.path)
         else:
-            run_prune(settings, folder.path)
+            run_prune(request, folder.path)
         require_success(folder, folder.read_result())
     except RunBusyError:
         raise

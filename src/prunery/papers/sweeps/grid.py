@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from prunery.runs.settings.run import Start
 from prunery.runs.settings.schema import Setting, parse_values, setting_name
-from prunery.runs.settings.train import TrainSettings
 from prunery.runs.settings.yaml_file import read_yaml
 from prunery.train.recipes.recipe import Recipe
 from prunery.train.recipes.registry import declared, settings_for, warn_of_ignored
+from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import PruneryError, suggestion
 
 MAX_RUNS = 20_000
@@ -19,7 +20,7 @@ Values = dict[str, Any]
 
 
 def expand(path: Path, overrides: Mapping[str, str]) -> list[TrainSettings | Recipe]:
-    """Each run's settings. Later wins: base, axes, exceptions, overrides."""
+    """Each run's request. Later wins: base, axes, exceptions, overrides."""
     grid = _read_grid(path)
     command = grid["command"] or "prune"
     every = declared(command)
@@ -48,7 +49,8 @@ def expand(path: Path, overrides: Mapping[str, str]) -> list[TrainSettings | Rec
         )
     if any(settings.seed == 0 for settings in runs):
         raise PruneryError("A grid's seeds start at 1: seed 0 would draw a new one for each run.")
-    warn_of_ignored(_named(overrides), *runs)
+    # No model has been read, so this is as the settings alone suggest.
+    warn_of_ignored(_named(overrides), *(run.resolve(Start()) for run in runs))
     return runs
 
 
@@ -100,3 +102,25 @@ def _matches(given: Values, every: dict[str, Setting], name: str, wanted: Any) -
     parsed = [parse_values({name: each}, every).get(name) for each in options]
     implied = name == "pretrained" and "pretrained_weights" in given
     return (implied or given.get(name, every[name].default)) in parsed
+
+
+def read_overrides(pairs: list[str], flags: list[str]) -> dict[str, str]:
+    """From `--set name=value`, and from flags as `prune` and `train` take them."""
+    values: dict[str, list[str]] = {}
+    name = None
+    for word in flags:
+        if word.startswith("--"):
+            name, _, value = word[2:].partition("=")
+            values[name] = [value] if value else []
+        elif name is None:
+            raise PruneryError(f"`prunery sweep` does not take {word}.")
+        else:
+            values[name].append(word)
+    overrides = {
+        name if words else name.removeprefix("no-"): ",".join(words)
+        or str(not name.startswith("no-"))
+        for name, words in values.items()
+    }
+    if malformed := [pair for pair in pairs if "=" not in pair]:
+        raise PruneryError(f"--set takes NAME=VALUE, not {malformed[0]!r}.")
+    return overrides | dict(pair.split("=", 1) for pair in pairs)

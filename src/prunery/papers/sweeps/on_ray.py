@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from prunery.extras import import_extra
 from prunery.papers.sweeps.execute import Outcomes, attempt
 from prunery.papers.sweeps.manifest import Manifest
 from prunery.papers.sweeps.plan import Run
@@ -34,7 +35,7 @@ def on_ray(
         while waiting or running:
             unfinished = {run.key for run in (*waiting, *running.values())}
             for run in [run for run in waiting if run.dense not in unfinished]:
-                gpus = 1 / runs_per_gpu if has_gpus and run.settings.device != "cpu" else 0
+                gpus = 1 / runs_per_gpu if has_gpus and run.request.device != "cpu" else 0
                 running[task.options(num_gpus=gpus).remote(run, out)] = run
                 waiting.remove(run)
             (done,), _ = ray.wait(list(running))
@@ -49,12 +50,7 @@ def on_ray(
 
 def _connect(address: str) -> Any:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    try:
-        import ray
-    except ImportError:
-        raise PruneryError(
-            "--ray needs the ray package, which prunery's `ray` extra installs."
-        ) from None
+    ray = import_extra("ray", "--ray")
     try:
         ray.init(address, log_to_driver=False, include_dashboard=False, logging_level=logging.ERROR)
     except ConnectionError:

@@ -1,11 +1,13 @@
-"""The settings that `train` and `prune` share."""
+"""The settings that `train` and `prune` share, and how a run's settings are resolved."""
 
+import math
 import unicodedata
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self, cast
 
-from prunery.runs.settings.schema import Settings, setting
+from prunery.runs.settings.schema import Setting, declared_in, setting
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.paths import is_onnx
 
@@ -40,12 +42,25 @@ class Start:
 
 
 @dataclass(frozen=True)
-class RunSettings(Settings):
-    command: ClassVar[str]
+class RunSettings:
+    """Made from what the user gave, as a request, in which some defaults are still None.
 
+    That is enough to name the run and to read its model and data. `resolve` then fills in the
+    rest, after which every field holds what its annotation says.
+    """
+
+    command: ClassVar[str]
+    # The setting that chooses this class among the command's, and the value that does.
+    chosen_by: ClassVar[str]
+    name: ClassVar[str]
+
+    # What the user asked for, with any settings that this class has no use for.
+    given: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    # Those of them that came as flags or keywords. None in a sweep, which warns for all its runs.
+    typed: frozenset[str] | None = field(default=None, compare=False, repr=False)
+    # Other values that no default may change: those that the run recorded, or that a sweep set.
+    fixed: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     start: Start = field(default=Start(), compare=False, repr=False)
-    # Whether the values are those of a run that has begun, which no default may change.
-    recorded: bool = field(default=False, compare=False, repr=False)
 
     arch: str = setting(
         "resnet20",
@@ -103,7 +118,7 @@ class RunSettings(Settings):
     memory_limit: int = setting(
         512, "MiB of decoded photos to hold; larger folders stream", "[0, inf)", binding=False
     )
-    tensorboard: bool = setting(True, "write curves for TensorBoard", binding=False)
+    tensorboard: bool = setting(True, "write curves if TensorBoard is installed", binding=False)
     wandb: str | None = setting(None, "a Weights & Biases project to log to", binding=False)
 
     def __post_init__(self) -> None:
@@ -126,6 +141,48 @@ class RunSettings(Settings):
         if self.pretrained_weights:
             object.__setattr__(self, "pretrained", True)
 
+    @classmethod
+    def declared(cls) -> dict[str, Setting]:
+        return declared_in(cast(type, cls))
+
+    @classmethod
+    def request(cls, given: Mapping[str, Any], **fields: Any) -> Self:
+        """From parsed values. Those that conflict are refused."""
+        request = cls(given, **{n: given[n] for n in given if n in cls.declared()}, **fields)
+        request.check()
+        return request
+
+    def fixing(self, **values: Any) -> Self:
+        return replace(self, fixed={**self.fixed, **values}, **values)
+
+    def resolve(self, start: Start) -> Self:
+        request = replace(self, start=start)
+        return replace(request, **{n: v for n, v in request.defaults().items() if not self.has(n)})
+
+    def has(self, name: str) -> bool:
+        """Whether the setting's value is given or fixed, and not left to its default."""
+        return name in self.given or name in self.fixed
+
+    def defaults(self) -> dict[str, Any]:
+        """Those that depend on the start or on other settings, which may still be None here."""
+        # Its weights are the smallest, so it would be stripped first, and all else depends on it.
+        return {"exclude": (layer,)} if (layer := self.start.patch_embedding) else {}
+
+    def default_of(self, name: str) -> Any:
+        return self.defaults().get(name, self.declared()[name].default)
+
+    def check(self) -> None:
+        """Refuse settings that conflict."""
+
+    def as_dict(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in self.declared()}
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
+
+    def binding(self) -> dict[str, Any]:
+        """The settings that decide a run's result."""
+        values = self.as_dict() | {"arch": self.model_name}
+        return {name: value for name, value in values.items() if self.declared()[name].binding}
+
     @property
     def paths(self) -> tuple[str, ...]:
         """The settings that name files."""
@@ -143,9 +200,6 @@ class RunSettings(Settings):
     def starts_learnt(self) -> bool:
         """Whether the start knows anything, of this task or another."""
         return self.pretrained or self.starts_trained or self.start.learnt
-
-    def binding(self) -> dict[str, Any]:
-        return super().binding() | {"arch": self.model_name}
 
     @property
     def removes_filters(self) -> bool:
@@ -168,7 +222,7 @@ class RunSettings(Settings):
         """The default for a stage, given the user's `rate` and whether AdamW suits it."""
         if self.start.has_attention:
             return "adamw"
-        asks_for_sgd = (rate or 0) >= _LEAST_RATE_MEANT_FOR_SGD or "momentum" in self.given
+        asks_for_sgd = (rate or 0) >= _LEAST_RATE_MEANT_FOR_SGD or self.has("momentum")
         return "adamw" if adamw and not asks_for_sgd else "sgd"
 
     def adamw_rate(self, batch_size: int, learnt: bool) -> float:
@@ -179,6 +233,7 @@ class RunSettings(Settings):
         return float(f"{rate * (batch_size / FINE_TUNING_BATCH) ** 0.5:.3g}")
 
     def unused(self) -> dict[str, str]:
+        """The settings that have no effect as the others stand, each with the reason."""
         mixes, cuts = "mixup" in self.regularize, "cutout" in self.regularize
         return unless(mixes, "without --regularize mixup", "alpha_mixup") | unless(
             cuts, "without --regularize cutout", "n_holes_cutout", "length_cutout"
@@ -188,3 +243,8 @@ class RunSettings(Settings):
 def unless(used: object, reason: str, *names: str) -> dict[str, str]:
     """An entry of `unused` for each name, unless `used`."""
     return {} if used else dict.fromkeys(names, reason)
+
+
+def removed_count(total: int, fraction: float) -> int:
+    """floor(total * fraction) as on paper: in binary, 10 * (1 - 0.9) falls just short of 1."""
+    return math.floor(round(total * fraction, 6))

@@ -9,7 +9,7 @@ import re
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from prunery_runtime.errors import PruneryError, suggestion
 
@@ -63,9 +63,14 @@ class Setting:
     def parse(self, value: Any) -> Any:
         return _convert(self, value)
 
+    @property
+    def idle_value(self) -> Any:
+        """The value that asks nothing of a recipe that lacks the setting."""
+        return 0 if self.essential and self.within == "[0, 1]" else self.default
+
 
 @functools.cache
-def _declared(settings: type) -> dict[str, Setting]:
+def declared_in(settings: type) -> dict[str, Setting]:
     found, hints = {}, typing.get_type_hints(settings)
     for field in (each for each in dataclasses.fields(settings) if each.metadata):
         hint = hints[field.name]
@@ -95,60 +100,6 @@ def parse_values(values: Mapping[str, Any], declared: Mapping[str, Setting]) -> 
             raise PruneryError(f"There is no setting {name!r}.{suggestion(name, declared)}")
         parsed[name] = declared[name].parse(value)
     return {name: value for name, value in parsed.items() if value is not None}
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """Made by `resolve`, after which every field holds what its annotation says."""
-
-    # What the user asked for, with any settings that this class has no use for.
-    given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
-
-    @classmethod
-    def declared(cls) -> dict[str, Setting]:
-        return _declared(typing.cast(type, cls))
-
-    @classmethod
-    def resolve(
-        cls, given: Mapping[str, Any], former: Mapping[str, Any] | None = None, **facts: Any
-    ) -> Self:
-        """From parsed values, with every default filled in and every conflict refused.
-
-        `facts` are the fields that are not settings.
-        """
-        values = {**(former or {}), **given}
-        own = {name: values[name] for name in values if name in cls.declared()}
-        draft = cls(given, **own, **facts)
-        unset = {name: v for name, v in draft.defaults().items() if getattr(draft, name) is None}
-        settings = dataclasses.replace(draft, **unset)
-        settings.check()
-        return settings
-
-    def defaults(self) -> dict[str, Any]:
-        """For the fields declared with None, which may still be None here."""
-        return {}
-
-    def former_defaults(self) -> list[dict[str, Any]]:
-        """For each release whose defaults differed, those that did, so that its runs are found."""
-        return []
-
-    def check(self) -> None:
-        """Refuse settings that conflict."""
-
-    def unused(self) -> dict[str, str]:
-        """The settings that have no effect as the others stand, each with the reason."""
-        return {}
-
-    def default_of(self, name: str) -> Any:
-        return self.defaults().get(name, self.declared()[name].default)
-
-    def as_dict(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in self.declared()}
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
-
-    def binding(self) -> dict[str, Any]:
-        """The settings that decide a run's result."""
-        return {name: v for name, v in self.as_dict().items() if self.declared()[name].binding}
 
 
 def setting_name(key: object) -> str:

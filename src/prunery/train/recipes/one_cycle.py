@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from prunery.runs.settings.prune import ADAMW_CLIP
 from prunery.runs.settings.run import FINE_TUNING_BATCH
 from prunery.train.phase import Optimisation, Phase
-from prunery.train.recipes.recipe import Context, Distilling
+from prunery.train.recipes.recipe import ADAMW_CLIP, Context, Distilling
 
 if TYPE_CHECKING:
     from prunery.data.augment import Augmentation
@@ -35,7 +34,8 @@ class OneCycle(Distilling):
 
     def usual_batch(self, with_sgd: int) -> int:
         dense, pruning = self.optimizers()
-        stages = {pruning} if self.starts_trained and not self.dense_epochs else {dense, pruning}
+        only_prunes = self.starts_trained and not self.given.get("dense_epochs")
+        stages = {pruning} if only_prunes else {dense, pruning}
         return FINE_TUNING_BATCH if "adamw" in stages else with_sgd
 
     def optimizers(self) -> tuple[str, str]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from prunery.runs.settings.prune import PruneSettings, removed_count
-from prunery.runs.settings.run import unless
+from prunery.runs.settings.run import RunSettings, removed_count, unless
 from prunery.runs.settings.schema import flag, setting
+from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import PruneryError
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from prunery.train.feed import Feed
     from prunery.train.phase import Phase
 
+ADAMW_CLIP = 1.0
 # Fifteen rungs take four trials.
 _SPARSITIES = (0.3, 0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99)
 _EXTREME_SPARSITIES = (0.995, 0.998, 0.999, 0.9995)
@@ -39,11 +40,41 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Recipe(PruneSettings, ABC):
-    name: ClassVar[str]
+class Recipe(RunSettings, ABC):
+    command = "prune"
+    chosen_by = "recipe"
     about: ClassVar[str]
     # The setting that says how much is removed. It is None while a search chooses it.
     amount_name: ClassVar[str]
+
+    recipe: str = setting(None, "how to prune")
+    max_drop: float | None = setting(None, "points of accuracy that may be lost", "[0, 100]")
+    max_class_drop: float | None = setting(None, "the same, for the worst class", "[0, 100]")
+    epochs: int = setting(
+        None, "epochs of pruning and fine-tuning (default: by recipe)", "[1, inf)"
+    )
+    dense_epochs: int = setting(
+        None, "epochs of dense training first (default: by --epochs; 0 with --weights)", "[0, inf)"
+    )
+    batch_size: int = setting(
+        None, "images in a step, over all ranks (default: by recipe)", "[1, inf)"
+    )
+    optimizer: Literal["sgd", "adamw"] = setting(
+        None, "while pruning (default: by the recipe and the model's layers)"
+    )
+    dense_optimizer: Literal["sgd", "adamw"] = setting(
+        None, "of dense training (default: a given --optimizer, or adamw for a trained start)"
+    )
+    lr: float = setting(None, "learning rate while pruning (default: by recipe)", "(0, inf)")
+    dense_lr: float = setting(None, "learning rate of dense training", "(0, inf)")
+    decay: float = setting(None, "weight decay while pruning", "[0, inf)")
+    dense_decay: float = setting(5e-4, "weight decay of dense training", "[0, inf)")
+    augment: bool = setting(True, "crop and flip")
+    ramp: Literal["geometric", "cubic"] = setting(None, "how sparsity rises")
+    ramp_end: float = setting(
+        None, "fraction of the pruning steps at which the target is reached", "(0, 1]"
+    )
+    mask_interval: int = setting(None, "most steps between mask updates", "[1, inf)")
 
     @abstractmethod
     def phases(self, context: Context) -> list[Phase]: ...
@@ -72,13 +103,42 @@ class Recipe(PruneSettings, ABC):
         return replace(self, **{self.amount_name: amount})
 
     def defaults(self) -> dict[str, Any]:
-        return {"recipe": self.name}
+        return super().defaults() | {"recipe": self.name}
 
     def check(self) -> None:
         if self.searches and self.amount is not None:
             raise PruneryError(
                 f"Give {flag(self.amount_name)} or an accuracy budget such as --max-drop, not both."
             )
+
+    @property
+    def searches(self) -> bool:
+        return self.max_drop is not None or self.max_class_drop is not None
+
+    def unused(self) -> dict[str, str]:
+        dense = "dense_lr", "dense_decay", "dense_optimizer"
+        by_sgd = "sgd" in (self.optimizer, self.dense_epochs and self.dense_optimizer)
+        return (
+            super().unused()
+            | unless(self.dense_epochs, "without --dense-epochs", *dense)
+            | unless(by_sgd, "with --optimizer adamw", "momentum")
+        )
+
+    def dense_protocol(self) -> dict[str, Any]:
+        """The settings of `train` that the dense stage takes from the recipe."""
+        if self.dense_optimizer == "adamw" and self.starts_learnt:
+            return {}
+        clip = {"clip": ADAMW_CLIP} if self.dense_optimizer == "adamw" else {}
+        return {"schedule": "cosine", "warmup": 0.03} | clip
+
+    def dense_stage(self) -> TrainSettings:
+        """The `train` run that gives this run its dense start."""
+        values = {name: getattr(self, name) for name in RunSettings.declared()}
+        values |= {"epochs": self.dense_epochs, "lr": self.dense_lr, "decay": self.dense_decay}
+        values |= {"batch_size": self.batch_size, "augment": self.augment, "exclude": ()}
+        values |= {"optimizer": self.dense_optimizer, "quantize": "none"}
+        values["rescale"] = self.rescale and self.dense_optimizer == "sgd"
+        return TrainSettings.request(values | self.dense_protocol()).resolve(self.start)
 
     def schedule(self, removed: float, steps: int) -> Schedule:
         from prunery.pruning import CubicSchedule, GeometricSchedule

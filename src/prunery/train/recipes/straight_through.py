@@ -82,9 +82,6 @@ class StraightThrough(OneCycle, Unstructured):
             "lr": None if sparsity is None else self._rate_to_keep(1 - float(sparsity))
         }
 
-    def former_defaults(self) -> list[dict[str, Any]]:
-        return [] if self.optimizer == "adamw" else [{"lr": self.full_rate}]
-
     def _rate_to_keep(self, kept: float) -> float:
         """A high rate rebuilds a model that pruning has wrecked, and wrecks one that it has
         hardly touched. More epochs repair more."""
