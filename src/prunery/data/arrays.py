@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from prunery.data.label_faults import label_faults
-from prunery.data.names import class_name, part_named, words
+from prunery.data.history import PARTS
+from prunery.data.names import class_name, label_faults, part_named, words
 from prunery.data.split import Source, Split, image_hash
 from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 from prunery_runtime.images.preprocess import ImageShape, Preprocess
@@ -67,7 +67,7 @@ def array_source(
     preprocess: Preprocess,
     known: Collection[str] = (),
 ) -> Source:
-    parts = [part for part in ("train", "val", "test") if f"x_{part}" in arrays]
+    parts = [part for part in PARTS if f"x_{part}" in arrays]
     arrays = _numbered(arrays, known)
     images = {part: _channels_last(f"x_{part}", arrays[f"x_{part}"]) for part in parts}
     labels = {part: _labels(part, arrays, len(images[part])) for part in parts}

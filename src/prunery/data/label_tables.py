@@ -3,14 +3,21 @@
 import csv
 import io
 import json
+import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from prunery.data import table_columns
-from prunery.data.image_names import by_name, by_path
-from prunery.data.names import class_name, has_image_suffix, part_named, words
-from prunery.data.table_columns import NoLabelsError, Row, Table, is_label
+from prunery.data.names import (
+    class_name,
+    has_image_suffix,
+    image_stem,
+    part_named,
+    plain_number,
+    words,
+)
+from prunery.data.table_columns import Finder, NoLabelsError, Row, Table, is_label
 from prunery.data.tree import Listing, Tree, read_text
 from prunery_runtime.errors import PruneryError, name_some
 
@@ -129,7 +136,7 @@ def _read(tree: Tree, path: Path) -> Table:
     width = max(map(len, written.values()), default=0)
     rows = [(line, row + [""] * (width - len(row))) for line, row in written.items()]
     sample = [row for _, row in rows[:_ROWS_SAMPLED]]
-    for finder in (by_path, by_name):
+    for finder in (_by_path, _by_name):
         find = finder(tree, path.parent)
         found = [[bool(cell and find(cell)) for cell in each] for each in zip(*sample, strict=True)]
         if columns := [n for n, hits in enumerate(found) if any(hits)]:
@@ -147,12 +154,8 @@ def _read(tree: Tree, path: Path) -> Table:
         # Class numbers and row numbers also name images that are called 0.png and 1.png.
         hits = {row[n] for row, hit in zip(sample, found[n], strict=True) if hit}
         named = set(words(header[n]))
-        return (
-            any(map(has_image_suffix, hits)),
-            bool(named & _IMAGE_WORDS),
-            "id" in named,
-            len(hits),
-        )
+        has_files = any(map(has_image_suffix, hits))
+        return has_files, bool(named & _IMAGE_WORDS), "id" in named, len(hits)
 
     column = max(reversed(columns), key=likeness)
 
@@ -206,3 +209,37 @@ def _file(tree: Tree, table: Table, line: int, row: list[str], part: str, label:
 
 def _part_of(tree: Tree, file: Path) -> str | None:
     return next(filter(None, map(part_named, Path(tree.name(file.parent)).parts)), None)
+
+
+def _by_path(_tree: Tree, folder: Path) -> Finder:
+    def find(cell: str) -> list[Path]:
+        path = Path(os.path.normpath(folder / cell.replace("\\", "/")))
+        return [path] if has_image_suffix(cell) and os.path.isfile(path) else []
+
+    return find
+
+
+def _by_name(tree: Tree, folder: Path) -> Finder:
+    """For a name without its folder or suffix, or with the folders of another machine."""
+    if not tree.has_images(folder) and folder.resolve().parent != Path(folder.resolve().anchor):
+        folder = folder.resolve().parent
+    index = defaultdict(list)
+    for _, each in tree.walk([folder.resolve()], []):
+        for file in tree[each].images:
+            index[_key(file.name)].append(file)
+            index[_key(f"{each.name}/{file.name}")].append(file)
+
+    def find(cell: str) -> list[Path]:
+        steps = cell.replace("\\", "/").split("/")
+        files = index.get(_key("/".join(steps[-2:]))) or index.get(_key(steps[-1]), [])
+        for count in range(len(steps), 0, -1):
+            if exact := [file for file in files if list(file.parts[-count:]) == steps[-count:]]:
+                return exact
+        return files
+
+    return find
+
+
+def _key(name: str) -> str:
+    # A spreadsheet takes 007 for a number, and saves 7.
+    return class_name(plain_number(image_stem(name))).casefold()

@@ -1,13 +1,18 @@
 """Which of a table's columns give each image's class, and which its split."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from prunery.data.image_names import Finder, plain_number
-from prunery.data.label_faults import label_faults
-from prunery.data.names import class_name, has_image_suffix, part_named, words
+from prunery.data.names import (
+    class_name,
+    has_image_suffix,
+    label_faults,
+    part_named,
+    plain_number,
+    words,
+)
 from prunery_runtime.errors import PruneryError, name_some
 
 # In order of trust.
@@ -20,6 +25,8 @@ _FORMS = set("name names id ids idx index code num number no int str text encode
 _FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
 
 Row = tuple[int, list[str]]
+# From a cell to the image files that it may name.
+Finder = Callable[[str], list[Path]]
 
 
 class NoLabelsError(PruneryError):

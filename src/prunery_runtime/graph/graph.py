@@ -61,6 +61,9 @@ class Graph:
         self.nodes.append(replace(node, shape=shape))
         return number
 
+    def constant(self, value: np.ndarray) -> int:
+        return self.add(Node("constant", tensors={"value": value}))
+
     def gather(self, inputs: Sequence[int], index: np.ndarray) -> int:
         channels = self.nodes[inputs[0]].shape[0]
         if np.array_equal(index, np.arange(channels)):
@@ -136,8 +139,6 @@ def padding_of(index: np.ndarray, size: int) -> tuple[int, int] | None:
 def sample_padding(graph: Graph, node: Node) -> list[int] | None:
     """Top, left, bottom and right, if a `sample` node only pads."""
     _, height, width = graph.nodes[node.inputs[0]].shape
-    rows, columns = (
-        padding_of(node.tensors["rows"], height),
-        padding_of(node.tensors["columns"], width),
-    )
+    rows = padding_of(node.tensors["rows"], height)
+    columns = padding_of(node.tensors["columns"], width)
     return [rows[0], columns[0], rows[1], columns[1]] if rows and columns else None

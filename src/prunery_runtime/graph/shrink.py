@@ -5,8 +5,7 @@ Pruned filters and the channels that extreme sparsity leaves dead go in this one
 
 import numpy as np
 
-from prunery_runtime.graph.constants import fold_constants
-from prunery_runtime.graph.fold import fold
+from prunery_runtime.graph.fold import fold, fold_constants
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.record import Channels, Constants
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from prunery.export.portable.c_code import render, steps_as_c
 from prunery.export.portable.program import Portable
+from prunery.extras import import_extra
 from prunery_runtime.engine.planning.memory import whole_lines
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import ModelFile
@@ -26,11 +27,7 @@ _PAGE_FILES = {"model.js": "model.mjs", "model.mjs": "model.mjs", "index.html": 
 
 def wasm_export(model: ModelFile) -> dict[str, bytes]:
     """The tables and the facts travel in sections of model.wasm, so the other files are fixed."""
-    if importlib.util.find_spec("ziglang") is None:
-        raise PruneryError(
-            "--format wasm needs the ziglang package, a C compiler that prunery's `wasm` extra "
-            "installs: pip install ziglang"
-        )
+    import_extra("ziglang", "--format wasm")
     portable = Portable(model)
     if portable.is_integer:
         packed = portable.packed

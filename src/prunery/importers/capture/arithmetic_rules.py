@@ -100,15 +100,12 @@ def _with_stored(graph: Graph, kind: str, node: int, stored: np.ndarray, stored_
         values = stored.ravel()
         if kind in ("mul", "div"):
             return graph.affine(node, values if kind == "mul" else 1 / values, 0)
-        if kind == "sub":
-            return (
-                graph.affine(node, -1, values) if stored_first else graph.affine(node, 1, -values)
-            )
-        return graph.affine(node, 1, values)
-    constant = graph.add(Node("constant", tensors={"value": stored}))
-    return (
-        graph.binary(kind, constant, node) if stored_first else graph.binary(kind, node, constant)
-    )
+        if kind == "sub" and stored_first:
+            return graph.affine(node, -1, values)
+        return graph.affine(node, 1, -values if kind == "sub" else values)
+    constant = graph.constant(stored)
+    left, right = (constant, node) if stored_first else (node, constant)
+    return graph.binary(kind, left, right)
 
 
 def _reduce(kind: str, recorder: Recorder, call: Arguments) -> Tensor:
@@ -153,9 +150,8 @@ def _combine_channels(graph: Graph, node: int, count: int, kind: str) -> int:
 
 
 def _max(recorder: Recorder, call: Arguments) -> Tensor:
-    return (partial(_binary, "max") if hasattr(call, "other") else partial(_reduce, "max"))(
-        recorder, call
-    )
+    rule = _binary if hasattr(call, "other") else _reduce
+    return rule("max", recorder, call)
 
 
 def _softmax(kind: str, recorder: Recorder, call: Arguments) -> Tensor:

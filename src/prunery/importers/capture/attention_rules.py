@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from prunery.importers.capture.recorder import Arguments, Recorder, Rule, Scores
-from prunery.importers.capture.shadow import FOREIGN, IMAGES, Layout, Untraceable
+from prunery.importers.capture.shadow import FOREIGN, IMAGES, Untraceable
 from prunery_runtime.graph.graph import Node
 
 
@@ -131,13 +131,11 @@ def joined_tokens(recorder: Recorder, parts: list[Tensor], axis: int = 0) -> Ten
         [torch.zeros(p.shape) if shadows.follows(p) else p.cpu().float() for p in parts], axis
     )
     codes = torch.cat([shadows.read(p) * shadows.follows(p) for p in parts], axis)
-    layout = Layout(
-        tuple(codes.shape), layout.batch, layout.channels, layout.space, (1, codes.shape[axis])
-    )
+    layout = replace(layout, shape=tuple(codes.shape), size=(1, codes.shape[axis]))
     node, (value, second) = shadows.node(layout.to_image(codes)), layout.to_image(stored)
     if not torch.equal(value, second):
         raise Untraceable("it treats the images of a batch differently")
-    constant = recorder.graph.add(Node("constant", tensors={"value": recorder.stored(value)}))
+    constant = recorder.graph.constant(recorder.stored(value))
     return layout.from_image(shadows.codes(recorder.graph.binary("add", node, constant)))
 
 

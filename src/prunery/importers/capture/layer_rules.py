@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,30 +21,35 @@ def _pair(values: Sequence[int]) -> list[int]:
     return [values[0], values[-1]]
 
 
+def _window(call: Arguments, axes: Sequence[int]) -> dict[str, Any]:
+    """The attributes of a convolution that runs along these of the rows (0) and columns (1)."""
+    stride, padding, dilation = [1, 1], [0] * 4, [1, 1]
+    # torch gives one number for each axis, or one for all.
+    for place, axis in zip((0, -1), axes, strict=False):
+        stride[axis], dilation[axis] = call.stride[place], call.dilation[place]
+        if call.padding == "same":
+            span = dilation[axis] * (call.weight.shape[2:][place] - 1)
+            padding[axis::2] = span // 2, span - span // 2
+        elif call.padding != "valid":
+            padding[axis::2] = [call.padding[place]] * 2
+    groups = getattr(call, "groups", 1)
+    return {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+
+
 def _weighted(
-    recorder: Recorder, source: int, call: Arguments, weight: np.ndarray, attrs: dict
+    recorder: Recorder, source: int, call: Arguments, weight: np.ndarray, axes: Sequence[int] = ()
 ) -> Tensor:
     parameters = recorder.parameters(call.weight, call.bias)
     tensors = {"weight": weight, "bias": recorder.stored(call.bias, np.zeros(len(weight)))}
     name = layer_name(parameters[0]) if parameters else recorder.origin(call.weight)
-    return recorder.emit(Node("conv", (source,), attrs, tensors, name, parameters))
+    return recorder.emit(Node("conv", (source,), _window(call, axes), tensors, name, parameters))
 
 
 def _conv2d(recorder: Recorder, call: Arguments) -> Tensor:
     if getattr(call, "transposed", False) or call.weight.ndim != 4:
         raise Untraceable("only plain 2-D convolutions are supported")
-    dilation = _pair(call.dilation)
-    if isinstance(call.padding, str):
-        spans = [d * (k - 1) for d, k in zip(dilation, call.weight.shape[2:], strict=True)]
-        spans = spans if call.padding == "same" else [0, 0]
-        padding = [span // 2 for span in spans] + [span - span // 2 for span in spans]
-    else:
-        padding = _pair(call.padding) * 2
-    attrs = {"stride": _pair(call.stride), "padding": padding, "dilation": dilation}
     weight = recorder.stored(call.weight)
-    return _weighted(
-        recorder, recorder.image(call.x), call, weight, attrs | {"groups": call.groups}
-    )
+    return _weighted(recorder, recorder.image(call.x), call, weight, (0, 1))
 
 
 def _conv1d(recorder: Recorder, call: Arguments) -> Tensor:
@@ -73,13 +79,8 @@ def _conv_along_pixels(recorder: Recorder, call: Arguments) -> Tensor:
             "it runs along neither a row nor a column, nor is it one filter of channels"
         )
     axis = int(layout.size[0] == 1)
-    span = call.dilation[0] * (call.weight.shape[2] - 1)
-    ends = {"same": (span // 2, span - span // 2), "valid": (0, 0)}.get(str(call.padding))
-    attrs = {"stride": [1, 1], "padding": [0] * 4, "dilation": [1, 1], "groups": call.groups}
-    attrs["stride"][axis], attrs["dilation"][axis] = call.stride[0], call.dilation[0]
-    attrs["padding"][axis::2] = ends or [call.padding[0]] * 2
     weight = np.expand_dims(recorder.stored(call.weight), 3 - axis)
-    return _weighted(recorder, recorder.shadows.node(layout.to_image(codes)), call, weight, attrs)
+    return _weighted(recorder, recorder.shadows.node(layout.to_image(codes)), call, weight, [axis])
 
 
 def _channels_last(recorder: Recorder, tensor: Tensor) -> tuple[int, Layout]:
@@ -102,8 +103,7 @@ def _channels_last(recorder: Recorder, tensor: Tensor) -> tuple[int, Layout]:
 def _linear(recorder: Recorder, call: Arguments) -> Tensor:
     weight = recorder.stored(call.weight)[:, :, None, None]
     source, layout = _channels_last(recorder, call.x)
-    attrs = {"stride": [1, 1], "padding": [0] * 4, "dilation": [1, 1], "groups": 1}
-    codes = _weighted(recorder, source, call, weight, attrs)
+    codes = _weighted(recorder, source, call, weight)
     return layout.from_image(codes, (*layout.shape[:-1], len(weight)))
 
 
@@ -162,16 +162,8 @@ def _pool(kind: str, recorder: Recorder, call: Arguments) -> Tensor:
     kernel, before = _pair(call.kernel_size), _pair(call.padding)
     stride = _pair(call.stride or kernel)
     # With ceil_mode the last window may hang over the padding; that part never counts.
-    over = [
-        max(
-            0,
-            (call.result.shape[2 + a] - 1) * stride[a]
-            + kernel[a]
-            - call.x.shape[2 + a]
-            - 2 * before[a],
-        )
-        for a in (0, 1)
-    ]
+    sides = zip(call.x.shape[2:], call.result.shape[2:], kernel, stride, before, strict=True)
+    over = [max(0, (new - 1) * step + size - old - 2 * pad) for old, new, size, step, pad in sides]
     padding = [*before, before[0] + over[0], before[1] + over[1]]
     if kind == "avg" and call.count_include_pad and any(before):
         if any(over):

@@ -86,7 +86,7 @@ class Recorder:
         rows, columns = (np.zeros(side, int) for side in value.shape[1:])
         plane = self.shadows.sample(0, rows, columns)
         zeros = self.graph.gather([plane], np.full(len(value), -1))
-        constant = self.graph.add(Node("constant", tensors={"value": value}))
+        constant = self.graph.constant(value)
         return self.shadows.codes(self.graph.binary("add", zeros, constant)).view(tensor.shape)
 
     def stored(self, tensor: Tensor | None, default: np.ndarray | float = 0.0) -> np.ndarray:

@@ -9,9 +9,14 @@ from typing import Any
 from torch import nn
 
 from prunery.importers.models import hugging_face, inception, resnet
-from prunery.importers.models.positions import with_fitted_positions
 from prunery.importers.models.surgery import shrink_stem, weighted_layers
-from prunery.importers.models.weights import State, load_exactly, read_state, with_model_keys
+from prunery.importers.models.weights import (
+    State,
+    load_exactly,
+    read_state,
+    with_fitted_positions,
+    with_model_keys,
+)
 from prunery.importers.models.working_copy import innermost, working_copy
 from prunery.runs.folder import RunFolder
 from prunery_runtime.errors import PruneryError, suggestion

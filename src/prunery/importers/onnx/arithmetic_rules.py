@@ -44,11 +44,8 @@ def _gelu(x: Tensor, approximate: str) -> Tensor:
 
 def _clip(call: Call) -> list[Layer]:
     low, high = (None if (end := call.stored(place)) is None else end.item() for place in (1, 2))
-    return [
-        Layer(
-            Operation(torch.clamp, -math.inf if low is None else low, high), call.elementwise_view
-        )
-    ]
+    clamp = Operation(torch.clamp, -math.inf if low is None else low, high)
+    return [Layer(clamp, call.elementwise_view)]
 
 
 def _prelu(call: Call) -> list[Layer]:

@@ -13,9 +13,8 @@ from prunery.importers.onnx.fusions import fuse
 from prunery.importers.onnx.layer_rules import LAYER_RULES
 from prunery.importers.onnx.module import Interface, OnnxModel, Step, apply
 from prunery.importers.onnx.movement_rules import MOVEMENT_RULES
-from prunery.importers.onnx.network import MATRICES, WEIGHTED, Network, resolve
+from prunery.importers.onnx.network import MATRICES, WEIGHTED, Network, Values, resolve, run_file
 from prunery.importers.onnx.reading import OnnxFile
-from prunery.importers.onnx.runtime import Values, run_file
 from prunery.importers.onnx.window_rules import WINDOW_RULES
 from prunery_runtime.errors import UnsupportedModelError
 from prunery_runtime.images.preprocess import ImageShape

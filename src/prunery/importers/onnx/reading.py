@@ -10,8 +10,7 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, helper, inliner, numpy_helper, version_converter
 
-from prunery.importers.onnx.image_input import ImageInput, image_input
-from prunery.importers.onnx.metadata import recorded
+from prunery.importers.onnx.declared import ImageInput, image_input, recorded
 from prunery_runtime.errors import ModelFileError, PruneryError, UnsupportedModelError, name_some
 from prunery_runtime.images.preprocess import PIXELS, ImageShape, Preprocess
 from prunery_runtime.paths import user_path

@@ -1,16 +1,31 @@
-"""How an ONNX file takes its images."""
+"""What an ONNX file says of its input and its classes, by its shapes and its metadata."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper
 
-from prunery.importers.onnx.metadata import is_ours
 from prunery_runtime.errors import UnsupportedModelError, name_some
+from prunery_runtime.images.preprocess import PIXELS, Preprocess
 
 _PIXEL_TYPES = ("float32", "float16", "float64", "uint8")
+# The image entries of ONNX's MetadataProps.md, whose keys and values ignore case.
+_FORMAT, _GAMMA, _RANGE = (
+    "Image.BitmapPixelFormat",
+    "Image.ColorSpaceGamma",
+    "Image.NominalPixelRange",
+)
+_RANGES = {
+    "nominalrange_0_255": PIXELS["0-255"],
+    "normalized_0_1": PIXELS["0-1"],
+    "normalized_1_1": PIXELS["signed"],
+    "nominalrange_16_235": Preprocess((-16 / 219,), (1 / 219,)),
+}
+_FOLLOWED = {_FORMAT: ("gray8", "rgb8", "bgr8"), _GAMMA: ("srgb",), _RANGE: tuple(_RANGES)}
 
 
 @dataclass(frozen=True)
@@ -44,7 +59,7 @@ def image_input(proto: onnx.ModelProto, path: Path) -> ImageInput:
     known = kind.elem_type in helper.get_all_tensor_dtypes()
     dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type) if known else np.dtype(object)
     denoted = [side.denotation == "DATA_CHANNEL" for side in kind.shape.dim]
-    if len(sides) == 4 and (is_ours(proto) or denoted[1] or denoted[3]):
+    if len(sides) == 4 and (_is_ours(proto) or denoted[1] or denoted[3]):
         layout = "NHWC" if denoted[3] else "NCHW"
     else:
         layout = _layout(sides)
@@ -94,3 +109,31 @@ def _at_first_convolution(graph: onnx.GraphProto, image: str) -> tuple[str, int 
             layout = "NHWC"
         layouts |= dict.fromkeys(filter(None, node.output), layout)
     return "", None
+
+
+class Recorded(NamedTuple):
+    classes: tuple[str, ...] | None
+    preprocess: Preprocess | None
+    blue_first: bool
+
+
+def _is_ours(proto: onnx.ModelProto) -> bool:
+    return proto.producer_name == "prunery"
+
+
+def recorded(proto: onnx.ModelProto) -> Recorded:
+    noted = {each.key.lower(): each.value for each in proto.metadata_props}
+    image = {key: noted.get(key.lower(), "").lower() for key in _FOLLOWED}
+    for key, value in image.items():
+        if value and value not in _FOLLOWED[key]:
+            raise ValueError(
+                f"its {key} is {noted[key.lower()]!r}, and prunery cannot prepare such pictures"
+            )
+    # What `prunery export` notes. Other tools may mean something else by the same keys.
+    own = noted if _is_ours(proto) else {}
+    classes, preprocess = (json.loads(own.get(key, "null")) for key in ("classes", "preprocess"))
+    return Recorded(
+        classes and tuple(map(str, classes)),
+        Preprocess(**preprocess) if preprocess else _RANGES.get(image[_RANGE]),
+        image[_FORMAT] == "bgr8",
+    )
