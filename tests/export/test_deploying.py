@@ -16,7 +16,7 @@ from tests.export.building import examples, output_of
 from tests.export.cases import classifier_file
 from tests.helpers import blobs
 
-# As in an install that has only the packages which the manual lists for serving.
+# As in an install of the toolkit with --no-deps, beside the runtime.
 WITHOUT_LIBRARIES = """
 import sys
 absent = "torch torchvision timm scipy matplotlib onnx onnxruntime filelock ziglang".split()
@@ -42,6 +42,11 @@ def answer(pruned_run):
 
 def export(cli, command):
     return cli(command.removeprefix("prunery "))
+
+
+def test_the_python_example(answer):
+    *_, program = examples("Python without torch")
+    assert output_of([sys.executable, "-c", program]).decode() == answer
 
 
 def test_the_c_example(answer, cli):
@@ -75,7 +80,7 @@ def test_a_command_names_the_library_that_it_lacks():
         ("yaml", c_export, "'rich'"),
         ("rich", "predict m a.png", "a.png "),
         ("", c_export, "'jinja2'"),
-        ("jinja2", "export m --format wasm --out w", "ziglang"),
+        ("jinja2", "export m --format wasm --out w", "`wasm` extra"),
         ("", "export m --out m.onnx", "'onnx'"),
         ("", "demo", "'torch'"),
         ("", c_export, "Wrote model.h"),

@@ -16,7 +16,6 @@ from prunery.export.to_onnx import to_onnx
 from prunery.importers.capture.capture import capture
 from prunery.importers.models.surgery import weighted_layers
 from prunery.importers.onnx.batch_norm import restore_batch_norm
-from prunery.importers.onnx.network import layer_name
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import read_model
 from tests.helpers import lived_in
@@ -102,9 +101,8 @@ def test_a_keras_file_takes_nchw_and_keeps_its_softmax():
 
 def test_a_layer_that_tensorflow_fused_is_named_by_its_kernel():
     name = "model/act/Relu;model/conv2d_2/Conv2D;model/conv2d_1/Conv2D1"
-    assert (
-        layer_name(onnx.helper.make_node("Conv", ["x", "w"], ["y"], name), True) == "model.conv2d_1"
-    )
+    path = write(lambda w, x: w.Conv(x, w.random(2, 4, 1, 1), name=name))
+    assert list(weighted_layers(prunery.load(path))) == ["model.conv2d_1"]
 
 
 def test_grey_bytes_without_a_channel_axis_are_pixels_up_to_255():
