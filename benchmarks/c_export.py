@@ -15,8 +15,8 @@ import numpy as np
 
 import prunery
 from prunery.compress.timing import interleaved_ms, processor_name
+from prunery.export.destination import write_files
 from prunery.export.portable.c_export import c_export
-from prunery.export.portable.folder import write_files
 from prunery_runtime.engine.planning.calls import aligned_bytes
 from prunery_runtime.graph.model_file import read_model
 

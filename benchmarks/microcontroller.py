@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 import prunery
+from prunery.export.destination import write_files
 from prunery.export.portable.c_export import c_export
-from prunery.export.portable.folder import write_files
 from prunery_runtime.graph.model_file import read_model
 
 STRICT = "-std=c99 -O2 -Wall -Wextra -Werror model.c main.c -lm"

@@ -14,7 +14,7 @@ from browser import in_browser
 import prunery
 from prunery.commands.export import export_model
 from prunery.compress.timing import processor_name
-from prunery.export.portable.folder import write_files
+from prunery.export.destination import write_files
 from prunery.export.portable.wasm_export import wasm_export
 from prunery_runtime.graph.model_file import read_model
 from prunery_runtime.images.decode import SUFFIXES

@@ -58,7 +58,7 @@ def test_every_command_takes_an_int16_file(cli, int16_run):
     assert relative_error(served, prunery.load(int16_run)(images)) < 0.02
 
 
-def test_quantize_gives_what_the_run_gives_and_may_replace_it(cli, npz, pruned_run, int16_run):
+def test_quantize_gives_what_the_run_gives_and_may_be_repeated(cli, npz, pruned_run, int16_run):
     for _ in range(2):
         assert "smaller" in cli(f"quantize {pruned_run} --dataset {npz} --out q.prunery").out
     assert Path("q.prunery").read_bytes() == (int16_run / "model.prunery").read_bytes()
@@ -68,8 +68,8 @@ def test_quantize_gives_what_the_run_gives_and_may_replace_it(cli, npz, pruned_r
     ("words", "message"),
     [
         ("float --out float", "the model itself"),
-        ("float --out notes", "not an int16 copy"),
-        ("float --out other", "not an int16 copy"),
+        ("float --out notes", "not what this command wrote"),
+        ("float --out other", "not what this command wrote"),
         ("float --out q.onnx", "another format"),
         ("other --out q", "int16 already"),
         ("bare --out q", "no normalisation"),

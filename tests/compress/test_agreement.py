@@ -141,7 +141,7 @@ def test_int8_leaves_in_float32_the_layers_that_would_ruin_it(cli, npz, capsys):
     result = json.loads(
         cli(f"export m --quantize int8 --dataset {npz} --out model.onnx --json").out
     )
-    assert {"2", "4"} <= set(result["wide"]) and "6" not in result["wide"]
+    assert {"2", "4"} <= set(result["in_float32"]) and "6" not in result["in_float32"]
     feed = {"images": np.float32(arrays["x_test"].transpose(0, 3, 1, 2) / 255)}
     (logits,) = onnxruntime.InferenceSession("model.onnx").run(None, feed)
     assert (logits.argmax(1) == arrays["y_test"]).all()

@@ -93,12 +93,9 @@ def test_a_stopped_descent_resumes_to_the_same_bits_on_another_processor(
     assert Path("o/model.prunery").read_bytes() == (descent / "model.prunery").read_bytes()
 
 
-@pytest.mark.parametrize("kept", [True, False])
-def test_a_lost_model_comes_back_as_it_was(cli, command, descent, monkeypatch, kept):
-    lost = "model.prunery", *(() if kept else ("leg-*.prunery",))
-    shutil.copytree(descent, "o", ignore=shutil.ignore_patterns(*lost))
-    if kept:
-        monkeypatch.delattr("prunery.compress.build.quantize")
+def test_a_lost_model_comes_back_as_it_was(cli, command, descent, monkeypatch):
+    shutil.copytree(descent, "o", ignore=shutil.ignore_patterns("*.prunery"))
+    monkeypatch.delattr("prunery.train.step.TrainingStep.__call__")
     cli(f"{command} --for speed --epochs 2 --out o")
     assert Path("o/model.prunery").read_bytes() == (descent / "model.prunery").read_bytes()
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import prunery
+from prunery.export.destination import write_files
 from prunery.export.portable.c_export import c_export
-from prunery.export.portable.folder import write_files
 from prunery.export.portable.wasm_export import wasm_export
 from prunery_runtime.graph.model_file import read_model
 from tests.helpers import ROOT, relative_error

@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 import prunery
+from prunery.export.destination import write_files
 from prunery.export.portable.c_export import c_export
-from prunery.export.portable.folder import write_files
 from prunery.export.portable.program import Portable
 from prunery.importers.models.build import build_model
 from prunery_runtime.engine.lowering.steps import Sums

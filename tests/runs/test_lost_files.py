@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
@@ -68,8 +70,11 @@ def test_a_finished_run_builds_again_what_it_lost(cli, again, pruned_run, monkey
         damage(f"o/{name}", how)
     assert "--sparsity was 0.8, now 0.9" in cli(f"{again} --sparsity 0.9", 2).err
     assert "Warning" not in cli(again).err
-    for name in [*names, *texts, "result.json"]:
+    for name in [*names, *texts]:
         assert Path("o", name).read_bytes() == (pruned_run / name).read_bytes()
+    (earlier,) = Path("o").glob("result.json.*")
+    assert earlier.read_bytes() == (pruned_run / "result.json").read_bytes()
+    assert result_of("o")["by_class"] == result_of(pruned_run)["by_class"]
     assert "</html>" in Path("o/report.html").read_text()
     assert len(list(Path("o").glob("model.prunery.*"))) == (how != "gone")
 
@@ -80,7 +85,7 @@ def test_a_finished_run_builds_again_what_it_lost(cli, again, pruned_run, monkey
         ("run.json", "gone", "run.json is lost. Only run.json says"),
         ("run.json", "cut", "choose another --out"),
         ("result.json", "cut", "result.json is damaged"),
-        ("model.prunery weights.safetensors stages/pruned.safetensors", "gone", "so are the"),
+        ("model.prunery stages/pruned.safetensors", "gone", "needs o/stages/pruned.safetensors"),
         ("checkpoint.pt", "cut", "checkpoint.pt is damaged"),
         ("stages/dense.safetensors", "cut", "dense.safetensors is damaged"),
     ],
@@ -114,7 +119,7 @@ def test_what_has_no_source_left_is_named_and_the_page_is_kept(cli, again):
     for name in (*names, "stages/dense.safetensors", "checkpoint.pt"):
         os.remove(f"o/{name}")
     before, printed = contents("o"), cli(again).err
-    assert all(f"{name} is lost or damaged" in printed for name in names)
+    assert f"{', '.join(names)}. Building them again needs o/stages/dense" in printed
     assert contents("o") == before
 
 
@@ -124,8 +129,26 @@ def test_a_dense_model_with_no_stage_of_its_own_is_built_again(cli, npz, dense_w
     cli(command)
     before = contents("o")
     os.remove("o/dense.prunery")
-    assert "dense.prunery again" in cli(command).err
-    assert contents("o") == before
+    assert "dense.prunery. The run is finished again" in cli(command).err
+    after = contents("o")
+    assert after.keys() - before.keys() == {Path(p.name) for p in Path("o").glob("result.json.*")}
+    assert all(after[name] == before[name] for name in before if name.suffix == ".prunery")
+
+
+def test_a_model_that_the_user_put_in_an_unfinished_run_is_kept(cli, again):
+    os.remove("o/result.json")
+    Path("o/model.prunery").write_text("mine")
+    printed = cli(again).err
+    (kept,) = Path("o").glob("*.prunery.*")
+    assert kept.read_text() == "mine" and f"is kept as {kept}" in printed
+
+
+def test_a_result_with_earlier_keys_opens(cli, again):
+    facts = {"number": "int16", "val_images": 9, "fine": ["0"], "wide": ["3"]}
+    facts |= {"float_val_accuracy": 90, "int16_val_accuracy": 90, "float_test_accuracy": 90}
+    Path("o/result.json").write_text(json.dumps(result_of("o") | {"quantization": facts}))
+    read = json.loads(cli("report o --json").out)["quantization"]
+    assert (read["weights_16bit"], read["in_float32"]) == (["0"], ["3"])
 
 
 @pytest.mark.parametrize("change", [None, {"digests": None}, {"seed": "one"}, {"settings": []}])
@@ -238,3 +261,12 @@ def test_outputs_replace_only_their_own_kind(cli, pruned_run):
     for name in ("m.onnx", "m.pt2") * 2:
         cli(f"export {pruned_run} --out {name}")
     assert torch.export.load("m.pt2").module()(torch.ones(1, 3, 8, 8)).shape == (1, 3)
+    onnx.checker.check_model(edited := onnx.load("m.onnx"), full_check=True)
+    edited.graph.name = "mine"
+    onnx.save(edited, "m.onnx")
+    with zipfile.ZipFile("m.pt2", "a") as archive:
+        archive.writestr("notes", "mine")
+    before = contents(".")
+    for name in ("m.onnx", "m.pt2"):
+        assert "edited since" in cli(f"export {pruned_run} --out {name}", 2).err
+    assert contents(".") == before

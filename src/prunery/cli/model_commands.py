@@ -1,4 +1,4 @@
-"""eval, predict, bench, quantize and export."""
+"""eval, predict, bench and quantize."""
 
 from argparse import Namespace
 from contextlib import ExitStack
@@ -8,13 +8,10 @@ from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.runs.report.bench import bench_lines, bench_rows
 from prunery.runs.report.quantization import quantization_reasons
-from prunery.runs.report.summary import accuracy_row, file_row, ms_text, size_text
-from prunery.runs.result import measure, published, score_words
+from prunery.runs.report.summary import accuracy_row, file_row, ms_text
+from prunery.runs.result import measure, published
 from prunery_runtime.engine.engine import Engine
-from prunery_runtime.errors import PruneryError, name_some
 from prunery_runtime.paths import is_onnx
-
-_ZEROS_WORTH_A_WORD = 0.1
 
 
 def eval_command(arguments: Namespace) -> None:
@@ -117,44 +114,3 @@ def quantize_command(arguments: Namespace) -> None:
     for reason in quantization_reasons(facts, result["unlabelled"]):
         print_line(reason)
     print_line(f"Model: {result['path']}")
-
-
-def export_command(arguments: Namespace) -> None:
-    if arguments.name is not None and arguments.format != "c":
-        raise PruneryError("--name is for --format c.")
-    if arguments.format in ("c", "wasm"):
-        from prunery.cli.export_folder import export_folder
-
-        export_folder(arguments)
-        return
-    from prunery.commands.export import export_model
-
-    with model_file(arguments, arguments.model) as model:
-        result = export_model(
-            model,
-            arguments.format,
-            arguments.out,
-            arguments.quantize,
-            arguments.dataset,
-        )
-    if result["zeros"] > _ZEROS_WORTH_A_WORD:
-        result["note"] = (
-            f"{result['zeros']:.0%} of its weights are zeros, and ordinary runtimes do not skip "
-            "zeros. For speed, serve the model file with prunery.Engine, export it with "
-            "--format c or wasm, or use --recipe filters."
-        )
-    if arguments.json:
-        print_json(published(result))
-        return
-    check = f"its logits match to {result['logit_error']:.0e}"
-    if "test_accuracy" in result:
-        check = (
-            f"as int8 it {score_words(result['test_accuracy'], result['unlabelled'])} on "
-            f"{result['test_images']:,} test images, against "
-            f"{result['float_test_accuracy']:.2f}% in float32"
-        )
-    print_line(f"Wrote {result['path']} ({size_text(result['file_bytes'])}); {check}.")
-    if wide := result.get("wide"):
-        print_line(f"To keep its answers, these layers stay in float32: {name_some(wide)}.")
-    if "note" in result:
-        print_line(result["note"])

@@ -95,8 +95,8 @@ def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser,
     add = sub["export"].add_argument
     add(
         "--format",
-        choices=("c", "wasm", "onnx", "torch", "torch.export", "pt2"),
-        help="the last three mean the same (default: pt2 for a .pt2 file, else onnx)",
+        choices=("c", "wasm", "onnx", "torch"),
+        help="default: torch for a .pt2 file, else onnx",
     )
     add("--name", help="with --format c: the prefix of its names (default: model)")
     add("--quantize", choices=("int8", "none"), default="none", help="static int8, for ONNX")

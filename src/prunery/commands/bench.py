@@ -12,7 +12,6 @@ from prunery.compress.peers import baselines, has_openvino, onnx_runtime
 from prunery.compress.quantization.int8 import QuantizerError, static_int8
 from prunery.export.to_onnx import to_onnx
 from prunery.runs.folder import RunFolder
-from prunery.runs.lost_files import had_dense_model
 from prunery.runs.report.accuracy import percent_right
 from prunery_runtime.engine.engine import Engine
 from prunery_runtime.errors import PruneryError, PruneryWarning
@@ -36,7 +35,7 @@ def bench(
     engine, after = Engine(model, 1), read_model(model, keep_sparse=True)
     run = RunFolder(model.parent)
     recorded = run.read_result() if model == run.model and run.finished and not dense else None
-    if recorded and had_dense_model(recorded) and not run.dense_model.exists():
+    if recorded and recorded.has_dense_model and not run.dense_model.exists():
         warnings.warn(
             f"{run.dense_model} is lost. The run's command builds it again.", PruneryWarning, 1
         )

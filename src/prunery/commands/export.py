@@ -1,7 +1,6 @@
 """Writing a model for another runtime, once its answers have been checked there."""
 
 import io
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,30 +9,30 @@ import numpy as np
 import onnx
 
 from prunery.compress.peers import onnx_runtime
+from prunery.export.destination import check_name, check_replaceable, write_output
 from prunery.export.to_onnx import to_onnx
 from prunery.importers.logit_error import TOLERANCE, logit_error
-from prunery_runtime.atomic import write_atomically
 from prunery_runtime.engine.engine import Engine
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import ModelFile, read_model
 
-# Each of these promises a reader some format. Any other name is the user's affair.
 _SUFFIXES = {"onnx": (".onnx",), "torch": (".pt2", ".pt", ".pth")}
-FOREIGN_SUFFIXES = (
-    ".prunery .safetensors .tflite .lite .mlmodel .mlpackage .keras .h5 .pb .pte .ptl .ckpt "
-    ".engine .trt .plan .xml .ort .gguf .npz .pkl .wasm .c .h .js .json"
-).split()
+_FORMATS = (
+    "`export` writes ONNX (model.onnx) or, with --format torch, a torch.export program "
+    "(model.pt2). --format c and --format wasm each write a folder."
+)
 
 
 def export_model(
     path: Path, kind: str | None, out: Path, quantize: str = "none", dataset: str | None = None
 ) -> dict[str, Any]:
-    kind = "onnx" if kind == "onnx" or (not kind and out.suffix.lower() != ".pt2") else "torch"
+    kind = kind or ("torch" if out.suffix.lower() == ".pt2" else "onnx")
     if quantize == "int8" and kind != "onnx":
         raise PruneryError("--quantize int8 is for --format onnx.")
     if (quantize == "int8") != bool(dataset):
         raise PruneryError("Give --quantize int8 and --dataset together: images set its ranges.")
-    _check_destination(kind, out)
+    check_name(out, _SUFFIXES[kind], _FORMATS)
+    check_replaceable(out, suffix := _SUFFIXES[kind][0])
     model = read_model(path)
     images = np.random.default_rng(0).standard_normal((3, *model.graph.input_shape), np.float32)
     if kind == "onnx":
@@ -42,7 +41,7 @@ def export_model(
     else:
         import torch
 
-        from prunery.export.to_exported import exported_program
+        from prunery.export.to_torch import exported_program
 
         content = exported_program(model)
         module = torch.export.load(io.BytesIO(content)).module()
@@ -56,12 +55,11 @@ def export_model(
     scores: dict[str, Any] = {}
     if dataset:
         content, scores = _as_int8(proto, model, path, dataset)
-    write_atomically(out, content)
     weights = [node.tensors["weight"] for node in model.graph.nodes if node.op == "conv"]
     zeros = sum(int((w == 0).sum()) for w in weights) / max(1, sum(w.size for w in weights))
     return {
         "path": str(out),
-        "file_bytes": len(content),
+        "file_bytes": write_output(out, content, suffix),
         "logit_error": error,
         "zeros": zeros,
     } | scores
@@ -78,37 +76,9 @@ def _as_int8(
     int8 = quantize_int8(model, images.samples())
     return int8.proto.SerializeToString(), {
         "logit_error": int8.logit_error,
-        "wide": int8.in_float32,
+        "in_float32": int8.in_float32,
         "unlabelled": images.unlabelled,
         "test_images": len(images.test),
         "test_accuracy": images.accuracy(onnx_runtime(int8.proto), images.test),
         "float_test_accuracy": images.accuracy(before, images.test),
     }
-
-
-def _check_destination(kind: str, out: Path) -> None:
-    misleading = {*FOREIGN_SUFFIXES, *(s for k in _SUFFIXES if k != kind for s in _SUFFIXES[k])}
-    if out.suffix.lower() in misleading:
-        raise PruneryError(
-            f"--out {out} names another format than {kind}. `export` writes ONNX (model.onnx) "
-            "or, with --format torch, a torch.export program (model.pt2). --format c and "
-            "--format wasm each write a folder."
-        )
-    if out.exists() and not (out.is_file() and _is_replaceable(out)):
-        raise PruneryError(
-            f"{out} exists and is not an earlier export. --out must name a new file, such as "
-            f"model{_SUFFIXES[kind][0]}."
-        )
-
-
-def _is_replaceable(path: Path) -> bool:
-    """Whether the file is empty, or one that `export` wrote."""
-    try:
-        if not zipfile.is_zipfile(path):
-            content = path.read_bytes()
-            return not content or onnx.load_from_string(content).producer_name == "prunery"
-        with zipfile.ZipFile(path) as archive:
-            programs = [name for name in archive.namelist() if name.endswith("models/model.json")]
-            return any(b"prunery.importers.capture." in archive.read(name) for name in programs)
-    except Exception:  # Each way of being something else has its own exception type.
-        return False

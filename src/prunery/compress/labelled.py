@@ -73,8 +73,8 @@ class LabelledImages:
             "int16_val_accuracy": int16.agreement.accuracy,
             "float_test_accuracy": self.accuracy(Engine(float32, self.threads), self.test),
             "logit_error": int16.agreement.logit_error,
-            "fine": int16.weights_16bit,
-            "wide": int16.in_float32,
+            "weights_16bit": int16.weights_16bit,
+            "in_float32": int16.in_float32,
         }
 
     def warn_if_at_chance(self, run: Runner) -> None:

@@ -1,5 +1,7 @@
-"""From the graph to a torch module of ordinary layers."""
+"""From the graph to a torch module of ordinary layers, or to a `torch.export` program."""
 
+import io
+import json
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,7 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from prunery.export.facts import facts
 from prunery_runtime.graph.graph import Graph, Node
+from prunery_runtime.graph.model_file import ModelFile
 
 _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "clip": torch.clamp,
@@ -50,6 +54,17 @@ def to_torch(graph: Graph) -> GraphModule:
     return GraphModule(graph).eval()
 
 
+def exported_program(model: ModelFile) -> bytes:
+    """What `torch.export.load` reads, with a free batch size."""
+    # A batch of one would be taken for a constant.
+    example = torch.zeros(2, *model.graph.input_shape)
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(to_torch(model.graph), (example,), dynamic_shapes=shapes)
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer, extra_files={"facts.json": json.dumps(facts(model))})
+    return buffer.getvalue()
+
+
 @torch.no_grad()
 def node_outputs(graph: Graph, images: Tensor) -> list[Tensor]:
     outputs = [images]
@@ -64,11 +79,11 @@ class _Linear(nn.Linear):
 
 
 class _Operation(nn.Module):
-    """A function, called with a node's inputs and, by name, its fields and these facts."""
+    """A function, called with a node's inputs and, by name, its fields and these flags."""
 
-    def __init__(self, function: Callable[..., Tensor], node: Node, **facts: bool) -> None:
+    def __init__(self, function: Callable[..., Tensor], node: Node, **flags: bool) -> None:
         super().__init__()
-        self.function, self.op, self.attrs = function, node.op, {**node.attrs, **facts}
+        self.function, self.op, self.attrs = function, node.op, {**node.attrs, **flags}
         for role, array in node.tensors.items():
             tensor = torch.tensor(array)
             if node.op == "affine":

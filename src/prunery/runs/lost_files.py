@@ -1,4 +1,5 @@
-"""What a finished run has lost, by a look that needs neither its data nor torch."""
+"""What a finished run has lost, by a look that needs neither its data nor torch. Such a run is
+resumed like any other, and its finish writes every file again."""
 
 import hashlib
 import warnings
@@ -7,18 +8,15 @@ from pathlib import Path
 
 from prunery.runs.folder import RunFolder
 from prunery.runs.record import Record
+from prunery.runs.report.run_page import write_run_page
 from prunery.runs.result import Result, stages_to
+from prunery.terminal import say
+from prunery_runtime.atomic import rename
 from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 from prunery_runtime.graph.model_file import read_model
 
 
-def had_dense_model(result: Result) -> bool:
-    """Otherwise the delivered model is the dense one."""
-    compared = result.dense_test_accuracy is not None
-    return compared or result.dense_macs != result.macs or result.quantization is not None
-
-
-def file_digest(path: Path) -> str:
+def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -26,7 +24,7 @@ def file_digest(path: Path) -> str:
 def note_digests(folder: RunFolder, *models: Path) -> None:
     """So that a change to a model file shows, even one that leaves it readable."""
     record = Record.read(folder)
-    record.model_digests |= {path.name: file_digest(path) for path in models if path.exists()}
+    record.model_digests |= {path.name: _digest(path) for path in models if path.exists()}
     record.write(folder)
 
 
@@ -37,9 +35,9 @@ def lost_files(folder: RunFolder, result: Result) -> list[Path]:
         folder.identity: lambda: Record.read(folder),
         folder.config: folder.config.exists,
         folder.model: lambda: _is_whole(folder, folder.model),
-        folder.weights: folder.weights.exists,
+        folder.weights: lambda: _is_whole(folder, folder.weights),
         folder.dense_model: lambda: (
-            not had_dense_model(result) or _is_whole(folder, folder.dense_model)
+            not result.has_dense_model or _is_whole(folder, folder.dense_model)
         ),
         folder.changes: lambda: (
             result.dense_test_accuracy is None or folder.read_changes() is not None
@@ -63,17 +61,73 @@ def warn_of_losses(folder: RunFolder, result: Result) -> None:
         )
 
 
-def _is_whole(folder: RunFolder, model: Path) -> object:
-    """With no digest on record, a model file has only to be readable."""
-    if recorded := _passes(lambda: Record.read(folder).model_digests.get(model.name)):
-        return file_digest(model) == recorded
-    return read_model(model, keep_sparse=True)
+def reopen(folder: RunFolder) -> None:
+    """Mark a finished run that has lost files as unfinished, if it can finish without training."""
+    result = folder.read_result()
+    lost = lost_files(folder, result)
+    if not (folder.report.exists() and b"</html>" in folder.report.read_bytes()):
+        write_run_page(folder, result)
+    if not lost:
+        return
+    problem = f"In {folder.path}, lost or damaged: {name_some((p.name for p in lost), 7)}."
+    if not (missing := _missing_sources(folder, result, lost)):
+        say(f"{problem} The run is finished again from its stages.")
+        set_aside(folder.result)
+        return
+    problem += (
+        f" Building them again needs {name_some(missing)}. To train what is missing, delete "
+        f"{folder.result} and give the command again."
+    )
+    if folder.model in lost:
+        raise PruneryError(problem)
+    warnings.warn(problem, PruneryWarning, stacklevel=2)
+
+
+def set_aside(*paths: Path) -> None:
+    """Before a run writes these again. One may be the user's own, or from another release."""
+    for path in filter(Path.exists, paths):
+        rename(path, _aside(path))
+
+
+def drop_equal_copies(*paths: Path) -> None:
+    """Of the files that were set aside, keep only those that differ from the new ones."""
+    for path in paths:
+        if path.exists():
+            _aside(path).unlink(missing_ok=True)
+        for kept in path.parent.glob(f"{path.name}.{'[0-9a-f]' * 8}"):
+            say(f"An earlier {path.name} is kept as {kept}.")
+
+
+def _aside(path: Path) -> Path:
+    return path.with_name(f"{path.name}.{_digest(path)[:8]}")
+
+
+def _missing_sources(folder: RunFolder, result: Result, lost: list[Path]) -> list[Path]:
+    stages = stages_to(result.stage, result.goal) | {*_stage_of_each_epoch(folder)}
+    if "dense" not in result.epochs:
+        stages.remove("dense")
+    sources = [folder.stage_weights(stage) for stage in sorted(stages)]
+    if result.goal:
+        sources.append(folder.goal)
+    if folder.metrics in lost:
+        sources.append(folder.checkpoint)
+    return [path for path in sources if not path.exists()]
+
+
+def _is_whole(folder: RunFolder, path: Path) -> object:
+    """With no digest on record, a model file has only to be readable, and weights to be there."""
+    if recorded := _passes(lambda: Record.read(folder).model_digests.get(path.name)):
+        return _digest(path) == recorded
+    return path.exists() if path == folder.weights else read_model(path, keep_sparse=True)
+
+
+def _stage_of_each_epoch(folder: RunFolder) -> list[str]:
+    with warnings.catch_warnings(action="ignore"):
+        return [epoch["stage"] for epoch in folder.read_metrics()]
 
 
 def _has_every_epoch(folder: RunFolder, result: Result) -> bool:
-    with warnings.catch_warnings(action="ignore"):
-        stages = [epoch["stage"] for epoch in folder.read_metrics()]
-    own = stages_to(result.stage, result.goal)
+    own, stages = stages_to(result.stage, result.goal), _stage_of_each_epoch(folder)
     return sum(stage in own for stage in stages) >= sum(result.epochs.values())
 
 

@@ -8,6 +8,8 @@ from prunery.runs.limits import Limits
 
 # The name of the candidate that is the dense model as it came.
 UNPRUNED = "whole"
+# Keys of `quantization` in earlier runs.
+_RENAMED = {"fine": "weights_16bit", "wide": "in_float32"}
 
 
 def measure(unlabelled: bool | None) -> str:
@@ -176,8 +178,8 @@ class Quantization(TypedDict):
     int16_val_accuracy: float
     float_test_accuracy: float
     logit_error: float
-    fine: list[str]
-    wide: list[str]
+    weights_16bit: list[str]
+    in_float32: list[str]
 
 
 class Verdict(TypedDict):
@@ -277,6 +279,12 @@ class Result:
         return measure(self.unlabelled)
 
     @property
+    def has_dense_model(self) -> bool:
+        """Otherwise the delivered model is the dense one."""
+        compared = self.dense_test_accuracy is not None
+        return compared or self.dense_macs != self.macs or self.quantization is not None
+
+    @property
     def bytes_before(self) -> int:
         return self.given_bytes or self.dense_bytes
 
@@ -305,6 +313,8 @@ class Result:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
+        if facts := stored.get("quantization"):
+            stored = stored | {"quantization": {_RENAMED.get(k, k): v for k, v in facts.items()}}
         return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
 
     def as_dict(self) -> dict[str, Any]:

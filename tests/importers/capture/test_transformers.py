@@ -14,9 +14,8 @@ from torch import nn
 import prunery
 from prunery.compress.peers import onnx_runtime
 from prunery.compress.quantization.int8 import static_int8
-from prunery.export.to_exported import exported_program
 from prunery.export.to_onnx import to_onnx
-from prunery.export.to_torch import to_torch
+from prunery.export.to_torch import exported_program, to_torch
 from prunery.importers.capture.capture import capture
 from prunery.importers.models.answers import answers
 from prunery.importers.models.build import build_model

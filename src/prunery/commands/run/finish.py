@@ -26,7 +26,7 @@ from prunery.data.split import Split
 from prunery.export.to_onnx import to_onnx
 from prunery.importers.models.weights import state_digest, write_state
 from prunery.runs.folder import RunFolder, write_versioned
-from prunery.runs.lost_files import note_digests
+from prunery.runs.lost_files import drop_equal_copies, note_digests, set_aside
 from prunery.runs.report.accuracy import at_chance, class_table, has_collapsed, percent_right
 from prunery.runs.report.doubts import doubts, picture_doubts
 from prunery.runs.report.failures import failures
@@ -78,7 +78,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     """The model file comes into the folder only once it has been judged, and has passed."""
     say("Building, checking and timing the model file")
     folder, data = trainer.folder, trainer.feed.data
-    folder.model.unlink(missing_ok=True)
+    set_aside(*_model_files(folder))
     write_state(trainer.model, folder.weights)
     built = checked_build(trainer.model, data, settings.quantize == "int16", folder.weights)
     dense = unshrunk(trainer.model if outcome.dense is None else outcome.dense, data)
@@ -153,8 +153,13 @@ def _deliver(settings: RunSettings, folder: RunFolder, model: ModelFile, result:
     write_run_page(folder, result)
     if not failure:
         write_model(model, folder.model)
-    note_digests(folder, folder.model, folder.dense_model)
+    note_digests(folder, *_model_files(folder))
+    drop_equal_copies(*_model_files(folder))
     write_versioned(folder.result, result.as_dict())
+
+
+def _model_files(folder: RunFolder) -> list[Path]:
+    return [folder.model, folder.dense_model, folder.weights]
 
 
 def _about_the_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> dict[str, Any]:

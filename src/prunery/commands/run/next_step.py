@@ -7,7 +7,6 @@ from typing import Any
 from prunery.data.dataset import check_dataset_name
 from prunery.importers.models.build import check_arch
 from prunery.runs.folder import RunFolder
-from prunery.runs.lost_files import had_dense_model
 from prunery.runs.report.steps import NEW_IMAGES, Step
 from prunery.runs.result import NextStep, Result
 from prunery.runs.settings.run import RunSettings
@@ -17,7 +16,7 @@ from prunery_runtime.errors import PruneryError
 
 def next_step(step: Step, settings: RunSettings, folder: RunFolder, result: Result) -> NextStep:
     folder = RunFolder(folder.path.resolve())
-    dense = folder.dense_model if had_dense_model(result) else folder.model
+    dense = folder.dense_model if result.has_dense_model else folder.model
     text, commands = step.text, []
     if step.action == "again":
         changes = _changes(step, settings)

@@ -10,12 +10,12 @@ from typing import TypeVar
 from prunery.commands.inputs.gather import Given, Inputs, gather_inputs
 from prunery.commands.inputs.teacher import labelled_by
 from prunery.commands.run.finish import Outcome, finish_run
-from prunery.commands.run.restore import restore
 from prunery.data.history import History
 from prunery.data.split_record import write_split
 from prunery.runs.claim import choose_seed, claimed
 from prunery.runs.folder import RunFolder
 from prunery.runs.identity import as_recorded, run_name, with_absolute_paths
+from prunery.runs.lost_files import reopen
 from prunery.runs.record import Record
 from prunery.runs.settings.run import FINE_TUNING_BATCH
 from prunery.terminal import say
@@ -76,8 +76,9 @@ def run_job(
         if hardware.leads:
             check_folder = stack.enter_context(claimed(folder, settings, inputs.digests))
             if folder.finished:
+                reopen(folder)
+            if folder.finished:
                 say(f"{folder.path} is finished already.")
-                restore(folder, inputs)
             else:
                 data = inputs.data
                 history = data.history or History(complete=not inputs.trained)

@@ -9,7 +9,10 @@ def quantization_reasons(facts: Quantization, unlabelled: bool | None = None) ->
         f"{score_words(facts['int16_val_accuracy'], unlabelled)} on {facts['val_images']:,} "
         f"validation images, against {facts['float_val_accuracy']:.2f}% in float32"
     )
-    kept = (("have 16-bit weights", facts["fine"]), ("compute in float32", facts["wide"]))
+    kept = (
+        ("have 16-bit weights", facts["weights_16bit"]),
+        ("compute in float32", facts["in_float32"]),
+    )
     return [
         f"In int16 it {scores}.",
         *(

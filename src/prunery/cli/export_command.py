@@ -1,4 +1,4 @@
-"""export, as C or as WebAssembly."""
+"""export: to one file, or to a folder of C or WebAssembly."""
 
 import shlex
 from argparse import Namespace
@@ -6,17 +6,58 @@ from typing import Any
 
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line
+from prunery.commands.export import export_model
+from prunery.export.destination import write_files
 from prunery.export.facts import fitting_words
 from prunery.export.portable.c_export import c_export
-from prunery.export.portable.folder import write_files
 from prunery.export.portable.wasm_export import wasm_export
 from prunery.runs.report.summary import size_text
-from prunery_runtime.errors import PruneryError
+from prunery.runs.result import published, score_words
+from prunery_runtime.errors import PruneryError, name_some
 from prunery_runtime.graph.model_file import read_model
 from prunery_runtime.paths import is_onnx
 
+_ZEROS_WORTH_A_WORD = 0.1
 
-def export_folder(arguments: Namespace) -> None:
+
+def export_command(arguments: Namespace) -> None:
+    if arguments.name is not None and arguments.format != "c":
+        raise PruneryError("--name is for --format c.")
+    if arguments.format in ("c", "wasm"):
+        _export_folder(arguments)
+    else:
+        _export_file(arguments)
+
+
+def _export_file(arguments: Namespace) -> None:
+    with model_file(arguments, arguments.model) as model:
+        result = export_model(
+            model, arguments.format, arguments.out, arguments.quantize, arguments.dataset
+        )
+    if result["zeros"] > _ZEROS_WORTH_A_WORD:
+        result["note"] = (
+            f"{result['zeros']:.0%} of its weights are zeros, and ordinary runtimes do not skip "
+            "zeros. For speed, serve the model file with prunery.Engine, export it with "
+            "--format c or wasm, or use --recipe filters."
+        )
+    if arguments.json:
+        print_json(published(result))
+        return
+    check = f"its logits match to {result['logit_error']:.0e}"
+    if "test_accuracy" in result:
+        check = (
+            f"as int8 it {score_words(result['test_accuracy'], result['unlabelled'])} on "
+            f"{result['test_images']:,} test images, against "
+            f"{result['float_test_accuracy']:.2f}% in float32"
+        )
+    print_line(f"Wrote {result['path']} ({size_text(result['file_bytes'])}); {check}.")
+    if layers := result.get("in_float32"):
+        print_line(f"To keep its answers, these layers stay in float32: {name_some(layers)}.")
+    if "note" in result:
+        print_line(result["note"])
+
+
+def _export_folder(arguments: Namespace) -> None:
     # An ONNX file's images may show how its pixels are scaled.
     if arguments.quantize != "none" or (arguments.dataset and not is_onnx(arguments.model)):
         raise PruneryError(
