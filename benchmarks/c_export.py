@@ -36,8 +36,8 @@ def measure(path: Path, compilers: list[str], seconds: float) -> None:
     logits = {compiler: np.zeros_like(expected) for compiler in compilers}
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder), export.files)
-        rivals = {c: compiled(c, Path(folder), image, logits[c], arena) for c in compilers}
-    ms = interleaved_ms({"Engine": partial(engine, image), **rivals}, seconds)
+        runtimes = {c: compiled(c, Path(folder), image, logits[c], arena) for c in compilers}
+    ms = interleaved_ms({"Engine": partial(engine, image), **runtimes}, seconds)
     print(f"{path.name}: Engine {ms['Engine']:.3f} ms")
     for compiler, found in logits.items():
         error = np.abs(found - expected).max() / np.abs(expected).max()

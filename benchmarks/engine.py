@@ -76,13 +76,13 @@ def against_int8(name: str, batch: int, out: Path) -> dict[str, Any]:
     runners = {"ONNX Runtime int8": peers.onnx_runtime(int8)}
     if peers.has_openvino():
         runners["OpenVINO int8"] = peers.openvino(int8, images.shape)
-    rivals = list(runners)
+    runtimes = list(runners)
     runners["ONNX Runtime float32"] = peers.onnx_runtime(to_onnx(read_model(out / f"{name}-dense")))
     for sparsity in MODELS[name][2]:
         for number in ("int16", "float32"):
             runners[f"{number} {sparsity}"] = prunery.Engine(out / f"{name}-{sparsity}-{number}", 1)
     ms = interleaved_ms({key: partial(run, images) for key, run in runners.items()}, 10)
-    best = min(ms[each] for each in rivals)
+    best = min(ms[each] for each in runtimes)
     return {key: {"ms an image": t / batch, "against int8": best / t} for key, t in ms.items()}
 
 

@@ -20,21 +20,21 @@ from prunery_runtime.graph.model_file import read_model
 from prunery_runtime.images.decode import SUFFIXES
 
 RUNTIME_FILES = ("ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm")
-# Rivals take turns, and the first rounds, in which the browser still optimises, do not count.
+# Runtimes take turns, and the first rounds, in which the browser still optimises, do not count.
 TIMING = """
 const ort = await import("./runtime/ort.wasm.min.mjs"), { load } = await import("./model.js");
 ort.env.wasm.numThreads = 1;
 const model = await load();
 const noise = (shape) => Float32Array.from({ length: shape.reduce((a, b) => a * b) }, Math.random);
-const image = noise(model.inputShape), rivals = { "this export": () => model.run(image) };
+const image = noise(model.inputShape), timed = { "this export": () => model.run(image) };
 const images = new ort.Tensor("float32", noise(given.shape), [1, ...given.shape]);
 for (const name of ["int8", "float32"]) {
   const session = await ort.InferenceSession.create(`${name}.onnx`);
-  rivals[`dense ${name}, onnxruntime-web ${ort.env.versions.web}`] = () => session.run({ images });
+  timed[`dense ${name}, onnxruntime-web ${ort.env.versions.web}`] = () => session.run({ images });
 }
-const turns = Object.keys(rivals).map(() => []);
+const turns = Object.keys(timed).map(() => []);
 for (let round = -5; round < given.rounds; round++)
-  for (const [n, call] of Object.values(rivals).entries()) {
+  for (const [n, call] of Object.values(timed).entries()) {
     await call();
     let calls = 0, ms = 0;
     for (const start = performance.now(); ms < 40; ms = performance.now() - start)
@@ -42,7 +42,7 @@ for (let round = -5; round < given.rounds; round++)
     if (round >= 0) turns[n].push(ms / calls);
   }
 const median = (times) => times.sort((a, b) => a - b)[times.length >> 1];
-return Object.fromEntries(Object.keys(rivals).map((name, n) => [name, median(turns[n])]));
+return Object.fromEntries(Object.keys(timed).map((name, n) => [name, median(turns[n])]));
 """
 LABELLING = """
 const { load, decode } = await import("./model.js"), model = await load(), found = [];
@@ -52,7 +52,7 @@ return found;
 """
 
 
-def time_rivals(folder: Path, dense: Path, dataset: Path, runtime: Path, rounds: int) -> None:
+def time_runtimes(folder: Path, dense: Path, dataset: Path, runtime: Path, rounds: int) -> None:
     (folder / "runtime").symlink_to(runtime.resolve() / "dist")
     export_model(dense, "onnx", folder / "float32.onnx")
     export_model(dense, "onnx", folder / "int8.onnx", "int8", str(dataset))
@@ -92,6 +92,6 @@ if __name__ == "__main__":
         download = sum(write_files(folder, files).values())
         print(f"Download: {download:,} bytes, the model file's {size:,} and {download - size:,}")
         if given.only != "labels":
-            time_rivals(folder, given.dense, given.dataset, given.runtime, given.rounds)
+            time_runtimes(folder, given.dense, given.dataset, given.runtime, given.rounds)
         if given.only != "time":
             compare_labels(folder, given.model, given.dataset)

@@ -12,9 +12,8 @@ from onnx import ModelProto
 from torch import nn
 
 from prunery import __version__
-from prunery.commands.run.changes import changed_images
 from prunery.commands.run.next_step import next_step
-from prunery.commands.run.picture_check import check_pictures
+from prunery.commands.run.pictures import changed_images, check_pictures
 from prunery.commands.run.weight_counts import given_bytes, given_nonzero, weight_counts
 from prunery.compress.build import Built, build_for_run, unshrunk
 from prunery.compress.labelled import LabelledImages

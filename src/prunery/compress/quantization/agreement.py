@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from prunery.compress.peers import Runner
-from prunery.compress.quantization.lighting import in_other_light
+from prunery.compress.quantization.headroom import in_other_light
 from prunery.importers.logit_error import logit_error
 from prunery_runtime.engine.engine import probabilities
 from prunery_runtime.errors import PruneryError

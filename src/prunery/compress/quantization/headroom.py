@@ -1,13 +1,15 @@
-"""How far each channel may go on pictures that calibration did not see."""
+"""Pictures unlike those that calibration saw, and how far each channel may go on them."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
+from PIL import Image
 
 from prunery.compress.quantization.calibrate import Calibration, peaks
-from prunery.compress.quantization.lighting import in_other_light
 from prunery_runtime.graph.graph import Graph
 from prunery_runtime.graph.model_file import ModelFile
+from prunery_runtime.images.preprocess import Preprocess
 
 # Pictures in other light are extremes already, and need less headroom.
 _SHARE_OF_OTHER_LIGHT = 2 / 3
@@ -17,6 +19,9 @@ _ENOUGH_IMAGES, _MOST_FOR_FEW_IMAGES, _FOR_UNREAL_IMAGES = 128, 4, 8
 # A channel that sleeps behind a gate may wake, to about this share of what reaches the gate.
 _SHARE_BEHIND_A_GATE, _SHARE_OF_A_MEAN = 1 / 4, 1 / 16
 _GATED = ("hardswish", "silu", "mish", "gelu", "gelu_tanh")
+_RELIT, _MOSAICS = 48, 16
+# Of a picture whose pixels span black to white.
+_CONTRASTS = (0.25, 0.5, 1, 1.5, 2, 4)
 
 
 def with_headroom(model: ModelFile, seen: Calibration, real: bool) -> Calibration:
@@ -46,3 +51,36 @@ def _woken(graph: Graph, peak: list[np.ndarray]) -> list[np.ndarray]:
             continue
         peak[number] = np.maximum(peak[number], may_reach)
     return peak
+
+
+def in_other_light(images: np.ndarray, preprocess: Preprocess | None, seed: int) -> np.ndarray:
+    """Normalised `images` made brighter, darker, harsher and tinted; then plain colours and
+    mosaics from coarse to fine, which owe nothing to them."""
+    black, white = _black_and_white(images, preprocess)
+    random, (channels, *size) = np.random.RandomState(seed), images.shape[1:]
+    unit = (images[np.arange(_RELIT) * len(images) // _RELIT] - black) / (white - black)
+    spans = np.ptp(unit, (1, 2, 3), keepdims=True).clip(1 / 255)
+    contrasts = random.choice(_CONTRASTS, (_RELIT, 1, 1, 1)) / spans
+    levels = random.uniform(0, 1, (_RELIT, 1, 1, 1))
+    levels = levels + random.uniform(-0.1, 0.1, (_RELIT, channels, 1, 1))
+    relit = levels + contrasts * (unit - unit.mean((1, 2, 3), keepdims=True))
+    corners = itertools.product((0, 1), repeat=min(channels, 3))
+    colours = [np.resize(each, (channels, 1, 1)) * np.ones(size) for each in corners]
+    sides = np.geomspace(2, max(size), _MOSAICS).round().astype(int)
+    mosaics = [_mosaic(random, (channels, side, side), size) for side in sides]
+    pixels = np.concatenate([relit, colours, mosaics]).clip(0, 1)
+    return (black + pixels * (white - black)).astype(np.float32)
+
+
+def _mosaic(random: np.random.RandomState, shape: tuple[int, ...], size: list[int]) -> np.ndarray:
+    tiles = map(Image.fromarray, random.uniform(-0.5, 1.5, shape).astype(np.float32))
+    how = random.choice([Image.Resampling.NEAREST, Image.Resampling.BICUBIC])
+    return np.stack([np.asarray(each.resize((size[1], size[0]), how)) for each in tiles])
+
+
+def _black_and_white(images: np.ndarray, preprocess: Preprocess | None) -> np.ndarray:
+    """With no `preprocess`, pixels are taken to be centred on 0 if any is below it."""
+    if preprocess:
+        return preprocess.standardise(np.reshape([0, 1], (2, 1, 1, 1)))
+    largest = max(1, np.abs(images).max())
+    return np.array([-largest if images.min() < 0 else 0, largest])

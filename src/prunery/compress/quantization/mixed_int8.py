@@ -15,9 +15,9 @@ from prunery.compress.quantization.agreement import (
     growing_counts,
 )
 from prunery.compress.quantization.calibrate import calibrate, sensitivities
+from prunery.compress.quantization.headroom import in_other_light
 from prunery.compress.quantization.int8 import static_int8
 from prunery.compress.quantization.int16 import layer_names, weight_noise
-from prunery.compress.quantization.lighting import in_other_light
 from prunery.export.to_onnx import layer_nodes, to_onnx
 from prunery_runtime.graph.graph import Graph
 from prunery_runtime.graph.model_file import ModelFile
