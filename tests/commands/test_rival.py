@@ -104,7 +104,7 @@ def test_the_verdict_says_when_int8_wins(pruned_run, speedup, int8_bytes, accura
     assert won == [f"Dense int8 wins on {wins}, and scores {accuracy}.00%."] * bool(wins)
 
 
-def test_the_verdicts_int8_command_exports_the_rival(cli, pruned_run, with_int8, monkeypatch):
+def test_the_verdicts_int8_command_exports_the_baseline(cli, pruned_run, with_int8, monkeypatch):
     monkeypatch.setattr(finish, "deciding", lambda result: next(beaten_by_int8(slow(result))))
     follow_next_step(cli, finish_again(cli, pruned_run))
     assert Path("o/dense-int8.onnx").stat().st_size == result_of("o")["int8_file_bytes"]

@@ -144,7 +144,7 @@ def test_a_model_that_the_user_put_in_an_unfinished_run_is_kept(cli, again):
 
 
 def test_a_result_with_earlier_keys_opens(cli, again):
-    facts = {"number": "int16", "val_images": 9, "fine": ["0"], "wide": ["3"]}
+    facts = {"number": "int16", "val_images": 9, "logit_error": 0.1, "fine": ["0"], "wide": ["3"]}
     facts |= {"float_val_accuracy": 90, "int16_val_accuracy": 90, "float_test_accuracy": 90}
     Path("o/result.json").write_text(json.dumps(result_of("o") | {"quantization": facts}))
     read = json.loads(cli("report o --json").out)["quantization"]

@@ -10,6 +10,7 @@ import numpy as np
 from prunery.compress.measure import measure
 from prunery.compress.peers import baselines, has_openvino, onnx_runtime
 from prunery.compress.quantization.int8 import QuantizerError, static_int8
+from prunery.export.destination import exported_bytes
 from prunery.export.to_onnx import to_onnx
 from prunery.runs.folder import RunFolder
 from prunery.runs.report.accuracy import percent_right
@@ -80,7 +81,7 @@ def bench(
         "number": "float32" if after.ranges is None else "int16",
         "file_bytes": model.stat().st_size,
         "dense_bytes": dense_onnx.ByteSize(),
-        "int8_file_bytes": None if int8_onnx is None else int8_onnx.ByteSize(),
+        "int8_file_bytes": None if int8_onnx is None else exported_bytes(int8_onnx),
         "unlabelled": images.unlabelled if images else bool(recorded and recorded.unlabelled),
         "accuracy": {name: each for name, each in accuracy.items() if each is not None},
         "layers": engine.profile(),

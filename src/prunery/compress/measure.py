@@ -89,7 +89,8 @@ def measure(
         engine = Engine(model, images.threads)
     found = [images.predictions(engine, split) for split in splits] if images else []
     noise = np.random.default_rng(0).standard_normal((batch_size, *timed.input_shape), np.float32)
-    calls = {name: partial(run, noise) for name, run in {**(beside or {}), "engine": timed}.items()}
+    runners: dict[str, Runner] = {**(beside or {}), "engine": timed}
+    calls = {name: partial(run, noise) for name, run in runners.items()}
     # A thread's own clock stops while other programs run, but misses the work of other threads,
     # which OpenVINO may use even for one.
     one_thread = threads == 1 and "dense_openvino" not in calls

@@ -54,6 +54,10 @@ def check_replaceable(path: Path, kind: str, content: bytes = b"") -> None:
     )
 
 
+def exported_bytes(model: onnx.ModelProto) -> int:
+    return model.ByteSize() + len(_seal(b"", ".onnx"))
+
+
 def _sealed(content: bytes, kind: str) -> bytes:
     if kind == ".prunery":
         # A model file may be a run's only copy, so it gets no seal.

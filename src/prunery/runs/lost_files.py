@@ -53,34 +53,28 @@ def lost_files(folder: RunFolder, result: Result) -> list[Path]:
 def warn_of_losses(folder: RunFolder, result: Result) -> None:
     if lost := lost_files(folder, result):
         cure = "The run's own command builds again what it can, without training."
-        warnings.warn(
-            f"In {folder.path}, lost or damaged: {name_some((p.name for p in lost), 7)}. "
-            + (folder.cure_for_record if folder.identity in lost else cure),
-            PruneryWarning,
-            stacklevel=2,
-        )
+        cure = folder.cure_for_record if folder.identity in lost else cure
+        warnings.warn(f"{_in_words(folder, lost)} {cure}", PruneryWarning, stacklevel=2)
 
 
 def reopen(folder: RunFolder) -> None:
     """Mark a finished run that has lost files as unfinished, if it can finish without training."""
     result = folder.read_result()
-    lost = lost_files(folder, result)
+    if lost := lost_files(folder, result):
+        problem = _in_words(folder, lost)
+        if not (missing := _missing_sources(folder, result, lost)):
+            say(f"{problem} The run is finished again from its stages.")
+            set_aside(folder.result)
+            return
+        problem += (
+            f" Building them again needs {name_some(missing)}. To train what is missing, delete "
+            f"{folder.result} and give the command again."
+        )
+        if folder.model in lost:
+            raise PruneryError(problem)
+        warnings.warn(problem, PruneryWarning, stacklevel=2)
     if not (folder.report.exists() and b"</html>" in folder.report.read_bytes()):
         write_run_page(folder, result)
-    if not lost:
-        return
-    problem = f"In {folder.path}, lost or damaged: {name_some((p.name for p in lost), 7)}."
-    if not (missing := _missing_sources(folder, result, lost)):
-        say(f"{problem} The run is finished again from its stages.")
-        set_aside(folder.result)
-        return
-    problem += (
-        f" Building them again needs {name_some(missing)}. To train what is missing, delete "
-        f"{folder.result} and give the command again."
-    )
-    if folder.model in lost:
-        raise PruneryError(problem)
-    warnings.warn(problem, PruneryWarning, stacklevel=2)
 
 
 def set_aside(*paths: Path) -> None:
@@ -96,6 +90,10 @@ def drop_equal_copies(*paths: Path) -> None:
             _aside(path).unlink(missing_ok=True)
         for kept in path.parent.glob(f"{path.name}.{'[0-9a-f]' * 8}"):
             say(f"An earlier {path.name} is kept as {kept}.")
+
+
+def _in_words(folder: RunFolder, lost: list[Path]) -> str:
+    return f"In {folder.path}, lost or damaged: {name_some((path.name for path in lost), 7)}."
 
 
 def _aside(path: Path) -> Path:

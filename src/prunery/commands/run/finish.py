@@ -22,6 +22,7 @@ from prunery.compress.peers import baselines, onnx_runtime
 from prunery.compress.quantization.int8 import QuantizerError, static_int8
 from prunery.data.dataset import Data, find_copies
 from prunery.data.split import Split
+from prunery.export.destination import exported_bytes
 from prunery.export.to_onnx import to_onnx
 from prunery.importers.models.weights import state_digest, write_state
 from prunery.runs.folder import RunFolder, write_versioned
@@ -102,7 +103,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         file_bytes=measured.file_bytes,
         picture_check=check_pictures(measured.engine, data, test.found),
         int8_test_accuracy=int8.test_accuracy,
-        int8_file_bytes=int8.proto.ByteSize() if int8.proto else None,
+        int8_file_bytes=exported_bytes(int8.proto) if int8.proto else None,
         int8_error=int8.error,
         verdict={"level": "", "headline": "", "reasons": []},
     )
