@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from prunery.commands.api import prune
     from prunery.commands.modules import compact, count_macs, load, save
     from prunery.objectives import contrastive_loss
-    from prunery.pruning.filters import prune_filters
-    from prunery.pruning.one_shot import prune_weights
+    from prunery.pruning.one_shot import prune_filters, prune_weights
     from prunery_runtime.engine.engine import Engine
     from prunery_runtime.images.preprocess import Preprocess
 
@@ -38,7 +37,7 @@ _HOMES = dict.fromkeys(("compact", "count_macs", "load", "save"), "prunery.comma
     "Preprocess": "prunery_runtime",
     "contrastive_loss": "prunery.objectives",
     "prune": "prunery.commands.api",
-    "prune_filters": "prunery.pruning.filters",
+    "prune_filters": "prunery.pruning.one_shot",
     "prune_weights": "prunery.pruning.one_shot",
 }
 

@@ -17,7 +17,7 @@ from prunery.export.to_onnx import to_onnx
 from prunery.importers.capture.capture import capture
 from prunery.importers.models.build import build_model
 from prunery.runs.folder import RunFolder
-from prunery.runs.report.rival import beaten_by_int8
+from prunery.runs.report.gains import beaten_by_int8
 from prunery.runs.report.verdict import verdict
 from prunery_runtime.graph.fold import fold
 from prunery_runtime.graph.model_file import ModelFile

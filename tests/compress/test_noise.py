@@ -9,9 +9,8 @@ from scipy import stats
 import prunery.compress.timing
 from prunery.compress import measure
 from prunery.runs.folder import RunFolder
-from prunery.runs.report.bench import bench_lines
 from prunery.runs.report.noise import claimed_speedup, ratio_interval
-from prunery.runs.report.summary import tables, timing_note
+from prunery.runs.report.summary import bench_lines, tables, timing_note
 from prunery.runs.report.verdict import verdict
 from prunery_runtime.graph.model_file import read_model
 

@@ -3,7 +3,7 @@ import io
 
 from prunery.papers.studies.cells import Cell, Condition
 from prunery.papers.studies.margins import find_margins, find_regimes
-from prunery.papers.studies.published import published_accuracy
+from prunery.papers.studies.study_tables import published_accuracy
 from prunery.papers.studies.tables import Table, as_csv, as_latex, as_markdown
 
 

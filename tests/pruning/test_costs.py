@@ -7,8 +7,7 @@ from torch import nn
 
 from prunery.importers.capture.capture import capture
 from prunery.pruning import GeometricSchedule
-from prunery.pruning.by_cost import CostPruner
-from prunery.pruning.cost_budget import CostBudget, CostLimit
+from prunery.pruning.by_cost import CostBudget, CostLimit, CostPruner
 from prunery.pruning.costs import Costs, Price, Rates, time_costs
 from prunery.pruning.scope import prunable_weights
 from prunery_runtime.graph.fold import fold

@@ -5,8 +5,7 @@ import torch
 from torch import nn
 
 from prunery.pruning import CubicSchedule, StraightThroughPruner
-from prunery.pruning.shrinking import shrunk
-from prunery.pruning.straight_through import clip_filters
+from prunery.pruning.straight_through import clip_filters, shrunk
 
 
 def test_straight_through_follows_its_formula_and_lets_a_weight_return():

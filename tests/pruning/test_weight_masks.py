@@ -11,7 +11,7 @@ from torch import nn
 
 import prunery
 from prunery.pruning import CubicSchedule, GradualPruner, StraightThroughPruner, criteria
-from prunery.pruning.threshold import keep_masks
+from prunery.pruning.budget import keep_masks
 from tests.helpers import weights_of
 from tests.nets import tiny
 

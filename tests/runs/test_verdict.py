@@ -14,7 +14,7 @@ from prunery.cli.flags import given_settings
 from prunery.cli.parser import build_parser
 from prunery.commands.run.next_step import next_step
 from prunery.runs.folder import RunFolder
-from prunery.runs.report.steps import Step
+from prunery.runs.report.findings import Step
 from prunery.runs.report.summary import size_text
 from prunery.runs.report.verdict import deciding, verdict
 from prunery.train.recipes.registry import settings_for

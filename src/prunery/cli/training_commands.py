@@ -30,7 +30,7 @@ train_command = prune_command
 def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> int:
     from prunery.commands.prune import run_prune
     from prunery.commands.train import run_train
-    from prunery.runs.report.failures import require_success
+    from prunery.runs.report.verdict import require_success
 
     if isinstance(settings, Recipe):
         folder = run_prune(settings, arguments.out)

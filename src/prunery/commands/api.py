@@ -17,7 +17,7 @@ from prunery.importers.models.build import build_model
 from prunery.importers.models.weights import read_state, restore_state
 from prunery.importers.models.working_copy import copy_of, refresh_computed_weights
 from prunery.runs.folder import versioned
-from prunery.runs.report.failures import require_success
+from prunery.runs.report.verdict import require_success
 from prunery.runs.settings.yaml_file import read_yaml
 from prunery.train.recipes.registry import settings_for
 from prunery_runtime.errors import PruneryError, PruneryWarning

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.stats import hypergeom
+from torch import nn
 
 from prunery.commands.inputs.gather import Given, Inputs
 from prunery.commands.run.finish import Outcome
 from prunery.commands.run.runner import run_job
-from prunery.compress.search.bisection import bisect
-from prunery.compress.search.cost_steps import CostSteps
-from prunery.compress.search.descent import descend
-from prunery.compress.search.loop import Strategy, search
+from prunery.compress.search.building import Builder, CostSteps
+from prunery.compress.search.descent import bisect, descend
+from prunery.compress.search.loop import Strategy, pick, search
 from prunery.compress.search.measurements import Measurements
-from prunery.compress.search.seen import val_was_seen
 from prunery.compress.search.steering import STOP, Steering
 from prunery.importers.models.weights import state_digest
 from prunery.importers.models.working_copy import copy_of
@@ -25,6 +25,7 @@ from prunery.runs.report.accuracy import at_chance, percent_right
 from prunery.runs.report.budgets import VAL_WAS_SEEN
 from prunery.runs.result import JobFacts, goal_record, search_record
 from prunery.train.dense import train_dense
+from prunery.train.feed import Feed
 from prunery.train.loop import Trainer
 from prunery.train.readying import ready_for_optimizer
 from prunery.train.recipes.recipe import Context, Recipe
@@ -32,6 +33,9 @@ from prunery.train.recipes.straight_through import StraightThrough
 from prunery_runtime.errors import PruneryWarning
 
 _ENOUGH_TO_TELL = 20
+_TEST_IMAGES = 1000
+_BY_LUCK = 0.01
+_ALL_BUT_PERFECT = 0.99
 
 
 def run_prune(
@@ -70,7 +74,7 @@ def _train(settings: Recipe, inputs: Inputs, trainer: Trainer) -> Outcome:
     if not (goal or settings.searches):
         trainer.run_stage("pruned", settings.phases(context))
         return Outcome("pruned", dense, facts | settings.facts(context))
-    if inputs.trained and val_was_seen(feed, dense, dense_found):
+    if inputs.trained and _val_was_seen(feed, dense, dense_found):
         facts["val_was_seen"] = True
         if settings.searches and feed.hardware.leads:
             warnings.warn(VAL_WAS_SEEN, PruneryWarning, 1)
@@ -88,7 +92,10 @@ def _search(
     if goal and isinstance(settings, StraightThrough):
         steps = CostSteps(settings, context, measurements)
         strategy = partial(descend, steps, limits) if settings.searches else Steering(steps, limits)
-    candidates, stages = search(strategy, limits, trainer, context.dense, measurements)
+    builder = Builder(context.dense, measurements)
+    candidates = search(strategy, limits, builder.build, trainer.hardware.leads)
+    best = pick(candidates, limits)
+    stages = builder.load(best["name"] if best else None)
     stage = stages[-1] if stages else "dense"
     if goal:
         points = measurements.named(STOP) + candidates
@@ -108,3 +115,19 @@ def _chance_warning(inputs: Inputs, accuracy: float) -> str:
         f"The dense model scores {accuracy:.1f}% in validation, no better than chance, "
         f"so nothing is distilled from it. {advice}"
     )
+
+
+def _val_was_seen(feed: Feed, model: nn.Module, found: np.ndarray) -> bool:
+    """`found` holds the model's answers in validation. This warns, and chooses nothing."""
+    data = feed.data
+    if data.unlabelled or not data.val_from_train:
+        return False
+    right = found == data.val.labels.numpy()
+    if data.test_from_train:
+        # Nothing is surely unseen, so there is nothing to compare with.
+        return bool(right.mean() >= _ALL_BUT_PERFECT)
+    test = data.test.select(data.test.spread(_TEST_IMAGES))
+    mistakes, others = int((~right).sum()), int((feed.predict(model, test) != test.labels).sum())
+    # Fisher's exact test: would so few of all the mistakes fall among the validation images?
+    chance = hypergeom.cdf(mistakes, len(right) + len(test), mistakes + others, len(right))
+    return bool(chance < _BY_LUCK)

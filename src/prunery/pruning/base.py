@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import Tensor
+
 
 class Pruner:
     """Call `before_step` and `after_step` around `optimizer.step()`. This base prunes nothing.
@@ -36,3 +38,16 @@ class Pruner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore the pruner. The model's own state dict is loaded separately."""
+
+
+class MaskPruner(Pruner):
+    """`masks` says what is kept: single weights, or whole rows."""
+
+    masks: dict[str, Tensor]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"masks": self.masks}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, mask in self.masks.items():
+            mask.copy_(state["masks"][name])

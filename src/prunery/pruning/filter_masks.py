@@ -3,14 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
-from prunery.pruning.base import Pruner
+from prunery.pruning.base import MaskPruner
+from prunery.pruning.filters import FilterChoice
+from prunery.pruning.schedule import Schedule
 from prunery.runs.settings.run import removed_count
 
+# Scores average over about twenty steps.
+_MEMORY = 0.95
 
-class FilterMaskPruner(Pruner):
+
+class FilterMaskPruner(MaskPruner):
     """Holds rows at zero. `masks` gives the rows to keep, by parameter name."""
 
     def __init__(self, model: nn.Module, masks: Mapping[str, Tensor]) -> None:
@@ -22,13 +28,6 @@ class FilterMaskPruner(Pruner):
     def enforce(self) -> None:
         for name, parameter in self.parameters.items():
             parameter.mul_(self.masks[name].view(-1, *[1] * (parameter.ndim - 1)))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"masks": self.masks}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, mask in self.masks.items():
-            mask.copy_(state["masks"][name])
 
 
 class SoftFilterPruner(FilterMaskPruner):
@@ -105,3 +104,62 @@ def _keep_gain(conv: nn.Module, norm: nn.BatchNorm2d, zeroed: Tensor) -> None:
     norm.running_var[zeroed] = 0
     bias = getattr(conv, "bias", None)
     norm.running_mean[zeroed] = 0 if bias is None else bias[zeroed]
+
+
+class GradualFilterPruner(FilterMaskPruner):
+    """Ends on the widths of `choice`, at the pace of `schedule`, and picks the channels itself.
+
+    A unit's score is the mean square of sum(parameter * gradient) over its rows: to first order,
+    how much the loss changes when they are zeroed.
+    """
+
+    def __init__(self, model: nn.Module, choice: FilterChoice, schedule: Schedule) -> None:
+        super().__init__(model, {name: torch.ones_like(m) for name, m in choice.masks.items()})
+        self.choice, self.schedule, self.step = choice, schedule, 0
+        device = next(model.parameters()).device
+        self.units = {n: torch.tensor(choice.quotas.rows[n], device=device) for n in self.masks}
+        self.scores = torch.zeros(len(choice.scores), device=device)
+        self.kept = torch.ones(len(choice.scores), dtype=torch.bool)
+
+    @property
+    def at_target(self) -> bool:
+        return self.step >= self.schedule.ramp_steps
+
+    @torch.no_grad()
+    def before_step(self) -> None:
+        if self.at_target:
+            return
+        change = torch.zeros_like(self.scores)
+        for name, parameter in self.parameters.items():
+            if parameter.grad is not None:
+                product = parameter * parameter.grad
+                by_row = (
+                    product.sum(tuple(range(1, product.dim()))) if product.dim() > 1 else product
+                )
+                change.index_add_(0, self.units[name], by_row.to(change.dtype))
+        self.scores.mul_(_MEMORY).addcmul_(change, change)
+
+    def advance(self) -> None:
+        self.step += 1
+        if not self.schedule.is_ramp_update(self.step):
+            return
+        if distributed.is_available() and distributed.is_initialized():
+            # Gradients agree across ranks, but a GPU adds them up in no fixed order.
+            distributed.broadcast(self.scores, 0)
+        # Removed units stay last, and the weights' sizes order those that get no gradient.
+        order = np.lexsort((self.choice.scores, self.scores.cpu().numpy(), self.kept.numpy()))
+        progress = self.schedule.sparsity_at(self.step) / (self.schedule.sparsity or 1)
+        self.kept = torch.from_numpy(self.choice.quotas.kept(order.argsort(), progress))
+        kept = self.kept.to(self.scores.device)
+        for name, mask in self.masks.items():
+            mask.copy_(kept[self.units[name]])
+        self.enforce()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"step": self.step, "scores": self.scores, "kept": self.kept}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.step = state["step"]
+        self.scores.copy_(state["scores"])
+        self.kept.copy_(state["kept"])

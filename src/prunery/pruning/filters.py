@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from prunery.importers.capture.capture import capture
 from prunery.pruning.coupling import Coupling, find_coupling
-from prunery.pruning.filter_masks import FilterMaskPruner
 from prunery.pruning.scope import excluded_layers
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.fold import fold
@@ -46,20 +45,6 @@ class FilterChoice:
     achieved: float
     quotas: Quotas = field(repr=False)
     scores: np.ndarray = field(repr=False)
-
-
-def prune_filters(
-    model: nn.Module,
-    example: Tensor,
-    keep: float = 0.7,
-    *,
-    round_to: int = 8,
-    exclude: Sequence[str] = (),
-) -> FilterChoice:
-    """Zero whole coupled channels, in place. `compact` then removes them."""
-    choice = choose_filters(model, example, keep, round_to=round_to, exclude=exclude)
-    FilterMaskPruner(model, choice.masks).enforce()
-    return choice
 
 
 def choose_filters(

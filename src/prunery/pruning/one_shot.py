@@ -1,17 +1,14 @@
-"""Pruning single weights at once, with no training."""
+"""Pruning at once, with no training."""
 
 from collections.abc import Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from prunery.pruning.budget import check_sparsity, default_floor, keep_masks, warn_of_empty_layers
+from prunery.pruning.filter_masks import FilterMaskPruner
+from prunery.pruning.filters import FilterChoice, choose_filters
 from prunery.pruning.scope import prunable_weights
-from prunery.pruning.threshold import (
-    check_sparsity,
-    default_floor,
-    keep_masks,
-    warn_of_empty_layers,
-)
 from prunery_runtime.errors import PruneryError
 
 
@@ -39,3 +36,17 @@ def prune_weights(
         weight.masked_fill_(~masks[name], 0)
     warn_of_empty_layers(masks, set(), "give a `floor`")
     return model
+
+
+def prune_filters(
+    model: nn.Module,
+    example: Tensor,
+    keep: float = 0.7,
+    *,
+    round_to: int = 8,
+    exclude: Sequence[str] = (),
+) -> FilterChoice:
+    """Zero whole coupled channels, in place. `compact` then removes them."""
+    choice = choose_filters(model, example, keep, round_to=round_to, exclude=exclude)
+    FilterMaskPruner(model, choice.masks).enforce()
+    return choice

@@ -1,23 +1,44 @@
 """Pruning with dense weights underneath, so that a pruned weight can come back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from prunery.pruning.budget import Budget, WeightBudget
+from prunery.pruning.budget import Budget, WeightBudget, default_floor
 from prunery.pruning.criteria import IdleFirst, layer_scales
 from prunery.pruning.schedule import Schedule
 from prunery.pruning.scope import prunable_weights
-from prunery.pruning.shrinking import layer_thresholds, shrunk
-from prunery.pruning.threshold import default_floor
 from prunery.pruning.weight_masks import ScheduledPruner
 
+# A kept weight at or under the threshold shrinks to a hundredth and not to zero, so that
+# the count of surviving weights is exact between mask updates too.
+_LEAST_CUBE = 1e-6
 HALVE_GRADIENT_ABOVE = 0.95
 FILTER_CLIP = 0.1
 # A filter that starts at zero must still be able to move.
 _LEAST_FILTER_LENGTH = 1e-3
+
+
+def shrunk(weight: Tensor, threshold: Tensor) -> Tensor:
+    """sign(w) (|w|^3 - t^3)^(1/3), so that a weight which crosses the threshold makes no jump.
+
+    This form cannot underflow.
+    """
+    ratio = threshold / weight.abs().clamp_(min=1e-30)
+    return (1 - ratio.pow_(3)).clamp_(min=_LEAST_CUBE).pow_(1 / 3).mul_(weight)
+
+
+def layer_thresholds(scores: Mapping[str, Tensor], masks: Mapping[str, Tensor]) -> list[Tensor]:
+    """The highest score that was removed anywhere. A layer that keeps lower ones, by a floor or
+    because its weights are cheap, takes the highest of its own."""
+    removed = {name: (score * ~masks[name]).max() for name, score in scores.items()}
+    overall = torch.stack(list(removed.values())).max()
+    return [
+        torch.where(((score < overall) & masks[name]).any(), removed[name], overall)
+        for name, score in scores.items()
+    ]
 
 
 def clip_filters(gradient: Tensor, weight: Tensor, ratio: float) -> None:

@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from prunery.pruning.base import Pruner
-from prunery.pruning.budget import Budget, Layers, WeightBudget
+from prunery.pruning.base import MaskPruner
+from prunery.pruning.budget import Budget, Layers, WeightBudget, warn_of_empty_layers
 from prunery.pruning.criteria import Criterion, magnitude
 from prunery.pruning.schedule import Schedule
 from prunery.pruning.scope import prunable_weights
-from prunery.pruning.threshold import warn_of_empty_layers
 
 
-class FixedMaskPruner(Pruner):
+class FixedMaskPruner(MaskPruner):
     """Holds at zero the weights that are zero now."""
 
     def __init__(self, model: nn.Module, *, exclude: Sequence[str] = ()) -> None:
@@ -25,13 +24,6 @@ class FixedMaskPruner(Pruner):
     def enforce(self) -> None:
         for name, weight in self.weights.items():
             weight.mul_(self.masks[name])
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"masks": self.masks}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, mask in self.masks.items():
-            mask.copy_(state["masks"][name])
 
 
 class ScheduledPruner(FixedMaskPruner):

@@ -10,8 +10,12 @@ from prunery.importers.models.answers import answers, running
 from prunery.importers.models.outputs import as_classifier
 from prunery.importers.models.surgery import weighted_layers
 from prunery.importers.models.working_copy import copy_of, free_weight
-from prunery.pruning.reach import mark_idle_layers, require_lasting_zeros
-from prunery.pruning.scope import excluded_layers, prunable_weights
+from prunery.pruning.scope import (
+    excluded_layers,
+    mark_idle_layers,
+    prunable_weights,
+    require_lasting_zeros,
+)
 from prunery.runs.settings.run import RunSettings
 from prunery.train.recipes.recipe import Unstructured
 from prunery_runtime.errors import PruneryError, UnsupportedModelError

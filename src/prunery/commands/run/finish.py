@@ -29,9 +29,8 @@ from prunery.runs.folder import RunFolder, write_versioned
 from prunery.runs.lost_files import drop_equal_copies, note_digests, set_aside
 from prunery.runs.report.accuracy import at_chance, class_table, has_collapsed, percent_right
 from prunery.runs.report.doubts import doubts, picture_doubts
-from prunery.runs.report.failures import failures
 from prunery.runs.report.run_page import write_run_page
-from prunery.runs.report.verdict import deciding, verdict
+from prunery.runs.report.verdict import deciding, failures, verdict
 from prunery.runs.result import Copies, JobFacts, Result, delivered_candidate, stages_to
 from prunery.runs.settings.run import RunSettings
 from prunery.terminal import say

@@ -7,7 +7,7 @@ from typing import Any
 from prunery.data.dataset import check_dataset_name
 from prunery.importers.models.build import check_arch
 from prunery.runs.folder import RunFolder
-from prunery.runs.report.steps import NEW_IMAGES, Step
+from prunery.runs.report.findings import NEW_IMAGES, Step
 from prunery.runs.result import NextStep, Result
 from prunery.runs.settings.run import RunSettings
 from prunery.runs.settings.schema import flag

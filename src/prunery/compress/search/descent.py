@@ -1,21 +1,18 @@
-"""Proposals for an accuracy budget, with a goal: one descent towards the cheapest model.
-
-It goes in steps. Each removes more from the last, and ends at a low rate, so that what is judged
-is a finished model and not a guess at one. The first is a short trial, the second is long and does
-most of the work, and the rest adjust: short trainings do not add up to the long one that a deep
-cut needs.
-"""
+"""Proposals for an accuracy budget: a bisection with any recipe, or a descent towards a goal."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from prunery.compress.search.cost_steps import CostSteps
+from torch import Tensor
+
+from prunery.compress.search.building import CostSteps
 from prunery.compress.search.loop import Proposal, pick
-from prunery.pruning.cost_budget import CostLimit
+from prunery.pruning.by_cost import CostLimit
 from prunery.runs.limits import Limits
 from prunery.runs.result import Candidate
+from prunery.train.recipes.recipe import Context, Recipe
 from prunery.train.recipes.straight_through import DESCENT_EPOCHS
 
 _MOST_STEPS, _SHORT_SHARE = 5, 1 / 7
@@ -33,6 +30,21 @@ _UNRECOVERABLE = 8.0
 _TRIMS = (0.5, 0.7, 0.85, 0.95)
 
 
+def bisect(
+    settings: Recipe, context: Context, weights: Mapping[str, Tensor], tried: Sequence[Candidate]
+) -> Iterator[Proposal]:
+    """Over the recipe's ladder of amounts. Each candidate is a whole run, from the dense model."""
+    ladder = settings.ladder(weights)
+    while ladder:
+        middle = len(ladder) // 2
+        amount = ladder[middle]
+        name = f"{settings.amount_name}-{amount}"
+        kept = amount if settings.removes_filters else 1 - amount
+        facts = {"stage": name, "amount": amount, "cost_kept": kept}
+        yield Proposal(name, phases=partial(settings.at(amount).phases, context), facts=facts)
+        ladder = ladder[middle + 1 :] if tried[-1]["fits"] else ladder[:middle]
+
+
 class Target(NamedTuple):
     """`kept` is the share of the dense cost that a step aims for, from the candidate `start`."""
 
@@ -41,6 +53,12 @@ class Target(NamedTuple):
 
 
 def descend(steps: CostSteps, limits: Limits, tried: Sequence[Candidate]) -> Iterator[Proposal]:
+    """Each step removes more from the last, and ends at a low rate, so that what is judged is a
+    finished model and not a guess at one.
+
+    The first is a short trial, the second is long and does most of the work, and the rest adjust:
+    short trainings do not add up to the long one that a deep cut needs.
+    """
     measurements, costs = steps.measurements, steps.measurements.goal_costs
     plan = step_epochs(steps.settings.epochs, len(steps.context.feed.data.train))
     top, dense_cost = measurements.cost_kept(), costs.of_dense(measurements.masks())

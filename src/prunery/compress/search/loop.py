@@ -4,15 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import nn
-
-from prunery.compress.search.measurements import Measurements
-from prunery.importers.models.weights import restore_state, write_state
 from prunery.runs.limits import Limits
 from prunery.runs.report.summary import ms_text, size_text
 from prunery.runs.result import Candidate
 from prunery.terminal import say
-from prunery.train.loop import Trainer
 from prunery.train.phase import Phase
 
 # A candidate that was only trained again costs the same as before, to rounding.
@@ -42,38 +37,19 @@ Strategy = Callable[[Sequence[Candidate]], Iterator[Proposal]]
 
 
 def search(
-    strategy: Strategy,
-    limits: Limits,
-    trainer: Trainer,
-    dense: nn.Module,
-    measurements: Measurements,
-) -> tuple[list[Candidate], list[str]]:
-    """The candidates, and the stages that led to the one picked, where the model is left."""
+    strategy: Strategy, limits: Limits, build: Callable[[Proposal], Candidate], announce: bool
+) -> list[Candidate]:
+    """The candidates to `pick` from. Only `build` knows of nets, pictures and training."""
     tried: list[Candidate] = []
-    stages_to: dict[str | None, list[str]] = {None: []}
-
-    def load(name: str | None) -> None:
-        if stages := stages_to[name]:
-            trainer.run_stage(stages[-1], [])
-        else:
-            restore_state(trainer.model, dense.state_dict())
-
     for proposal in strategy(tried):
-        name = proposal.name
-        load(proposal.start)
-        stages_to[name] = stages_to[proposal.start] + _make(proposal, trainer)
-        tried.append(candidate := measurements.of(name, not proposal.probe, proposal.facts))
+        tried.append(candidate := build(proposal))
         if proposal.probe:
             continue
         if limits.on_accuracy:
             candidate["fits"] = limits.allow(candidate)
-        if trainer.hardware.leads:
+        if announce:
             say(_announcement(candidate, limits))
-    candidates = list({each["name"]: each for each in tried if each["settled"]}.values())
-    best = pick(candidates, limits)
-    picked = best["name"] if best else None
-    load(picked)
-    return candidates, stages_to[picked]
+    return list({each["name"]: each for each in tried if each["settled"]}.values())
 
 
 def pick(candidates: Sequence[Candidate], limits: Limits) -> Candidate | None:
@@ -87,17 +63,6 @@ def pick(candidates: Sequence[Candidate], limits: Limits) -> Candidate | None:
     least = min((each["cost_kept"] for each in fitting), default=0)
     cheapest = (each for each in fitting if each["cost_kept"] <= _SAME_COST * least)
     return min(cheapest, key=lambda each: each["drop"], default=None)
-
-
-def _make(proposal: Proposal, trainer: Trainer) -> list[str]:
-    """Change the trainer's model, and give the stage that now holds it, if there is one."""
-    if proposal.phases:
-        trainer.run_stage(proposal.name, proposal.phases())
-    elif proposal.cut:
-        proposal.cut()
-        if trainer.hardware.leads and not proposal.probe:
-            write_state(trainer.model, trainer.folder.stage_weights(proposal.name))
-    return [proposal.name] if (proposal.phases or proposal.cut) and not proposal.probe else []
 
 
 def _announcement(candidate: Candidate, limits: Limits) -> str:

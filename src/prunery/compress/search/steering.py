@@ -3,9 +3,9 @@
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 
-from prunery.compress.search.cost_steps import CostSteps
+from prunery.compress.search.building import CostSteps
 from prunery.compress.search.loop import Proposal
-from prunery.pruning.cost_budget import CostLimit
+from prunery.pruning.by_cost import CostLimit
 from prunery.runs.limits import COST_SETTINGS, Limits, cost_of, cost_text
 from prunery.runs.result import UNPRUNED, Candidate
 from prunery.runs.settings.schema import flag

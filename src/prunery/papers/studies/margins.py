@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from prunery.papers.bacp import Bacp, CrossEntropyOnly, Iterative
 from prunery.papers.studies.cells import Cell
@@ -46,8 +47,7 @@ class Margin:
         return (self.baseline.accuracies[first], statistics.fmean(gaps)) if gaps else None
 
 
-@dataclass(frozen=True)
-class Regime:
+class Regime(NamedTuple):
     """Medians over cells; the win rate is in percent."""
 
     method: str

@@ -1,4 +1,4 @@
-"""The tables of a study."""
+"""The tables of a study, with the two papers' own figures beside ours."""
 
 import statistics
 from collections import defaultdict
@@ -6,11 +6,39 @@ from collections.abc import Sequence
 
 from prunery.papers.studies.cells import Cell
 from prunery.papers.studies.margins import DAMAGED_BELOW, INTACT_ABOVE, Margin, find_regimes
-from prunery.papers.studies.published import REGIMES, published_accuracy
 from prunery.papers.studies.tables import Entry, Table
 
 _CONDITION = ("Model", "Dataset", "Criterion", "Sparsity", "Protocol", "Arm")
 _PARTS = ("From augmentation", "From objective")
+# Vu, Wen and Nehoran, "How Not to Give a FLOP": CIFAR-10, 200 epochs, rate 0.9, one run each.
+_SOFT_FILTER_DEPTHS = (20, 32, 44, 56, 110)
+_SOFT_FILTER = {
+    "baseline": (91.63, 92.11, 92.54, 92.49, 92.58),
+    "mixup": (92.67, 93.39, 94.16, 94.15, 94.71),
+    "cutout": (91.81, 93.48, 93.60, 93.86, 93.95),
+    "soft_filter": (91.47, 91.40, 92.23, 91.42, 91.88),
+    "mixup+soft_filter": (91.94, 93.06, 93.12, 93.80, 93.04),
+    "cutout+soft_filter": (92.87, 93.28, 94.12, 94.52, 94.57),
+}
+_ACCURACY: dict[tuple[str, float | None, str], float] = {
+    (f"resnet{depth}", None, method): accuracy
+    for method, row in _SOFT_FILTER.items()
+    for depth, accuracy in zip(_SOFT_FILTER_DEPTHS, row, strict=True)
+}
+# BaCP's authors' repository: CIFAR-10, magnitude.
+_ACCURACY |= {
+    ("resnet34", 0.95, "iterative"): 91.44,
+    ("resnet34", 0.999, "iterative"): 76.32,
+    ("resnet34", 0.999, "bacp"): 81.65,
+    ("resnet50", 0.999, "bacp"): 79.94,
+    ("mobilenet_v2", 0.99, "iterative"): 85.61,
+    ("mobilenet_v2", 0.99, "bacp"): 80.81,
+}
+# Median margin, win rate, and the margin's parts from augmentation and from the objective.
+_REGIMES = {
+    ("bacp", "damaged"): (4.76, 91.0, 6.62, 0.77),
+    ("bacp", "intact"): (0.01, 50.0, -2.08, 1.15),
+}
 
 
 def study_tables(
@@ -86,22 +114,10 @@ def study_tables(
 
 def _regime_rows(margins: Sequence[Margin]) -> list[tuple[Entry, ...]]:
     rows: list[tuple[Entry, ...]] = []
-    for r in find_regimes(margins):
-        seeds = "held out" if r.held_out else "all"
-        rows.append(
-            (
-                r.method,
-                r.name,
-                seeds,
-                r.cells,
-                r.margin,
-                r.win_rate,
-                r.from_augmentation,
-                r.from_objective,
-            )
-        )
-        if not r.held_out and (published := REGIMES.get((r.method, r.name))):
-            rows.append((f"{r.method}, published", r.name, seeds, None, *published))
+    for method, name, held_out, *figures in find_regimes(margins):
+        rows.append((method, name, "held out" if held_out else "all", *figures))
+        if not held_out and (published := _REGIMES.get((method, name))):
+            rows.append((f"{method}, published", name, "all", None, *published))
     return rows
 
 
@@ -112,3 +128,10 @@ def _time_rows(cells: Sequence[Cell]) -> list[tuple[Entry, ...]]:
             s / 60 for s in cell.seconds
         ]
     return [(*key, len(each), statistics.fmean(each), sum(each)) for key, each in minutes.items()]
+
+
+def published_accuracy(cell: Cell) -> float | None:
+    arch, dataset, criterion, sparsity, _ = cell.condition
+    if dataset.removesuffix(".npz") != "cifar10" or criterion not in ("", "magnitude"):
+        return None
+    return _ACCURACY.get((arch.removeprefix("torchvision:"), sparsity, cell.method))

@@ -37,13 +37,9 @@ class Table:
 def _text(column: str, entry: Entry) -> str:
     if isinstance(entry, float):
         return f"{entry:g}" if column == "Sparsity" else f"{entry:.2f}"
-    return (
-        f"{entry:,}"
-        if isinstance(entry, int)
-        else "-"
-        if entry is None
-        else " ".join(entry.split())
-    )
+    if isinstance(entry, int):
+        return f"{entry:,}"
+    return "-" if entry is None else " ".join(entry.split())
 
 
 def as_csv(table: Table) -> bytes:

@@ -12,7 +12,7 @@ from prunery.runs.claim import locked
 from prunery.runs.folder import RunFolder, check_report_folder
 from prunery.runs.lost_files import lost_files
 from prunery.runs.record import names_given
-from prunery.runs.report.failures import failures, require_success
+from prunery.runs.report.verdict import failures, require_success
 from prunery.terminal import say
 from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import PruneryError, RunBusyError

@@ -1,11 +1,12 @@
-"""What a run's budgets were, and how sure it is that they were kept."""
+"""Whether a run kept to its budgets, how sure that is, and how near it came if not."""
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
-from prunery.runs.limits import COST_SETTINGS, cost_text
-from prunery.runs.report.accuracy import Change
-from prunery.runs.report.steps import Finding
+from prunery.runs.limits import COST_SETTINGS, Figures, cost_text
+from prunery.runs.report.accuracy import Change, worst_class_drop
+from prunery.runs.report.findings import Call, Finding, Step
 from prunery.runs.report.summary import ms_text, size_text
 from prunery.runs.result import Candidate, ClassRow, Result
 from prunery.runs.settings.schema import flag
@@ -16,16 +17,19 @@ VAL_WAS_SEEN = (
     "out of the training ones. A loss then reads as larger than it is, and a budget prunes too "
     "little. Only unseen images can tell: --val, or --val-from-test."
 )
+_UNQUANTIZED = Step("Deliver it in float32.", "again", {"quantize": "none"})
+# Another run builds another file, and times wander.
+_ROOM = {"speed": 1.15, "size": 1.02}
 
 
-def cost_limits(result: Result) -> Iterator[tuple[str, float, float, str]]:
+def _cost_limits(result: Result) -> Iterator[tuple[str, float, float, str]]:
     """For each limit on time or size: its goal, the file's figure, the limit, and its flag."""
     delivered = {"speed": result.latency_ms["engine"], "size": result.file_bytes}
     for goal, most in result.limits.on_cost.items():
         yield goal, delivered[goal], most, f"{flag(COST_SETTINGS[goal])} {cost_text(goal, most)}"
 
 
-def nearest_miss(result: Result, under_bytes: float = math.inf) -> Candidate | None:
+def _nearest_miss(result: Result, under_bytes: float = math.inf) -> Candidate | None:
     """Of the sound models that are over the accuracy budget, the one that is least so."""
     missed = [
         each
@@ -46,7 +50,7 @@ def budget_findings(result: Result) -> Iterator[Finding]:
             yield from map(Finding, _class_certainty(result.val_by_class, max_class_drop))
     elif result.val_by_class and max_drop is not None and result.found_nothing:
         yield from map(Finding, _coarseness(result.val_by_class, max_drop))
-    for goal, measured, most, limit in cost_limits(result):
+    for goal, measured, most, limit in _cost_limits(result):
         if measured <= most:
             yield Finding(f"It takes {cost_text(goal, measured)}, within {limit}.")
     if result.val_was_seen:
@@ -55,7 +59,7 @@ def budget_findings(result: Result) -> Iterator[Finding]:
 
 def _choice(result: Result) -> str:
     reason = f"Of {len(result.candidates)} models tried, this is the most pruned within the budget."
-    if nearest := nearest_miss(result, result.file_bytes):
+    if nearest := _nearest_miss(result, result.file_bytes):
         by_class = result.limits.max_class_drop is not None
         worst = f" ({nearest['class_drop']:.1f} in its worst class)" if by_class else ""
         reason += (
@@ -94,4 +98,71 @@ def _coarseness(table: list[ClassRow], budget: float) -> Iterator[str]:
         yield (
             f"With {images:,} validation images, one is {100 / images:.1f} points, so --max-drop "
             f"{budget:g} allows no new mistake. It takes {math.ceil(100 / budget):,} to allow one."
+        )
+
+
+def budget_failures(result: Result) -> Iterator[Finding]:
+    if result.quantization_error:
+        headline = "in int16 the model does not give its own answers."
+        yield Finding(result.quantization_error, Call.STOP, headline, _UNQUANTIZED)
+    elif result.found_nothing:
+        yield _nothing_fits(result)
+    else:
+        yield from _over_the_budget(result)
+        yield from _over_a_limit(result)
+
+
+def _nothing_fits(result: Result) -> Finding:
+    headline = "no pruned model fits the budget."
+    if not (nearest := _nearest_miss(result)):
+        if faults := [each["fault"] for each in result.candidates if "fault" in each]:
+            return Finding(faults[-1], Call.STOP, headline, _UNQUANTIZED)
+        reason = "The start is already as sparse as a search goes."
+        return Finding(reason, Call.STOP, headline, Step("Keep the model that you gave."))
+    reachable, step = _reachable(result, nearest)
+    reason = (
+        f"{reachable} stages/{nearest['name']}.prunery meets that, at "
+        f"{ms_text(nearest['latency_ms'])} and {size_text(nearest['file_bytes'])}."
+    )
+    if result.val_was_seen and not result.start_may_know_test:
+        step = Step("Judge it on half of the test images.", "again", {"val_from_test": True})
+    return Finding(reason, Call.STOP, headline, step)
+
+
+def _over_the_budget(result: Result) -> Iterator[Finding]:
+    """The last word is the delivered file's, whatever the search made of it."""
+    lost = {
+        "drop": (result.dense_val_accuracy or 0) - result.val_accuracy,
+        "class_drop": worst_class_drop(result.val_by_class) if result.val_by_class else 0,
+    }
+    if not result.limits.allow_loss(lost):
+        reason, step = _reachable(result, lost)
+        yield Finding(reason, Call.STOP, "the model lost more than the budget allows.", step)
+
+
+def _reachable(result: Result, lost: Figures) -> tuple[str, Step]:
+    budget = {
+        name: max(most, math.ceil(round(10 * lost[name.removeprefix("max_")], 8)) / 10)
+        for name, most in result.limits.on_accuracy.items()
+    }
+    words = " ".join(f"{flag(name)} {most:g}" for name, most in budget.items())
+    step = Step("If you can spare that much, allow it.", "again", budget)
+    return f"The nearest budget that was reached is {words}.", step
+
+
+def _over_a_limit(result: Result) -> Iterator[Finding]:
+    over = [(g, took, most, limit) for g, took, most, limit in _cost_limits(result) if took > most]
+    changes: dict[str, Any] = {}
+    for goal, measured, *_ in over:
+        roomy = _ROOM[goal] * measured
+        changes |= (
+            {"max_ms": float(f"{roomy:.3g}")} if goal == "speed" else {"max_size": int(roomy)}
+        )
+    for goal, measured, most, limit in over:
+        yield Finding(
+            f"The nearest that it came is {cost_text(goal, measured)}, "
+            f"{measured / most - 1:.1%} over {limit}.",
+            Call.STOP,
+            f"the model is over {limit}.",
+            Step("If there is room for that, allow it.", "again", changes),
         )

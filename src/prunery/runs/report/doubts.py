@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prunery.runs.report.steps import Call, Finding, Step, score_new_images
+from prunery.runs.report.findings import Call, Finding, Step, score_new_images
 from prunery.runs.result import Result, score_words
 
 # Fewer copies than this move an accuracy by under a point, and public datasets have some.

@@ -1,25 +1,26 @@
-"""What a run gained over the model that it was given."""
+"""What a run gained over its baselines: the model that it was given, and that model as int8."""
 
 from collections.abc import Iterator
 from functools import partial
 
+from prunery.runs.report.findings import Call, Finding, Step
 from prunery.runs.report.noise import claimed_speedup
-from prunery.runs.report.rival import speed_words
-from prunery.runs.report.steps import Call, Finding, Step
-from prunery.runs.result import Result
+from prunery.runs.report.summary import int8_wins, speed_words
+from prunery.runs.result import Result, score_words
+
+# Past this, a user would not take int8 in this model's place.
+_AS_GOOD_POINTS = 1.0
 
 
 def gain_findings(result: Result) -> Iterator[Finding]:
-    claim = partial(
-        claimed_speedup, result.latency_ms, result.speedup_intervals, "dense_onnxruntime"
-    )
+    claim = partial(_speedup, result, "dense_onnxruntime")
     if result.command == "prune":
         yield from _training(result)
         yield from _no_gain(result, claim("engine") or 1)
     ordinary = (claim("onnxruntime") if "onnxruntime" in result.latency_ms else None) or 1
     also = f" In ONNX Runtime it is {ordinary:.1f}x as fast." if ordinary > 1 else ""
-    rival = "the dense model in ONNX Runtime"
-    yield Finding(f"In the engine it {speed_words(claim('engine'), rival)}.{also}")
+    baseline = "the dense model in ONNX Runtime"
+    yield Finding(f"In the engine it {speed_words(claim('engine'), baseline)}.{also}")
 
 
 def _training(result: Result) -> Iterator[Finding]:
@@ -61,3 +62,40 @@ def _no_gain(result: Result, speedup: float) -> Iterator[Finding]:
         yield Finding(
             reason, Call.STOP, "the model is smaller than the dense one, but slower.", step
         )
+
+
+def beaten_by_int8(result: Result) -> Iterator[Finding]:
+    """If int8 is as good, and wins on what the run was for."""
+    if not result.recipe or result.int8_file_bytes is None or result.int8_test_accuracy is None:
+        return
+    as_good = result.int8_test_accuracy >= result.test_accuracy - _AS_GOOD_POINTS
+    speedup, goal = _speedup(result, "dense_onnxruntime_int8") or 1, result.goal
+    if result.int8_file_bytes < result.file_bytes and speedup <= 1:
+        wins = "smaller and no slower"
+    elif speedup < 1 and goal and goal["name"] == "speed" and goal["max_size"] is None:
+        wins = "faster"
+    else:
+        return
+    if as_good:
+        yield Finding(
+            list(int8_reasons(result))[-1],
+            Call.SHIP_WITH_CARE,
+            f"the dense model as int8, not this one. It is as good, and {wins}.",
+            Step("Export the dense model as int8.", "int8"),
+        )
+
+
+def int8_reasons(result: Result) -> Iterator[str]:
+    if result.int8_file_bytes is None or result.int8_test_accuracy is None:
+        if result.int8_error:
+            yield f"Dense int8 is not measured. {result.int8_error}"
+        return
+    speedup = _speedup(result, "dense_onnxruntime_int8")
+    yield f"In the engine it {speed_words(speedup, 'the dense model as int8')}."
+    if wins := int8_wins(speedup, result.file_bytes, result.int8_file_bytes):
+        scores = score_words(result.int8_test_accuracy, result.unlabelled)
+        yield f"Dense int8 wins on {wins}, and {scores}."
+
+
+def _speedup(result: Result, baseline: str, name: str = "engine") -> float | None:
+    return claimed_speedup(result.latency_ms, result.speedup_intervals, baseline, name)

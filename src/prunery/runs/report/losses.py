@@ -9,15 +9,24 @@ from prunery.runs.report.accuracy import (
     images_to_tell,
     wilson_interval,
 )
-from prunery.runs.report.steps import Call, Finding, Step, learn_more, lose_less, score_new_images
-from prunery.runs.result import Result
+from prunery.runs.report.findings import (
+    Call,
+    Finding,
+    Step,
+    learn_more,
+    lose_less,
+    score_new_images,
+)
+from prunery.runs.result import Quantization, Result, measure, score_words
 from prunery_runtime.errors import name_some
 
 # In points. Without a budget, the loss that passes, and the one that passes for a time or a size.
-SLIGHT_LOSS, _HEAVY_LOSS = 3.0, 10.0
+_SLIGHT_LOSS, _HEAVY_LOSS = 3.0, 10.0
 _VAGUE_SCORE = 5.0
 # So many images of a class, all missed, show that it is missed more often than not.
 _ENOUGH_MISSES = 5
+# In points. Some changed answers are gains, so a heavy share is twice a heavy loss.
+_HEAVY_CHANGES = 20.0
 
 
 def loss_findings(result: Result) -> Iterator[Finding]:
@@ -52,10 +61,15 @@ def missed_classes(result: Result) -> Iterator[Finding]:
     yield Finding(reason, Call.STOP, f"the model never recognises {worst['name']}.", step)
 
 
+def _interval(result: Result) -> tuple[float, float, str]:
+    images = result.test_images
+    low, high = wilson_interval(round(images * result.test_accuracy / 100), images)
+    return low, high, f"The 95% interval on {images:,} test images is {low:.1f} to {high:.1f}%."
+
+
 def _score(result: Result) -> Iterator[Finding]:
     images, score = result.test_images, result.test_accuracy
-    low, high = wilson_interval(round(images * score / 100), images)
-    reason = f"The 95% interval on {images:,} test images is {low:.1f} to {high:.1f}%."
+    low, high, reason = _interval(result)
     if high < 50:
         headline = f"at {score:.1f}%, the model is wrong more often than right."
         yield Finding(reason, Call.STOP, headline, learn_more(result))
@@ -76,9 +90,9 @@ def _change(result: Result) -> Iterator[Finding]:
     # No class losing more than so much, the whole cannot either.
     allowed = next(iter(result.limits.on_accuracy.values()), None)
     if allowed is None:
-        allowed = _HEAVY_LOSS if result.limits.on_cost else SLIGHT_LOSS
+        allowed = _HEAVY_LOSS if result.limits.on_cost else _SLIGHT_LOSS
     # Few test splits can rule out one point. The count must fit, and the worst case be slight.
-    bound = allowed if change.drop > allowed else max(allowed, SLIGHT_LOSS)
+    bound = allowed if change.drop > allowed else max(allowed, _SLIGHT_LOSS)
     reason = (
         f"Accuracy changed by {0 - change.drop:+.2f} points on {change.images:,} test images "
         f"(95% interval {-change.most:+.1f} to {-change.least:+.1f})."
@@ -96,7 +110,7 @@ def _change(result: Result) -> Iterator[Finding]:
         most = f", and the true loss is at most {change.most:.1f}" if change.most > 0 else ""
         hurt = f" It lost more in {name_some(row['name'] for row in paid)}." if paid else ""
         call = (
-            Call.SHIP_WITH_CARE if paid or change.most > max(SLIGHT_LOSS, max_drop or 0) else None
+            Call.SHIP_WITH_CARE if paid or change.most > max(_SLIGHT_LOSS, max_drop or 0) else None
         )
         yield Finding(reason, call or Call.SHIP, f"{counted}{most}.{hurt}")
     if paid:
@@ -110,3 +124,48 @@ def _change(result: Result) -> Iterator[Finding]:
             f"the class {worst['name']} lost {class_drop(worst):.1f} points.",
             lose_less(result, max_class_drop=_HEAVY_LOSS),
         )
+
+
+def agreement_findings(result: Result) -> Iterator[Finding]:
+    """With no labels: how often the model answers as the dense one does."""
+    rows = [row for row in result.by_class if row["images"]]
+    low, high, reason = _interval(result)
+    agrees = f"it agrees with the dense model on {result.test_accuracy:.2f}% of the test images"
+    budget = result.limits.max_drop
+    if 100 - high > (_HEAVY_CHANGES if budget is None else budget):
+        yield Finding(reason, Call.STOP, f"{agrees}.", lose_less(result))
+    elif 100 - low <= max(_SLIGHT_LOSS, budget or 0):
+        yield Finding(reason, Call.SHIP, f"{agrees}.")
+    else:
+        headline = f"{agrees}, and only labels can tell what that costs."
+        yield Finding(reason, Call.MEASURE, headline, score_new_images())
+    # The class that most surely differs, and not one of two images.
+    worst = min(rows, key=lambda row: wilson_interval(row["correct"], row["images"])[1])
+    if worst["lost"] and len(rows) > 1:
+        yield Finding(
+            f"Of the {worst['images']:,} that the dense model calls {worst['name']}, it agrees on "
+            f"{100 - class_drop(worst):.1f}%."
+        )
+    yield Finding(
+        "With no labels, nothing shows which of the two is right, or that the dense model suits "
+        "these images."
+    )
+
+
+def quantization_reasons(facts: Quantization, unlabelled: bool | None = None) -> list[str]:
+    scores = (
+        f"{score_words(facts['int16_val_accuracy'], unlabelled)} on {facts['val_images']:,} "
+        f"validation images, against {facts['float_val_accuracy']:.2f}% in float32"
+    )
+    kept = (
+        ("have 16-bit weights", facts["weights_16bit"]),
+        ("compute in float32", facts["in_float32"]),
+    )
+    return [
+        f"In int16 it {scores}.",
+        *(
+            f"To hold its {measure(unlabelled)}, these layers {how}: {name_some(n)}."
+            for how, n in kept
+            if n
+        ),
+    ]

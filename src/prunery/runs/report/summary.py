@@ -1,10 +1,24 @@
-"""The before-and-after table, for the terminal and the page."""
+"""Sizes, times and scores as tables and in words: a run's, and those of `bench`."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
 
 from prunery.runs.report.noise import claimed_speedup, is_unsteady
 from prunery.runs.result import Result
 
 Row = tuple[str, str, str, str]
-UNSTEADY = "The times varied widely: run `prunery bench` when the machine is quiet."
+_UNSTEADY = "The times varied widely: run `prunery bench` when the machine is quiet."
+_RUNTIMES = {
+    "dense_onnxruntime": "Dense, ONNX Runtime",
+    "dense_openvino": "Dense, OpenVINO",
+    "dense_onnxruntime_int8": "Dense int8, ONNX Runtime",
+    "dense_openvino_int8": "Dense int8, OpenVINO",
+    "onnxruntime": "This model, ONNX Runtime",
+    "engine": "This model, prunery engine",
+}
+# The other rows are the same models in another runtime.
+_SCORED = ("dense_onnxruntime", "dense_onnxruntime_int8", "engine")
 
 
 def size_text(count: float) -> str:
@@ -80,5 +94,46 @@ def timing_note(result: Result) -> str:
     unsteady = is_unsteady(result.speedup_intervals)
     return (
         "Times are for one image on one thread, against the dense model in ONNX Runtime, "
-        f"on {result.processor}.{f' {UNSTEADY}' if unsteady else ''}"
+        f"on {result.processor}.{f' {_UNSTEADY}' if unsteady else ''}"
     )
+
+
+def speed_words(speedup: float | None, baseline: str) -> str:
+    if speedup is None:
+        return f"is no faster or slower than {baseline}, within the timing's noise"
+    if speedup < 1:
+        return f"is {1 / speedup:.1f}x slower than {baseline}"
+    return f"runs {speedup:.1f}x as fast as {baseline}"
+
+
+def int8_wins(speedup: float | None, file_bytes: int, int8_bytes: int) -> str:
+    wins = {"time": (speedup or 1) < 1, "size": int8_bytes < file_bytes}
+    return " and ".join(what for what in wins if wins[what])
+
+
+def bench_rows(found: dict[str, Any]) -> Iterator[Row]:
+    for name, ms in found["latency_ms"].items():
+        size = found["int8_file_bytes" if name.endswith("int8") else "dense_bytes"]
+        size = {"engine": found["file_bytes"], "onnxruntime": None}.get(name, size)
+        accuracy = found["accuracy"].get(name)
+        missing = "not measured" if name in _SCORED else "-"
+        scored = missing if accuracy is None else f"{accuracy:.2f}%"
+        yield _RUNTIMES[name], scored, size_text(size) if size else "-", ms_text(ms)
+
+
+def bench_lines(found: dict[str, Any]) -> Iterator[str]:
+    latency = found["latency_ms"]
+    if is_unsteady(found["speedup_intervals"]):
+        yield _UNSTEADY
+    for number in ("float32", "int8"):
+        baselines = [
+            n for n in latency if n.startswith("dense") and ("int8" in n) == (number == "int8")
+        ]
+        if not baselines:
+            return
+        fastest = min(baselines, key=latency.__getitem__)
+        speedup = claimed_speedup(latency, found["speedup_intervals"], fastest, "engine")
+        yield f"The engine {speed_words(speedup, f'the fastest dense {number} runtime')}."
+    if wins := int8_wins(speedup, found["file_bytes"], found["int8_file_bytes"]):
+        export = f"prunery export {shlex.quote(found['dense'])} --quantize int8 --out int8.onnx"
+        yield f"Dense int8 wins on {wins}. `{export}` writes it, given your --dataset."

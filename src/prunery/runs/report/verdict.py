@@ -1,18 +1,20 @@
-"""What a run's figures mean: ship, do not ship, or what to measure first."""
+"""What a run's figures mean: ship, measure first, do not ship, or no model at all."""
 
 from collections.abc import Iterator
 
-from prunery.runs.report.agreement import agreement_findings
-from prunery.runs.report.budgets import budget_findings
+from prunery.runs.folder import RunFolder
+from prunery.runs.report.budgets import budget_failures, budget_findings
 from prunery.runs.report.doubts import doubts
-from prunery.runs.report.failures import collapse, dense_was_sound, failures
-from prunery.runs.report.gains import gain_findings
-from prunery.runs.report.losses import loss_findings, missed_classes
-from prunery.runs.report.quantization import quantization_reasons
-from prunery.runs.report.rival import beaten_by_int8, int8_reasons
-from prunery.runs.report.steps import Call, Finding, Step, learn_more
+from prunery.runs.report.findings import Call, Finding, Step, learn_more, lose_less
+from prunery.runs.report.gains import beaten_by_int8, gain_findings, int8_reasons
+from prunery.runs.report.losses import (
+    agreement_findings,
+    loss_findings,
+    missed_classes,
+    quantization_reasons,
+)
 from prunery.runs.result import Result, Verdict
-from prunery_runtime.errors import name_some
+from prunery_runtime.errors import RunFailedError, name_some
 
 _OPENINGS = {
     Call.SHIP: ("good", "Ship"),
@@ -63,18 +65,49 @@ def _soundness(result: Result) -> Iterator[Finding]:
     if result.at_chance and result.val_accuracy > result.test_accuracy + _FAR_BETTER:
         step = Step("Check that the test images are like the others, and rightly labelled.")
         headline = "on the test images the model is no better than chance."
-        yield collapse(result)._replace(headline=headline, step=step)
+        yield _collapse(result)._replace(headline=headline, step=step)
     elif result.at_chance or result.collapsed:
-        yield collapse(result)
+        yield _collapse(result)
     if result.ignores_input:
         empty = name_some(layer["name"] for layer in result.layers if not layer["nonzero"])
         yield Finding(
             f"No path is left from the image to the answer. Empty layers: {empty or 'none'}."
         )
-    if not dense_was_sound(result):
+    if not _dense_was_sound(result):
         yield Finding(
             "The dense model was at chance in validation, so it is no fair yardstick.",
             Call.MEASURE,
             "what pruning cost is unknown, since the dense model had learned nothing.",
             learn_more(result),
         )
+
+
+def failures(result: Result) -> Iterator[Finding]:
+    if result.collapsed and not (result.experiment and _dense_was_sound(result)):
+        yield _collapse(result)
+    yield from budget_failures(result)
+
+
+def require_success(folder: RunFolder, result: Result) -> None:
+    """By the figures, so that a finished run fails as often as it is asked for."""
+    if not (failure := next(failures(result), None)):
+        return
+    left = f"It keeps its checkpoints and {folder.report}, but has no model.prunery."
+    if folder.model.exists():
+        left = f"Do not use {folder.model}, which an earlier prunery left."
+    raise RunFailedError(f"The run failed: {failure.headline} {failure.reason} {left}")
+
+
+def _dense_was_sound(result: Result) -> bool:
+    return not result.dense_start or result.dense_start["verified"]
+
+
+def _collapse(result: Result) -> Finding:
+    reason = f"Its {result.measure} is {result.val_accuracy:.1f}% in validation"
+    if result.dense_val_accuracy is not None:
+        reason += f", against the dense model's {result.dense_val_accuracy:.1f}%"
+    headline = "the model is no better than chance."
+    if not (result.at_chance or result.ignores_input):
+        headline = "the model has collapsed."
+    step = lose_less(result) if _dense_was_sound(result) else learn_more(result)
+    return Finding(f"{reason}.", Call.STOP, headline, step)

@@ -205,8 +205,8 @@ class Unstructured(Recipe):
         return [rung for rung in _SPARSITIES + _EXTREME_SPARSITIES if start < rung <= most]
 
     def check_start(self, model: nn.Module, example: Tensor) -> None:
+        from prunery.pruning.budget import check_sparsity
         from prunery.pruning.scope import count_weights, prunable_weights
-        from prunery.pruning.threshold import check_sparsity
 
         if self.sparsity is None:
             return

@@ -1,14 +1,49 @@
-"""The two ways to bring a model down to a cost: a step of training, and a cut with none."""
+"""Making a search's candidates from one dense model, and the two ways to lower their cost."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torch import nn
+
+from prunery.compress.search.loop import Proposal
 from prunery.compress.search.measurements import Measurements
-from prunery.pruning.by_cost import CostPruner, OnStop
-from prunery.pruning.cost_budget import CostBudget, CostLimit
+from prunery.importers.models.weights import restore_state, write_state
+from prunery.pruning.by_cost import CostBudget, CostLimit, CostPruner, OnStop
+from prunery.runs.result import Candidate
 from prunery.train.phase import Phase
 from prunery.train.recipes.recipe import Context
 from prunery.train.recipes.straight_through import StraightThrough
+
+
+class Builder:
+    """Turns the trainer's model into each candidate in turn."""
+
+    def __init__(self, dense: nn.Module, measurements: Measurements) -> None:
+        self.dense, self.measurements, self.trainer = dense, measurements, measurements.trainer
+        # By candidate: the stages that led to it, of which the last holds its weights.
+        self.stages: dict[str | None, list[str]] = {None: []}
+
+    def build(self, proposal: Proposal) -> Candidate:
+        trainer, name = self.trainer, proposal.name
+        self.stages[name] = stages = self.load(proposal.start)
+        if proposal.phases:
+            trainer.run_stage(name, proposal.phases())
+            stages.append(name)
+        elif proposal.cut:
+            proposal.cut()
+            if not proposal.probe:
+                if trainer.hardware.leads:
+                    write_state(trainer.model, trainer.folder.stage_weights(name))
+                stages.append(name)
+        return self.measurements.of(name, not proposal.probe, proposal.facts)
+
+    def load(self, name: str | None) -> list[str]:
+        """Go back to a candidate, or else to the dense model. Gives the stages that led to it."""
+        if stages := self.stages[name]:
+            self.trainer.run_stage(stages[-1], [])
+        else:
+            restore_state(self.trainer.model, self.dense.state_dict())
+        return list(stages)
 
 
 @dataclass(frozen=True)
