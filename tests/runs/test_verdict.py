@@ -175,6 +175,4 @@ def test_a_repeated_command_keeps_every_setting_that_was_given(npz, pruned_run):
     result, step = RunFolder(pruned_run).read_result(), Step("", "again", longer=("epochs",))
     printed = next_step(step, resolved("prune", values), RunFolder("o"), result)["command"]
     arguments = build_parser()[0].parse_args(shlex.split(printed)[1:])
-    assert given_settings(arguments) == settings_for(
-        "prune", values | {"epochs": 40, "dense_epochs": 40}
-    )
+    assert given_settings(arguments) == settings_for("prune", values | {"epochs": 40})
