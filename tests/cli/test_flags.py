@@ -47,7 +47,7 @@ def test_help_all_has_every_setting(command, capsys):
 @pytest.mark.parametrize("recipe", RECIPES["prune"])
 def test_every_flag_of_another_recipe_is_named_even_at_its_default(recipe):
     others = declared("prune").keys() - recipe_class("prune", recipe).declared().keys()
-    values = {name: declared("prune")[name].idle_value for name in others}
+    values = {name: declared("prune")[name].neutral_value for name in others}
     typed = {flag(name): value for name, value in values.items() if value is not None}
     words = " ".join(name if value is True else f"{name} {value}" for name, value in typed.items())
     assert sorted(ignored(f"prune --pretrained --recipe {recipe} {words}")) == sorted(typed)

@@ -8,7 +8,7 @@ from torch import nn
 
 import prunery
 from prunery.commands.inputs.gather import Given, gather_inputs
-from prunery.commands.inputs.start_facts import has_learnt
+from prunery.commands.inputs.model import has_learnt
 from prunery.data.augment import Augmentation, Normalise, make_views
 from prunery.importers.models.build import build_model
 from prunery.papers.sweeps.plan import plan_runs
@@ -16,9 +16,9 @@ from prunery.pruning import GeometricSchedule, StraightThroughPruner
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware
 from prunery.train.linear_probe import fit_classifier
-from prunery.train.optimizer import rate_share
-from prunery.train.readying import adopt_statistics
 from prunery.train.recipes.registry import RECIPES, settings_for
+from prunery.train.step import rate_share
+from prunery.train.warm_start import adopt_statistics
 from prunery_runtime.images.preprocess import Preprocess
 from tests.helpers import TINY, lived_in, metrics_of, relative_error, resolved, result_of
 from tests.nets import tiny

@@ -9,7 +9,7 @@ import yaml
 from torch import nn
 
 import prunery
-from prunery.runs.identity import run_name
+from prunery.runs.record import run_name
 from prunery.train import memory
 from prunery.train.recipes.registry import settings_for
 from prunery.train.recipes.straight_through import StraightThrough

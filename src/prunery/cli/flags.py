@@ -58,7 +58,8 @@ def add_settings(parser: Parser, command: str, papers: bool, everything: bool) -
     groups: dict[str, Any] = {}
     every, recipes = declared(command, papers), RECIPES[command]
     for name in dict.fromkeys([*(name for name in _COMMON if name in every), *every]):
-        options, group = _options(every[name]), parser
+        options = _options(every[name])
+        group: Any = parser
         if not everything and name not in _COMMON:
             options["help"] = argparse.SUPPRESS
         if everything and len(takers := recipes_with(command, name)) < len(recipes):

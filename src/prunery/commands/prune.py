@@ -27,9 +27,9 @@ from prunery.runs.result import JobFacts, goal_record, search_record
 from prunery.train.dense import train_dense
 from prunery.train.feed import Feed
 from prunery.train.loop import Trainer
-from prunery.train.readying import ready_for_optimizer
 from prunery.train.recipes.recipe import Context, Recipe
 from prunery.train.recipes.straight_through import StraightThrough
+from prunery.train.warm_start import prepare_for_optimizer
 from prunery_runtime.errors import PruneryWarning
 
 _ENOUGH_TO_TELL = 20
@@ -55,7 +55,7 @@ def _train(settings: Recipe, inputs: Inputs, trainer: Trainer) -> Outcome:
         train_dense("dense", settings.dense_stage(), trainer)
         digest = state_digest(model.state_dict())
     if settings.dense_epochs or settings.starts_learnt:
-        ready_for_optimizer(model, feed, settings, settings.augmentation(settings.augment))
+        prepare_for_optimizer(model, feed, settings, settings.augmentation(settings.augment))
     dense = copy_of(model).eval()
     pretrained = inputs.pretrained and inputs.pretrained.to(feed.hardware.device)
     labels, dense_found = feed.data.val.labels.numpy(), feed.predict(dense, feed.data.val).numpy()

@@ -8,8 +8,8 @@ from prunery.terminal import say
 from prunery.train.divergence import far_below
 from prunery.train.linear_probe import fit_classifier
 from prunery.train.loop import Trainer
-from prunery.train.readying import ready_for_optimizer
 from prunery.train.recipes.training import TrainSettings
+from prunery.train.warm_start import prepare_for_optimizer
 from prunery_runtime.errors import PruneryError
 
 
@@ -18,7 +18,7 @@ def train_dense(stage: str, settings: TrainSettings, trainer: Trainer) -> None:
     model, feed = trainer.model, trainer.feed
     phase = settings.phase(stage, model, feed.example())
     if settings.starts_learnt:
-        ready_for_optimizer(model, feed, settings, phase.augmentation)
+        prepare_for_optimizer(model, feed, settings, phase.augmentation)
     if not (settings.fine_tunes or (settings.starts_learnt and settings.linear_check)):
         trainer.run_stage(stage, [phase])
         return

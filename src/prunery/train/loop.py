@@ -1,8 +1,10 @@
-"""The loop. It knows no method by name."""
+"""The training loop and its checkpoint. It knows no method by name."""
 
 import copy
+import io
 import math
 import time
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,12 @@ from prunery.importers.models.weights import read_state, restore_state, state_co
 from prunery.pruning.scope import prunable_weights, sparsity_of
 from prunery.runs.folder import RunFolder
 from prunery.terminal import say
-from prunery.train.checkpoint import read_checkpoint, write_checkpoint
 from prunery.train.divergence import MOST_RECOVERIES, accuracy_fault, loss_fault, recovered_share
 from prunery.train.feed import Feed, derived_seed
 from prunery.train.monitor import Monitor
 from prunery.train.phase import Phase
 from prunery.train.step import TrainingStep
+from prunery_runtime.atomic import write_atomically
 from prunery_runtime.errors import PruneryError
 
 
@@ -110,7 +112,7 @@ class Trainer:
         while epoch < phase.epochs and not _out_of_patience(phase, epoch, best):
             epoch += 1
             started = time.perf_counter()
-            record, recoveries = self._sound_epoch(phase, epoch, step, recoveries)
+            record, recoveries = self._epoch_with_recovery(phase, epoch, step, recoveries)
             record = {"stage": stage, **record, "sparsity": sparsity_of(self.weights.values())}
             objective.end_epoch(self.model, epoch)
             if phase.keep_epoch != "last" and pruner.at_target:
@@ -130,7 +132,7 @@ class Trainer:
             restore_state(self.model, best["model"])
         self.model.zero_grad()
 
-    def _sound_epoch(
+    def _epoch_with_recovery(
         self, phase: Phase, epoch: int, step: TrainingStep, recoveries: int
     ) -> tuple[dict[str, Any], int]:
         """An epoch that diverges is undone and trained again, at a lower rate from then on."""
@@ -191,3 +193,27 @@ class Trainer:
 
 def _out_of_patience(phase: Phase, epoch: int, best: dict[str, Any] | None) -> bool:
     return bool(phase.patience and best and epoch - best["epoch"] >= phase.patience)
+
+
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    # Through memory, because torch's own writer reports a full disk as a RuntimeError.
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    write_atomically(path, buffer.getvalue())
+
+
+def read_checkpoint(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    try:
+        # torch writes checksums, but does not read them.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        return content | {"stage": content["stage"], "history": list(content["history"])}
+    except Exception as error:  # Each way of being damaged has its own exception type.
+        raise PruneryError(
+            f"{path} is damaged ({type(error).__name__}). Delete it and run again: "
+            "only the stage that was under way starts afresh."
+        ) from None

@@ -1,5 +1,7 @@
-"""One optimiser step, from pixels to masked weights, eager or as a CUDA graph."""
+"""The optimiser and its step, from pixels to masked weights, eager or as a CUDA graph."""
 
+import math
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -10,10 +12,11 @@ from prunery.importers.models.weights import restore_state
 from prunery.objectives import Batch, Objective
 from prunery.pruning import Pruner
 from prunery.train.hardware import Hardware
-from prunery.train.optimizer import make_optimizer
-from prunery.train.phase import Phase
+from prunery.train.phase import Optimisation, Phase
 
 _EAGER_STEPS_BEFORE_CAPTURE = 3
+# Root mean squares. A tensor that starts at zero must still be able to move.
+_USUAL_SIZE, _LEAST_SIZE = 0.05, 0.01
 
 
 class _Task(nn.Module):
@@ -126,3 +129,35 @@ class TrainingStep:
         self.inputs[0].copy_(images)
         self.inputs[1].copy_(labels)
         self.graph.replay()
+
+
+def make_optimizer(
+    parameters: list[nn.Parameter], how: Optimisation, hardware: Hardware
+) -> torch.optim.Optimizer:
+    """Each group's "share" is to be multiplied into its rate."""
+    by_share: dict[float, list[Tensor]] = defaultdict(list)
+    for parameter in parameters:
+        by_share[rate_share(parameter) if how.by_size else 1.0].append(parameter)
+    groups = [
+        {
+            "params": tensors,
+            "share": share,
+            "lr": torch.tensor(how.lr, device=hardware.device) if hardware.cuda_graph else how.lr,
+        }
+        for share, tensors in by_share.items()
+    ]
+    if how.kind == "adamw":
+        graphed = hardware.cuda_graph
+        return torch.optim.AdamW(groups, weight_decay=how.decay, fused=True, capturable=graphed)
+    return torch.optim.SGD(groups, momentum=how.momentum, weight_decay=how.decay, fused=True)
+
+
+def rate_share(parameter: Tensor) -> float:
+    """AdamW moves every weight by about its rate, and published nets' weights differ twentyfold
+    in size: a rate that hardly stirs one net wrecks another."""
+    kept = max(1, int(parameter.count_nonzero()))
+    size = float(parameter.detach().norm()) / math.sqrt(kept)
+    # Scales near 1 and biases are no measure of how far they need to move.
+    size = max(_LEAST_SIZE, size if parameter.ndim > 1 else min(size, _USUAL_SIZE))
+    # In steps of a root of two, since the optimiser runs once for each group.
+    return 2 ** (round(2 * math.log2(size / _USUAL_SIZE)) / 2)

@@ -79,12 +79,16 @@ def likelier_order(labels: np.ndarray, found: np.ndarray, count: int) -> np.ndar
     """
     half = np.random.default_rng(0).permutation(len(labels)) % 2 == 0
     trial = _best_order(labels[half], found[half], count)
-    was, now = (found == labels)[~half], (trial[found] == labels)[~half]
-    lost, gained = int((was & ~now).sum()), int((now & ~was).sum())
-    if gained <= lost or bdtr(lost, lost + gained, 0.5) > _BY_LUCK:
+    if not beats((trial[found] == labels)[~half], (found == labels)[~half]):
         return None
     order = _best_order(labels, found, count)
     return order if (order[found] == labels).mean() > 0.5 else None
+
+
+def beats(one: np.ndarray, other: np.ndarray) -> bool:
+    """By the sign test, on the images that only one of them gets right."""
+    won, lost = int((one & ~other).sum()), int((other & ~one).sum())
+    return bool(bdtr(lost, won + lost, 0.5) <= _BY_LUCK)
 
 
 def _best_order(labels: np.ndarray, found: np.ndarray, count: int) -> np.ndarray:

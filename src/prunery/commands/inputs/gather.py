@@ -8,10 +8,9 @@ from torch import Tensor, nn
 
 from prunery.commands.inputs.class_order import in_the_models_order
 from prunery.commands.inputs.images import Given, load_data
-from prunery.commands.inputs.model import checked_model, training_layout
+from prunery.commands.inputs.model import checked_model, start_facts, training_layout
 from prunery.commands.inputs.onnx_file import make_trainable, onnx_start
 from prunery.commands.inputs.published import published_start, read_card
-from prunery.commands.inputs.start_facts import start_facts
 from prunery.commands.inputs.teacher import require_teacher, teachers_classes
 from prunery.data.augment import Normalise
 from prunery.data.classes import saved_names

@@ -71,7 +71,7 @@ def load_data(
         if not (earlier.unlabelled and are_only_numbers(earlier.classes)):
             learnt = tuple(earlier.classes)
         if settings.weights:
-            classes = _of_the_run(learnt, settings)
+            classes = _classes_of_run(learnt, settings)
     elif recorded:
         preprocess = _normalised_as(preprocess, recorded)
     elif card and card.shape and card.preprocess:
@@ -90,7 +90,7 @@ def load_data(
     if preprocess is None and source.shape[0] == 3:
         preprocess = library
     if saved_classes and not classes:
-        classes = _of_the_checkpoint(saved_classes, source, settings)
+        classes = _classes_of_checkpoint(saved_classes, source, settings)
     if learnt and not classes:
         place = {name: number for number, name in enumerate(learnt)}
         names = source.names or source.classes
@@ -122,7 +122,7 @@ def _with_history(
     if not (start and (run := run_of(start))):
         return source, None
 
-    def as_it_had_it() -> Source:
+    def source_of_the_run() -> Source:
         earlier = run.read_result() if run.finished else None
         if earlier is None or tuple(earlier.input_shape) == source.shape or not source.repeatable:
             return source
@@ -131,7 +131,7 @@ def _with_history(
         with warnings.catch_warnings(action="ignore", category=PruneryWarning):
             return open_parts(parts, channels, (height, width), own, earlier.classes)
 
-    if history := history_of(run, as_it_had_it):
+    if history := history_of(run, source_of_the_run):
         return source, history
     if source.test is None or source.val is None:
         note = (
@@ -143,7 +143,7 @@ def _with_history(
     return source, History(complete=False)
 
 
-def _of_the_run(learnt: tuple[str, ...], settings: RunSettings) -> tuple[str, ...] | None:
+def _classes_of_run(learnt: tuple[str, ...], settings: RunSettings) -> tuple[str, ...] | None:
     """`--classes` may give a run's outputs new names, but not each other's."""
     asked = settings.classes
     if not (asked and learnt) or are_only_numbers(learnt):
@@ -162,7 +162,7 @@ def _of_the_run(learnt: tuple[str, ...], settings: RunSettings) -> tuple[str, ..
     return asked
 
 
-def _of_the_checkpoint(
+def _classes_of_checkpoint(
     saved: tuple[str, ...], source: Source, settings: RunSettings
 ) -> tuple[str, ...] | None:
     own = source.names or source.classes

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import bdtr
 
+from prunery.commands.inputs.class_order import beats
 from prunery.commands.inputs.images import Given, load_data
 from prunery.commands.modules import save
 from prunery.compress.labelled import batches
@@ -25,7 +25,6 @@ from prunery_runtime.errors import PruneryError, PruneryWarning
 from prunery_runtime.images.preprocess import PIXELS, Preprocess
 
 _TRIAL_IMAGES, _CALIBRATION_IMAGES = 256, 256
-_BY_LUCK = 0.01
 # Where the best of the usual scalings scores less, the true one may be none of them.
 _SURE = 0.8
 _FLAGS = f"--pixels ({', '.join(PIXELS)}) or --mean and --std"
@@ -38,7 +37,7 @@ def onnx_start(settings: RunSettings, given: Given) -> tuple[OnnxModel, Data]:
     # With another number of classes the run is about to be refused, and nothing could score.
     if not data.self_normalised or max(2, outputs) != len(data.classes):
         return model, data
-    found, note = _evident_pixels(model, data)
+    found, note = _infer_pixels(model, data)
     return model, replace(data, preprocess=found, notes=(*data.notes, note))
 
 
@@ -57,7 +56,7 @@ def write_as_model_file(settings: RunSettings, dataset: str | None, out: Path) -
         sparing = replace(settings, memory_limit=0)
         model, data = _with_data(sparing, Given(data={"train": dataset}))
         if data.self_normalised:
-            preprocess, _ = _evident_pixels(model, data)
+            preprocess, _ = _infer_pixels(model, data)
     else:
         model = import_onnx(file, settings.image_size)
         _set_colours(model, settings.pixels)
@@ -106,7 +105,7 @@ def _set_colours(model: OnnxModel, pixels: str | None) -> None:
         model.feed_blue_first(pixels == "caffe" or model.interface.blue_first)
 
 
-def _evident_pixels(model: OnnxModel, data: Data) -> tuple[Preprocess, str]:
+def _infer_pixels(model: OnnxModel, data: Data) -> tuple[Preprocess, str]:
     """The scaling that scores well and beats every other beyond luck, and a note of that."""
     own, colours = data.preprocess, data.shape[0]
     mean, std = (" ".join(map(str, each)) for each in (own.mean, own.std))
@@ -136,12 +135,12 @@ def _evident_pixels(model: OnnxModel, data: Data) -> tuple[Preprocess, str]:
         f"{model.interface.path} does not say how its pixels are scaled. On {len(sample)} training "
         f"images it scores: {listed}."
     )
-    if right[best].mean() < _SURE or not all(_beats(right[best], right[each]) for each in others):
+    if right[best].mean() < _SURE or not all(beats(right[best], right[each]) for each in others):
         raise PruneryError(
             f"{finding} That proves none of them. Give {_FLAGS}, as it was trained. If all are "
             "low, check the order of its classes too (--classes)."
         )
-    if colours == 3 and _beats(rightly_answered(*scalings[best], step=-1), right[best]):
+    if colours == 3 and beats(rightly_answered(*scalings[best], step=-1), right[best]):
         raise PruneryError(
             f"{finding} It scores more with red and blue exchanged. Give {_FLAGS}; if it takes "
             "blue first, set Image.BitmapPixelFormat to Bgr8 in its metadata."
@@ -150,9 +149,3 @@ def _evident_pixels(model: OnnxModel, data: Data) -> tuple[Preprocess, str]:
     note = f"{finding} So {best} is assumed."
     warnings.warn(note, PruneryWarning, 1)
     return scalings[best][1], note
-
-
-def _beats(one: np.ndarray, other: np.ndarray) -> bool:
-    """By the sign test, on the images that only one of them gets right."""
-    won, lost = int((one & ~other).sum()), int((other & ~one).sum())
-    return bool(bdtr(lost, won + lost, 0.5) <= _BY_LUCK)

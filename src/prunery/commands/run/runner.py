@@ -14,9 +14,8 @@ from prunery.data.history import History
 from prunery.data.split_record import write_split
 from prunery.runs.claim import choose_seed, claimed
 from prunery.runs.folder import RunFolder
-from prunery.runs.identity import as_recorded, run_name, with_absolute_paths
 from prunery.runs.lost_files import reopen
-from prunery.runs.record import Record
+from prunery.runs.record import Record, as_recorded, run_name, with_absolute_paths
 from prunery.runs.settings.run import FINE_TUNING_BATCH
 from prunery.terminal import say
 from prunery.train.feed import Feed
@@ -50,7 +49,7 @@ def run_job(
         seed = hardware.from_leader(choose_seed(folder, request.seed))
         request = request.fixing(seed=seed)
         resumed = folder if hardware.from_leader(folder.holds_training) else None
-        # No default batch is smaller, and a run that has begun has its own.
+        # The batch size may follow the model, so the first check takes the least default.
         least_batch = 0 if folder.finished else request.batch_size or FINE_TUNING_BATCH
         inputs = gather_inputs(
             request,
@@ -60,9 +59,9 @@ def run_job(
         settings = request.resolve(inputs.start)
         if settings.typed is not None:
             warn_of_ignored(settings.typed, settings)
-        if not folder.finished and settings.batch_size > least_batch:
-            check_batch_fits(hardware, settings.batch_size, inputs.model, inputs.data)
         hardware = faster_precision(hardware, settings)
+        if not folder.finished:
+            check_batch_fits(hardware, settings.batch_size, inputs.model, inputs.data)
         check(settings, inputs)
         balanced = settings.balanced or inputs.data.balanced
         feed = Feed(inputs.data, hardware, settings.batch_size, balanced, inputs.layout)

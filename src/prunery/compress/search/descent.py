@@ -34,7 +34,7 @@ def bisect(
     settings: Recipe, context: Context, weights: Mapping[str, Tensor], tried: Sequence[Candidate]
 ) -> Iterator[Proposal]:
     """Over the recipe's ladder of amounts. Each candidate is a whole run, from the dense model."""
-    ladder = settings.ladder(weights)
+    ladder = settings.search_amounts(weights)
     while ladder:
         middle = len(ladder) // 2
         amount = ladder[middle]

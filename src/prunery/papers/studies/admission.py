@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from prunery.papers.sweeps.manifest import Manifest
+from prunery.papers.sweeps.grid import Manifest
 from prunery.runs.folder import RunFolder, runs_under
 from prunery.runs.record import Record
 from prunery.runs.result import Result

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prunery.commands.prune import run_prune
 from prunery.commands.train import run_train
-from prunery.papers.sweeps.manifest import Manifest
+from prunery.papers.sweeps.grid import Manifest
 from prunery.papers.sweeps.plan import Run
 from prunery.runs.claim import locked
 from prunery.runs.folder import RunFolder, check_report_folder

@@ -1,4 +1,4 @@
-"""From a grid file to the settings of each of its runs."""
+"""What a sweep asks for: each run's settings from a grid file, and the record of them."""
 
 import itertools
 import math
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from prunery.runs.folder import read_versioned, write_versioned
 from prunery.runs.settings.run import Start
 from prunery.runs.settings.schema import Setting, parse_values, setting_name
 from prunery.runs.settings.yaml_file import read_yaml
@@ -124,3 +125,17 @@ def read_overrides(pairs: list[str], flags: list[str]) -> dict[str, str]:
     if malformed := [pair for pair in pairs if "=" not in pair]:
         raise PruneryError(f"--set takes NAME=VALUE, not {malformed[0]!r}.")
     return overrides | dict(pair.split("=", 1) for pair in pairs)
+
+
+class Manifest:
+    """Runs by key, from every grid that has used this folder, and why some of them failed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "sweep.json"
+        cure = "Delete it and run the sweep again: no finished run is lost."
+        stored = read_versioned(self.path, cure=cure) if self.path.exists() else {}
+        self.runs: dict[str, dict[str, Any]] = stored.get("runs", {})
+        self.failures: dict[str, str] = stored.get("failures", {})
+
+    def write(self) -> None:
+        write_versioned(self.path, {"runs": self.runs, "failures": self.failures})

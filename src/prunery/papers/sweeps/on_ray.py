@@ -9,7 +9,7 @@ from typing import Any
 
 from prunery.extras import import_extra
 from prunery.papers.sweeps.execute import Outcomes, attempt
-from prunery.papers.sweeps.manifest import Manifest
+from prunery.papers.sweeps.grid import Manifest
 from prunery.papers.sweeps.plan import Run
 from prunery_runtime.errors import PruneryError, RunBusyError
 

@@ -9,7 +9,7 @@ from prunery.data.dataset import check_dataset_name
 from prunery.importers.models.build import check_arch
 from prunery.papers.bacp import PaperArm
 from prunery.runs.folder import RunFolder
-from prunery.runs.identity import run_name, with_absolute_paths
+from prunery.runs.record import run_name, with_absolute_paths
 from prunery.runs.settings.run import RunSettings, Start
 from prunery.train.recipes.recipe import Recipe
 from prunery.train.recipes.training import TrainSettings

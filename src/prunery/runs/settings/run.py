@@ -16,7 +16,7 @@ PATHS = ("dataset", "weights", "pretrained_weights")
 ONNX_SETTINGS = ("pixels", "mean", "std", "classes", "image_size")
 FINE_TUNING_BATCH = 32
 # BatchNorm undoes much of what a step does to the features. Other nets take less.
-_FINE_TUNING_RATE, _UNSTEADIED_RATE, _NEW_ADAMW_RATE = 3e-4, 1e-4, 1e-3
+_FINE_TUNING_RATE, _RATE_WITHOUT_NORM, _NEW_ADAMW_RATE = 3e-4, 1e-4, 1e-3
 # Nobody gives AdamW such a rate.
 _LEAST_RATE_MEANT_FOR_SGD = 0.005
 
@@ -228,8 +228,8 @@ class RunSettings:
     def adamw_rate(self, batch_size: int, learnt: bool) -> float:
         if not learnt:
             return _NEW_ADAMW_RATE
-        steadied = self.start.has_batch_norm and not self.start.has_attention
-        rate = _FINE_TUNING_RATE if steadied else _UNSTEADIED_RATE
+        has_norm = self.start.has_batch_norm and not self.start.has_attention
+        rate = _FINE_TUNING_RATE if has_norm else _RATE_WITHOUT_NORM
         return float(f"{rate * (batch_size / FINE_TUNING_BATCH) ** 0.5:.3g}")
 
     def unused(self) -> dict[str, str]:

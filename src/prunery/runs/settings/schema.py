@@ -64,7 +64,7 @@ class Setting:
         return _convert(self, value)
 
     @property
-    def idle_value(self) -> Any:
+    def neutral_value(self) -> Any:
         """The value that asks nothing of a recipe that lacks the setting."""
         return 0 if self.essential and self.within == "[0, 1]" else self.default
 

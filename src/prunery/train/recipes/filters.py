@@ -34,7 +34,7 @@ class Filters(OneCycle):
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | ({} if self.searches else {"keep": 0.5})
 
-    def ladder(self, weights: Mapping[str, Tensor]) -> list[float]:
+    def search_amounts(self, weights: Mapping[str, Tensor]) -> list[float]:
         return [0.9, 0.85, 0.8, 0.75, 0.7, 0.65, 0.6, 0.55, 0.5, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1]
 
     def check_start(self, model: nn.Module, example: Tensor) -> None:

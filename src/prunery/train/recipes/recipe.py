@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from prunery.train.phase import Phase
 
 ADAMW_CLIP = 1.0
-# Fifteen rungs take four trials.
-_SPARSITIES = (0.3, 0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99)
-_EXTREME_SPARSITIES = (0.995, 0.998, 0.999, 0.9995)
+# Bisection over fifteen takes four trials.
+_SPARSITIES: tuple[float, ...] = (0.3, 0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99)
+_SPARSITIES += (0.995, 0.998, 0.999, 0.9995)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Recipe(RunSettings, ABC):
     def phases(self, context: Context) -> list[Phase]: ...
 
     @abstractmethod
-    def ladder(self, weights: Mapping[str, Tensor]) -> list[float]:
+    def search_amounts(self, weights: Mapping[str, Tensor]) -> list[float]:
         """The amounts that a search may try, the mildest first."""
 
     @abstractmethod
@@ -197,12 +197,12 @@ class Unstructured(Recipe):
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | ({} if self.searches else {"sparsity": 0.9})
 
-    def ladder(self, weights: Mapping[str, Tensor]) -> list[float]:
+    def search_amounts(self, weights: Mapping[str, Tensor]) -> list[float]:
         from prunery.pruning.scope import sparsity_of
 
         start, sizes = sparsity_of(weights.values()), [w.numel() for w in weights.values()]
         most = 1 - sum(min(self.layer_floor or 0, size) for size in sizes) / sum(sizes)
-        return [rung for rung in _SPARSITIES + _EXTREME_SPARSITIES if start < rung <= most]
+        return [sparsity for sparsity in _SPARSITIES if start < sparsity <= most]
 
     def check_start(self, model: nn.Module, example: Tensor) -> None:
         from prunery.pruning.budget import check_sparsity

@@ -72,7 +72,7 @@ def settings_for(
     chosen_by = Recipe.chosen_by if command == "prune" else TrainSettings.chosen_by
     kind = recipe_class(command, given.get(chosen_by, every[chosen_by].default))
     for name, value in given.items():
-        if name in kind.declared() or value == every[name].idle_value:
+        if name in kind.declared() or value == every[name].neutral_value:
             continue
         if name in ("sparsity", "keep"):
             amount = flag(kind.amount_name)
@@ -97,7 +97,7 @@ def warn_of_ignored(typed: Collection[str], *runs: TrainSettings | Recipe) -> No
 def _why_ignored(run: TrainSettings | Recipe, name: str, typed: bool) -> str | None:
     if name in run.declared():
         return run.unused().get(name) if typed or run.given[name] != run.default_of(name) else None
-    if not typed and run.given[name] == declared_for(run.command, [name])[name].idle_value:
+    if not typed and run.given[name] == declared_for(run.command, [name])[name].neutral_value:
         return None
     takers = ", ".join(recipes_with(run.command, name))
     if isinstance(run, Recipe):

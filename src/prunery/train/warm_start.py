@@ -1,4 +1,4 @@
-"""Readying a trained model for its optimiser, with no change in its answers."""
+"""Preparing a trained model for its optimiser, with no change in its answers."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -18,7 +18,7 @@ from prunery.train.recipes.training import TrainSettings
 _IMAGES, _MOMENTUM = 256, 0.1
 
 
-def ready_for_optimizer(
+def prepare_for_optimizer(
     model: nn.Module, feed: Feed, settings: TrainSettings | Recipe, images: Augmentation
 ) -> None:
     if settings.rescale:
