@@ -66,7 +66,8 @@ class Setting:
     @property
     def neutral_value(self) -> Any:
         """The value that asks nothing of a recipe that lacks the setting."""
-        return 0 if self.essential and self.within == "[0, 1]" else self.default
+        can_be_zero = (self.within or "").startswith("[0,")
+        return 0 if self.essential and can_be_zero else self.default
 
 
 @functools.cache
