@@ -23,7 +23,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
+os.environ |= {
+    "OMP_NUM_THREADS": "1",
+    "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]),
+    "HF_HUB_OFFLINE": "1",
+}
+# Tests that change how the engine plans must not be served an earlier plan.
+os.environ["PRUNERY_CACHE"] = ""
 measure.SECONDS_ALONE, measure.SECONDS_BESIDE, timing.TURN_SECONDS = 0, 0, 1e-3
 # Hundreds of tiny runs have no use for an int8 baseline. The fixture `with_int8` brings it back.
 int8_baseline, finish.int8_baseline = finish.int8_baseline, lambda *_: finish.Int8Baseline()

@@ -141,3 +141,46 @@ def random_model(seed):
         weight *= torch.rand_like(weight) < draw.choice([1, 1, 0.3, 0.05, 0])
         weight[torch.rand(len(weight)) < draw.choice([0, 0.4])] = 0
     return model, images
+
+
+def _random_block(draw, channels):
+    """An inverted residual, with every choice that the engine has a kernel or a layout for."""
+    pick, wide = draw.choice, draw.choice([9, 24, 70, 90])
+    activation = pick([nn.ReLU, nn.ReLU6, nn.Hardswish, nn.SiLU])
+    kernel, stride = pick([3, 3, 5, 5, 7, (3, 5), 2]), pick([1, 1, 2, (2, 1)])
+    dilation, times = pick([1, 1, 1, 2]), pick([1, 1, 1, 2])
+    padding = [k // 2 * dilation for k in (kernel if isinstance(kernel, tuple) else (kernel,) * 2)]
+    window = nn.Conv2d(wide, times * wide, kernel, stride, padding, dilation, groups=wide)
+    layers = [*conv_bn(channels, wide, pick([1, 1, 3]))[:2], activation()]
+    wide *= times
+    layers += [window, nn.BatchNorm2d(wide), activation()]
+    if pick([False, True]):
+        gate = [nn.Conv2d(wide, 7, 1), activation(), nn.Conv2d(7, wide, 1)]
+        gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), *gate, pick([nn.Sigmoid, nn.Hardsigmoid])())
+        layers.append(Apply(lambda x, gate: x * gate(x), gate))
+    branch = nn.Sequential(*layers, *conv_bn(wide, channels, 1)[:2])
+    return Apply(lambda x, b: x + b(x), branch) if stride == 1 and kernel != 2 else branch
+
+
+@torch.no_grad()
+def random_depthwise_model(seed):
+    """Wide enough for dot products, with some layers sparse, and a batch for it."""
+    draw = random.Random(seed)
+    torch.manual_seed(seed)
+    images = torch.randn(3, 3, draw.choice([4, 5, 8, 10, 19]), draw.choice([4, 5, 8, 10, 16, 37]))
+    channels = draw.choice([8, 45, 45])
+    blocks = [_random_block(draw, channels) for _ in range(2)]
+    top = Apply(lambda x, a, b: a(x).relu() + b(x), nn.Linear(70, 70), nn.Linear(70, 70))
+    layers = (
+        conv_bn(3, channels),
+        *blocks,
+        head(channels, 70),
+        nn.Hardswish(),
+        top,
+        nn.Linear(70, 3),
+    )
+    model = nn.Sequential(*layers)
+    for weight in (each for each in model.parameters() if each.ndim in (2, 4)):
+        if weight.shape[1] > 3 and draw.random() < 0.25:
+            weight *= 2 * (torch.rand_like(weight) < 0.3)
+    return lived_in(model, images), images

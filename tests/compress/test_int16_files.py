@@ -25,7 +25,7 @@ from tests.nets import tiny
 from tests.runtime.engine.cases import saved_as_int16
 
 IMAGES = torch.randn(8, 3, 16, 16, generator=torch.Generator().manual_seed(0))
-FIXTURES = ROOT / "tests" / "fixtures" / "format-2"
+FIXTURES = ROOT / "tests" / "fixtures"
 
 
 @given(
@@ -94,8 +94,17 @@ def test_blank_images_are_refused(level):
         saved_as_int16(tiny().eval(), torch.full((2, 3, 8, 8), float(level)))
 
 
+def test_a_version_3_model_file_opens():
+    known = np.load(FIXTURES / "format-3" / "answers.npz")
+    path = FIXTURES / "format-3" / "byte-inputs.prunery"
+    engine = prunery.Engine(path)
+    assert "int8" in {step["number"] for step in engine.profile(1)}
+    assert relative_error(engine(known["images"]), known["logits"]) < 0.02
+    assert relative_error(prunery.load(path)(torch.tensor(known["images"])), known["logits"]) < 1e-4
+
+
 def test_a_version_2_model_file_opens():
-    known = np.load(FIXTURES / "answers.npz")
-    path = FIXTURES / "every-operation.prunery"
+    known = np.load(FIXTURES / "format-2" / "answers.npz")
+    path = FIXTURES / "format-2" / "every-operation.prunery"
     assert relative_error(prunery.Engine(path)(known["images"]), known["logits"]) < 0.01
     assert relative_error(prunery.load(path)(torch.tensor(known["images"])), known["logits"]) < 1e-4

@@ -39,7 +39,7 @@ from tests.export.cases import (
     transformer_file,
 )
 from tests.helpers import lived_in
-from tests.runtime.engine.cases import saved_as_int16
+from tests.runtime.engine.cases import depthwise_file, saved_as_int16
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding")
 FOR_CORTEX_M4 = "arm-none-eabi-gcc -O2 -mcpu=cortex-m4 -mfloat-abi=hard"
@@ -58,6 +58,13 @@ COMPILERS = [
 @pytest.mark.parametrize("seed", range(len(COMPILERS)))
 def test_random_graphs_give_the_engines_logits(seed):
     check_c(*random_file(seed), COMPILERS[seed])
+
+
+@pytest.mark.parametrize(
+    ("seed", "compiler"), [(1, COMPILERS[0]), (2, f"gcc -O1 {NATIVE}"), (3, "clang")]
+)
+def test_depthwise_nets_give_the_engines_logits(seed, compiler):
+    check_c(*depthwise_file(seed), compiler)
 
 
 @pytest.mark.parametrize(("quantize", "compiler"), [("int16", COMPILERS[0]), ("none", "gcc -O1")])

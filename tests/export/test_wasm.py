@@ -10,6 +10,7 @@ from prunery.export.portable import wasm_export
 from prunery_runtime.images.preprocess import RESAMPLINGS, Preprocess
 from tests.export.building import check_wasm, run_js, write_wasm
 from tests.export.cases import classifier_file, every_packing_file, random_file, transformer_file
+from tests.runtime.engine.cases import depthwise_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding")
 AS_PICTURE = "const picture = (each) => ({ ...each, data: Uint8Array.from(each.data) });"
@@ -68,3 +69,7 @@ def test_pictures_are_fitted_as_pillow_fits_them(monkeypatch):
     found = run_js(AS_PICTURE + script, cases)
     levels = np.abs(np.concatenate(found) - np.concatenate(expected)) * 0.25 * 255
     assert levels.max() < 2.01 and (levels == 0).mean() > 0.9
+
+
+def test_a_depthwise_net_gives_the_engines_logits():
+    check_wasm(*depthwise_file(1))

@@ -67,6 +67,8 @@ class Rates(NamedTuple):
 
 # Fitted on a Zen 5 by benchmarks/cost_model.py. --max-ms scales them by what it measures.
 RATES = Rates(5400.0, 0.5, 0.34, 4.0, 0.5, 1.1)
+# On a single pixel the lanes are output channels, so a weight costs this many times less.
+_LINEAR_SPEED = 32
 _FUSED = ("activation", "affine", "binary", "gather")
 # A weight is a code and a gap; a channel is a bias, and in int16 a step and a range.
 _BYTES = {2: Price(1.7, 3.5), 4: Price(6.0, 4.0)}
@@ -81,8 +83,10 @@ def time_costs(
     def vectors(shape: tuple[int, ...], kind: np.dtype = number) -> int:
         return geometries[shape[1:]].of(kind).vectors(vector_bytes)
 
-    def price(count: int) -> np.ndarray:
+    def price(shape: tuple[int, ...]) -> np.ndarray:
+        count = vectors(shape)
         weight = rates.weight + rates.weight_vector * count
+        weight /= _LINEAR_SPEED if shape[1:] == (1, 1) else 1
         return 1e-6 * np.array([weight, rates.channel + rates.channel_vector * count])
 
     found = {name: np.zeros(2) for name in layers}
@@ -94,12 +98,14 @@ def time_costs(
         if node.op != "conv" or source[1:] != node.shape[1:]:
             moved += source[0] * vectors(source)
         if node.op == "conv" and node.name in found:
-            found[node.name] += price(vectors(node.shape))
+            found[node.name] += price(node.shape)
         elif node.op == "conv":
             counts = np.count_nonzero(node.tensors["weight"]), node.shape[0]
-            fixed += float(price(vectors(node.shape)) @ counts)
+            fixed += float(price(node.shape) @ counts)
     # A layer whose weight another one applies has no node of its own name.
-    typical = np.median([each for each in found.values() if each.any()] or [price(1)], axis=0)
+    typical = np.median(
+        [each for each in found.values() if each.any()] or [price((1, 1, 1))], axis=0
+    )
     prices = {n: Price(*(each if each.any() else typical).tolist()) for n, each in found.items()}
     return Costs(fixed + 1e-6 * rates.moved_vector * moved, prices)
 

@@ -1,27 +1,32 @@
 """Running a model file."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from prunery_runtime.engine.forks import no_fork
+from prunery_runtime.engine.lowering.bands import in_bands
 from prunery_runtime.engine.lowering.geometry import FLOAT32
 from prunery_runtime.engine.lowering.operations import lower
 from prunery_runtime.engine.lowering.stacking import stacked
+from prunery_runtime.engine.lowering.steps import Lowered
 from prunery_runtime.engine.planning.program import plan
+from prunery_runtime.engine.running import cache
 from prunery_runtime.engine.running.loaded import LoadedProgram
 from prunery_runtime.engine.running.threads import available_cores, share
-from prunery_runtime.engine.target import host_targets
+from prunery_runtime.engine.target import Target, host_targets, level_one_cache
 from prunery_runtime.errors import ModelFileError, PruneryError
 from prunery_runtime.graph.model_file import ModelFile, read_model
+from prunery_runtime.graph.record import Shape
 from prunery_runtime.images.decode import ImageLike, pictures
+from prunery_runtime.images.preprocess import Preprocess
 from prunery_runtime.paths import model_path
 
 MAX_THREADS = 256
@@ -31,6 +36,8 @@ _DEFAULT_THREADS_AT_MOST = 8
 _LEAST_WORK_TO_SHARE = 1_000_000
 _MOST_WORK_IN_A_CALL = 50_000_000
 _VALUES_DECODED_AT_ONCE = 1 << 23
+# A share of a core's second cache.
+_BAND_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,15 @@ class Prediction:
     label: str
     probability: float
     index: int
+
+
+class _Facts(NamedTuple):
+    input_shape: Shape
+    output_shape: tuple[int, ...]
+    preprocess: Preprocess | None
+    classes: tuple[str, ...]
+    ending: str
+    is_integer: bool
 
 
 class Engine:
@@ -62,29 +78,19 @@ class Engine:
             raise PruneryError(f"threads must be from 1 to {MAX_THREADS}, not {threads}.")
         self._source = path if isinstance(path, ModelFile) else model_path(path).absolute()
         self._file_state = _state(self._source)
-        model = _read(path)
-        self._stack_is_due = model.ranges is not None
         self._stack: LoadedProgram | None = None
-        graph = model.graph
-        self.input_shape, self.preprocess = graph.input_shape, model.preprocess
-        self.classes, self._ending = model.class_names, model.ending
-        self._output_shape = graph.output_shape[:1] if graph.flat_output else graph.output_shape
-        try:
-            with np.errstate(over="ignore", invalid="ignore"):
-                lowered = lower(graph, model.ranges)
-                # Their weights can then go layer by layer, as the tables are made.
-                del model, graph
-                self._loaded = LoadedProgram(plan(lowered, targets[self.isa], self.threads))
-        except ModelFileError as error:
-            raise self._too_large(path, f"is past a limit of the engine: {error}") from None
-        except MemoryError:
-            raise self._too_large(path, "needs more memory than this process can have") from None
-
-    def _too_large(self, source: str | Path | ModelFile, fault: str) -> ModelFileError:
-        if not isinstance(source, ModelFile):
-            return ModelFileError(f"{source} {fault}.")
-        shape = "x".join(map(str, self.input_shape))
-        return ModelFileError(f"The model, on images of {shape}, {fault}. Smaller images may fit.")
+        target, entry = targets[self.isa], None
+        if isinstance(self._source, Path):
+            entry = cache.entry_for(self._source, target, self.threads, level_one_cache())
+        if kept := entry and cache.fetch(entry):
+            facts, self._loaded = kept[0], LoadedProgram(*kept[1:])
+        else:
+            facts, self._loaded = _compile(path, target, self.threads)
+            if entry and _state(self._source) == self._file_state:
+                program = self._loaded.program
+                cache.keep(entry, (facts, program, self._loaded.functions), program.tables.nbytes)
+        self.input_shape, self._output_shape, self.preprocess = facts[:3]
+        self.classes, self._ending, self._stack_is_due = facts[3:]
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         """The model's outputs for normalised float32 images, NCHW."""
@@ -145,7 +151,7 @@ class Engine:
         with contextlib.suppress(ModelFileError, MemoryError), np.errstate(all="ignore"):
             model = _read(self._source)
             if _state(self._source) == self._file_state:
-                steps = stacked(lower(model.graph, model.ranges), target.lanes(FLOAT32))
+                steps = stacked(steps_of(model), target.lanes(FLOAT32))
                 self._stack = LoadedProgram(plan(steps, target, 1)) if steps else None
 
     def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:
@@ -178,7 +184,36 @@ class Engine:
         return [label | {"ms": 1e3 * float(s)} for label, s in zip(labels, seconds, strict=True)]
 
 
-@cache
+def _compile(
+    source: str | Path | ModelFile, target: Target, threads: int
+) -> tuple[_Facts, LoadedProgram]:
+    model = _read(source)
+    graph, is_integer = model.graph, model.ranges is not None
+    outputs = graph.output_shape[:1] if graph.flat_output else graph.output_shape
+    facts = _Facts(
+        graph.input_shape, outputs, model.preprocess, model.class_names, model.ending, is_integer
+    )
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            lowered = steps_of(model)
+            # Their weights can then go layer by layer, as the tables are made.
+            del model, graph
+            return facts, LoadedProgram(plan(lowered, target, threads))
+    except ModelFileError as error:
+        fault = f"is past a limit of the engine: {error}"
+    except MemoryError:
+        fault = "needs more memory than this process can have"
+    if not isinstance(source, ModelFile):
+        raise ModelFileError(f"{source} {fault}.")
+    shape = "x".join(map(str, facts.input_shape))
+    raise ModelFileError(f"The model, on images of {shape}, {fault}. Smaller images may fit.")
+
+
+def steps_of(model: ModelFile) -> Lowered:
+    return in_bands(lower(model.graph, model.ranges), _BAND_BYTES)
+
+
+@functools.cache
 @no_fork()
 def _import_decoders() -> None:
     """Pillow would import each at its first picture."""

@@ -31,6 +31,16 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def has(self, feature: str) -> bool:
+        return feature in self.features.split(",")
+
+    @functools.cached_property
+    def byte_dot(self) -> str:
+        """Whether its 8-bit dot products take signed or unsigned inputs, if it has any."""
+        if self.has("+avx512vnni") or (self.has("+avxvnni") and self.vector_bytes < LINE):
+            return "unsigned"
+        return "signed" if self.has("+dotprod") and self.vector_bytes == 16 else ""
+
     def lanes(self, number: np.dtype) -> int:
         return self.vector_bytes // number.itemsize
 

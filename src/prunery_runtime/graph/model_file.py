@@ -26,7 +26,7 @@ MAX_OTHER_VALUES = 1 << 26
 MAX_TOTAL_CHANNELS = 1 << 23
 MAX_TOTAL_VALUES = 1 << 31
 MAX_MACS = 1 << 40
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def encode_model(model: ModelFile) -> bytes:
         "nodes": nodes,
     }
     if ranges is not None and isinstance(store, PackedWriter):
-        header["wide"] = sorted(ranges.in_float32)
+        header |= {"wide": sorted(ranges.in_float32), "byte_inputs": sorted(ranges.byte_inputs)}
         for number in sorted(ranges.exponents):
             store.write("exponents", ranges.exponents[number].astype(np.int8))
     try:
@@ -91,7 +91,10 @@ def write_model(model: ModelFile, path: str | Path) -> None:
 
 
 def read_model(path: str | Path, *, keep_sparse: bool = False) -> ModelFile:
-    """Read and validate. With `keep_sparse`, convolutions' weights may be SparseTensors."""
+    """Read and validate. With `keep_sparse`, convolutions' weights may be SparseTensors.
+
+    An int16 model needs that to be run or written again, since only they hold its 8-bit codes.
+    """
     path = user_path(path)
     if not path.is_file():
         raise ModelFileError(f"There is no model file at {path}.")
@@ -150,7 +153,9 @@ def _decode(store: PlainReader | PackedReader, keep_sparse: bool) -> ModelFile:
             for number, node in enumerate(graph.nodes)
             if node.operation.has_own_range()
         }
-        ranges = Ranges(exponents, frozenset(header["wide"]))
+        # Format 2 had no 8-bit inputs.
+        byte_inputs = frozenset(header.get("byte_inputs", ()))
+        ranges = Ranges(exponents, frozenset(header["wide"]), byte_inputs)
         ranges.check(graph)
     classes, preprocess = header["classes"], header["preprocess"]
     require(classes is None or isinstance(classes, list), "its classes are not a list")

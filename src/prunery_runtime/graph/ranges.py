@@ -15,15 +15,17 @@ LEAST_EXPONENT, GREATEST_EXPONENT = -60, 60
 class Ranges:
     """By node number: each channel's values lie within 2 to the power of its exponent.
 
-    The convolutions in `in_float32` compute in float32.
+    The convolutions in `in_float32` compute in float32. Those in `byte_inputs` round their inputs
+    to 8 bits, if they are dense enough for dot products.
     """
 
     exponents: Mapping[int, np.ndarray] = field(repr=False)
     in_float32: frozenset[int] = frozenset()
+    byte_inputs: frozenset[int] = frozenset()
 
     def check(self, graph: Graph) -> None:
         for exponents in self.exponents.values():
             inside = exponents.min() >= LEAST_EXPONENT and exponents.max() <= GREATEST_EXPONENT
             require(inside, "a channel's range is out of bounds")
         convs = {number for number, node in enumerate(graph.nodes) if node.op == "conv"}
-        require(self.in_float32 <= convs, "only a convolution can be kept in float32")
+        require(self.in_float32 | self.byte_inputs <= convs, "only a convolution has a number type")

@@ -81,8 +81,11 @@ class RoundedTensor(SparseTensor):
         values = codes.values * np.repeat(_step_sizes(steps, bits), codes.row_counts())
         return cls(codes.shape, codes.positions, values, steps, bits)
 
+    def step_sizes(self) -> np.ndarray:
+        return _step_sizes(self.steps, self.bits)
+
     def codes(self) -> np.ndarray:
-        sizes = np.repeat(_step_sizes(self.steps, self.bits), self.row_counts())
+        sizes = np.repeat(self.step_sizes(), self.row_counts())
         return np.rint(self.values / sizes).astype(np.int16)
 
 

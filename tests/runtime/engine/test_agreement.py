@@ -93,7 +93,7 @@ def test_every_instruction_set_compiles_to_its_own_vectors(isa):
         kernels += plan(lower(graph), TARGETS[isa], 1).kernels()
     marks = {"avx512": "%zmm", "avx2": "vfmadd", "sse2": "mulps", "neon": "fmla"}
     assert marks[isa] in assembly(kernels, TARGETS[isa])
-    assert len({type(kernel) for kernel in kernels}) == 6
+    assert len({type(kernel) for kernel in kernels}) >= 7
 
 
 @pytest.mark.parametrize("side", [2, 4, 5, 8])

@@ -12,7 +12,7 @@ from prunery_runtime.engine import engine as engine_module
 from prunery_runtime.engine.lowering.operations import lower
 from prunery_runtime.engine.planning import sums_calls
 from prunery_runtime.engine.planning.program import plan
-from prunery_runtime.engine.target import TARGETS, host_targets
+from prunery_runtime.engine.target import TARGETS
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.model_file import ModelFile, read_model, write_model
 from prunery_runtime.graph.ranges import Ranges
@@ -21,14 +21,6 @@ from tests.nets import conv_bn, head, tiny
 from tests.runtime.engine.cases import assembly, live_model, saved_as_int16
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding")
-
-
-@pytest.fixture
-def every_isa(monkeypatch):
-    """Those that the host lacks have their own vectors and tiles, in the host's instructions."""
-    for isa in TARGETS.keys() - host_targets().keys():
-        monkeypatch.setitem(host_targets(), isa, TARGETS[isa].on_host())
-    return list(TARGETS)
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -62,7 +54,7 @@ def test_common_cnns_run_their_convolutions_in_int16(arch):
     assert relative_error(engine(images.numpy()), prunery.load("m")(images)) < 0.01
     macs = Counter()
     for step in engine.profile(1):
-        macs[step["number"]] += step["macs"]
+        macs[step["number"]] += step["macs"] * (step["kernel"] != "linear")
     assert macs["float32"] < 0.03 * macs["int16"]
 
 

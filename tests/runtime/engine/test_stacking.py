@@ -27,7 +27,9 @@ def test_random_graphs_give_the_same_bits_stacked(first):
     count = 0
     for seed in range(first, first + 10):
         model, images = live_model(seed)
-        saved = read_model(saved_as_int16(model, images, every_other_in_float32=seed % 4 == 0))
+        saved = read_model(
+            saved_as_int16(model, images, every_other_in_float32=seed % 4 == 0), keep_sparse=True
+        )
         target = list(TARGETS.values())[seed % 4]
         if steps := stacked(lower(saved.graph, saved.ranges), target.vector_bytes // 4):
             expected = prunery.Engine("m", 1)(images.numpy())

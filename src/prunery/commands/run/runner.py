@@ -28,7 +28,7 @@ from prunery.train.recipes.registry import warn_of_ignored
 from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import is_out_of_memory
 
-S = TypeVar("S", bound=TrainSettings | Recipe)
+S = TypeVar("S", TrainSettings, Recipe)
 
 
 def run_job(

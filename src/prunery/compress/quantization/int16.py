@@ -14,9 +14,11 @@ from prunery.compress.quantization.agreement import (
     Samples,
     growing_counts,
 )
+from prunery.compress.quantization.byte_inputs import dot_layers, ranked_by_noise
 from prunery.compress.quantization.calibrate import Calibration, calibrate, sensitivities
 from prunery.compress.quantization.headroom import with_headroom
 from prunery_runtime.engine.engine import Engine
+from prunery_runtime.engine.lowering.density import is_linear
 from prunery_runtime.engine.lowering.integers import stream_exponents, summed_apart
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.model_file import ModelFile
@@ -45,6 +47,7 @@ class Quantized:
 
 def quantize(model: ModelFile, samples: Samples) -> Quantized:
     """Gives layers more precision, the noisiest first, until the model answers as in float32.
+    Dense layers then take 8-bit inputs, where it still does.
 
     Images that are not real cannot show where 8-bit weights would do, so then all have 16.
     """
@@ -55,6 +58,11 @@ def quantize(model: ModelFile, samples: Samples) -> Quantized:
         candidate = to_int16(model, seen, *layers)
         agreement = reference.judge(Engine(candidate, threads))
         if not agreement.fault:
+            if samples.real and dot_layers(candidate):
+                for faster in _with_byte_inputs(candidate, graph, seen, layers[0]):
+                    if not (found := reference.judge(Engine(faster, threads))).fault:
+                        candidate, agreement = faster, found
+                        break
             names = (layer_names(graph, each) for each in layers)
             return Quantized(candidate, agreement, reference.accuracy, *names)
     raise QuantizationError(
@@ -142,6 +150,20 @@ def _ever_more_precise(
         yield start | more_bits, floats
 
 
+def _with_byte_inputs(
+    model: ModelFile, graph: Graph, seen: Calibration, weights_16bit: set[int]
+) -> Iterator[ModelFile]:
+    """8-bit inputs may add as much noise as 8-bit weights do; or failing that, a quarter."""
+    assert model.ranges is not None
+    felt = sensitivities(graph, seen.images)
+    convs = {n for n, node in enumerate(graph.nodes) if node.op == "conv"} - weights_16bit
+    of_weights = sum(float(felt[n] @ weight_noise(graph.nodes[n], seen)) for n in convs)
+    order, noises = ranked_by_noise(graph, dot_layers(model), seen.images, felt)
+    counts = {int(np.searchsorted(noises, share * of_weights)) for share in (1, 1 / 4)}
+    for count in sorted(counts - {0}, reverse=True):
+        yield replace(model, ranges=replace(model.ranges, byte_inputs=frozenset(order[:count])))
+
+
 def _step_noise(exponents: np.ndarray) -> np.ndarray:
     return np.exp2(2 * (exponents - 15.0)) / 12
 
@@ -160,7 +182,7 @@ def _remedies(graph: Graph, seen: Calibration) -> list[tuple[int, bool]]:
         of_rounding = felt[number] @ (terms * _step_noise(exponents[number]))
         if (source := conv.inputs[0]) in exponents:
             of_rounding += felt[source] @ _step_noise(exponents[source])
-        noises[row] = felt[number] @ weight_noise(conv, seen), of_rounding
+        noises[row] = felt[number] @ weight_noise(conv, seen), of_rounding * (not is_linear(conv))
         costs[row] = (1 + terms.sum()) * np.array([1, conv.shape[1] * conv.shape[2]])
     order = np.argsort(-noises / np.sqrt(costs / costs.sum(0)), axis=None, kind="stable")
     return [(convs[each // 2], bool(each % 2)) for each in order]

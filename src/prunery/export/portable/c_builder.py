@@ -29,7 +29,9 @@ _COMMON = {
     "mul": "{0} * {1}",
     "div": "{0} / {1}",
     "and": "{0} & {1}",
+    "or": "{0} | {1}",
     "shl": "{0} << {1}",
+    "mullo": "{0} * {1}",
 }
 _ON_SCALARS = _COMMON | {
     "max": "{1} > {0} ? {1} : {0}",
@@ -44,6 +46,8 @@ _ON_SCALARS = _COMMON | {
     # Overflow is only defined without a sign.
     "add int32": "(int32_t)((uint32_t){0} + (uint32_t){1})",
     "shl int32": "(int32_t)((uint32_t){0} << {1})",
+    "high_bytes": "HIGH_BYTES({0})",
+    "dot": "DOT_PAIR({0}, {1}, {2})",
 }
 # The capitals are each instruction set's macros.
 _ON_VECTORS = _COMMON | {
@@ -52,6 +56,8 @@ _ON_VECTORS = _COMMON | {
     "fma": "FMA({0}, {1}, {2})",
     "abs": "(floats)((words){0} & 0x7fffffffu)",
     "sqrt": "SQRT({0})",
+    "high_bytes": "(words)((shorts){0} >> 8)",
+    "dot": "DOT_PAIRS({0}, {1}, {2})",
     "add int16": "ADD_SHORTS({0}, {1})",
     "mul int16": "MUL_SHORTS({0}, {1})",
     "max int16": "MAX_SHORTS({0}, {1})",
@@ -61,6 +67,8 @@ _NAME = re.compile(r"\b[a-z_]+\d*\b")
 
 
 def literal(number: float, kind: np.dtype) -> str:
+    if np.isinf(number):
+        return "-" * (number < 0) + "INFINITY"
     return f"{np.format_float_scientific(F32.type(number))}f" if kind == F32 else str(int(number))
 
 
@@ -126,6 +134,10 @@ class CBuilder(Builder):
         by_piece = zip(*map(_pieces, operands), strict=True)
         return self._define([pattern.format(*each) for each in by_piece], a.kind, a.lanes)
 
+    def dot(self, total: Value, inputs: Value, weights: Value, depth: int) -> Value:
+        assert depth == 2, "no target of C has 8-bit dot products"
+        return self.operation("dot", total, inputs, weights)
+
     def load(self, pointer: Value, kind: np.dtype, lanes: int = 1) -> Value:
         each, names = self._piece_lanes(kind, lanes), []
         declared = _STORED[kind] if each == 1 else self._type(kind, lanes)
@@ -182,6 +194,10 @@ class CBuilder(Builder):
         else:
             expression = f"{{{', '.join(f'{pieces[n // each]}[{n % each}]' for n in lanes)}}}"
         return self._define([expression], value.kind, len(lanes))
+
+    def slide(self, first: Value, second: Value, start: int) -> Value:
+        both = Value(self, f"{first.text}|{second.text}", first.kind, 2 * first.lanes)
+        return self.pick(both, range(start, start + first.lanes))
 
     def loop(
         self,

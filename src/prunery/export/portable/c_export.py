@@ -1,6 +1,5 @@
 """model.h and model.c."""
 
-import itertools
 import re
 import textwrap
 from dataclasses import dataclass
@@ -58,12 +57,13 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
     steps = [("", parts[0]) for parts in portable.plain.steps]
     variants = {size: steps_as_c(portable, size, steps) for size in C_TARGETS}
     if portable.is_integer:
-        each = [b"".join(step.pieces) for step in portable.packed]
-        starts, packed = itertools.accumulate(map(len, each), initial=0), b"".join(each)
-        steps = [
-            (f"unpack(stored + {at}, arena + {s.room}), tables = arena + {s.room};", s.calls)
-            for at, s in zip(starts, portable.packed, strict=False)
-        ]
+        steps = []
+        for step in portable.packed:
+            packed += bytes(-len(packed) % 4 if step.plain else 0)
+            source, room = f"stored + {len(packed)}", f"arena + {step.room}"
+            unpacking = f"unpack({source}, {room}), tables = {room};"
+            steps.append((f"tables = {source};" if step.plain else unpacking, step.calls))
+            packed += step.plain or b"".join(step.pieces)
         variants[0] = steps_as_c(portable, 0, steps)
     graph, classes, preprocess = model.graph, model.class_names, model.preprocess
     values = {

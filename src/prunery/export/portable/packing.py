@@ -17,6 +17,8 @@ from prunery_runtime.graph.tensors import STEP_FACTORS
 
 # A value is told as its difference from the one this far back: 4 phases, or 9 or 49 taps.
 _LAGS = (0, 1, 2, 4, 9, 49)
+# Longer ones are weights.
+_LONGEST_PATTERNED_FIELD = 1 << 16
 # A weight is (((code * factor << 11) >> row's shift + column's) + 1) >> 1. A row has a factor and
 # a shift for each side of the seam.
 _ROW = np.dtype([("count", "i4"), ("factors", "i2", (2,)), ("shifts", "i2", (2,))])
@@ -47,7 +49,7 @@ def pack_step(planner: Planner, step: Step, group: int) -> list[bytes]:
 
 
 def _is_coded(step: Step) -> bool:
-    return isinstance(step, Sums) and step.geometry.number == INT16
+    return step.kernel == "sparse" and step.geometry.number == INT16
 
 
 def _numbers(values: np.ndarray | list[int]) -> bytes:
@@ -72,7 +74,7 @@ def _columns(table: np.ndarray, start: int = 0) -> Iterator[tuple[int, np.ndarra
 def _field(start: int, stride: int, values: np.ndarray) -> bytes:
     """A difference that comes twice running is followed by how many more times it comes."""
     options = []
-    for lag in _LAGS:
+    for lag in _LAGS if len(values) <= _LONGEST_PATTERNED_FIELD else (0,):
         changes = values.copy()
         changes[lag:] -= values[:-lag] if lag else 0
         changes = changes.astype(np.int64)

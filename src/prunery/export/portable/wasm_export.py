@@ -20,6 +20,7 @@ from prunery_runtime.graph.model_file import ModelFile
 _FLAGS = "-target wasm32-freestanding -O2 -msimd128 -mbulk-memory -g0 -s -Wl,--no-entry".split()
 # A shorter piece would not repay the table of a code of its own.
 _LEAST_BLOCK = 200
+_BAND_BYTES = 256 << 10
 # Node takes only .mjs for a module, and a browser only what is served as JavaScript, which on a
 # stock nginx .mjs is not.
 _PAGE_FILES = {"model.js": "model.mjs", "model.mjs": "model.mjs", "index.html": "index.html"}
@@ -28,7 +29,7 @@ _PAGE_FILES = {"model.js": "model.mjs", "model.mjs": "model.mjs", "index.html": 
 def wasm_export(model: ModelFile) -> dict[str, bytes]:
     """The tables and the facts travel in sections of model.wasm, so the other files are fixed."""
     import_extra("ziglang", "--format wasm")
-    portable = Portable(model)
+    portable = Portable(model, _BAND_BYTES)
     if portable.is_integer:
         packed = portable.packed
         pieces = [piece for step in packed for piece in step.pieces]

@@ -35,6 +35,9 @@ class AttentionKernel:
     def widest(self, target: Target) -> int:
         return target.dense_tile[1]
 
+    def covers(self, target: Target) -> int:
+        return target.vector_bytes
+
     def build(
         self,
         f: Builder,

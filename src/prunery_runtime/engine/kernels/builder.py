@@ -33,6 +33,8 @@ class Value:
     __truediv__, __and__, __lshift__ = _operator("div"), _operator("and"), _operator("shl")
     # A NaN in the value stays a NaN.
     at_least, at_most = _operator("max"), _operator("min")
+    # For I16: the product of whole numbers, which must fit. For I32: a shift that keeps the sign.
+    times_whole, __rshift__, __or__ = _operator("mullo"), _operator("ashr"), _operator("or")
 
     def times_plus(self, factor: "Value | float", addend: "Value | float") -> "Value":
         return self.builder.apply("fma", self, factor, addend)
@@ -89,7 +91,13 @@ class Builder(ABC):
 
     @abstractmethod
     def operation(self, name: str, *operands: Value) -> Value:
-        """add, sub, mul, div, fma, max, min, and, shl, abs, sqrt or log, lane by lane."""
+        """One of `Value`'s operators, or abs, sqrt or log, lane by lane. `high_bytes` makes each
+        half of an I32 the signed number in its upper byte."""
+
+    @abstractmethod
+    def dot(self, total: Value, inputs: Value, weights: Value, depth: int) -> Value:
+        """Each I32 lane of `inputs` and `weights` holds `depth` integers, 2 or 4, whose products
+        are added to `total`. Four inputs are unsigned if the target's `byte_dot` says so."""
 
     @abstractmethod
     def load(self, pointer: Value, kind: np.dtype, lanes: int = 1) -> Value: ...
@@ -111,6 +119,10 @@ class Builder(ABC):
     @abstractmethod
     def pick(self, value: Value, lanes: Sequence[int]) -> Value:
         """These lanes of a vector, or copies of a scalar."""
+
+    @abstractmethod
+    def slide(self, first: Value, second: Value, start: int) -> Value:
+        """One vector of the two side by side, from lane `start` on."""
 
     @abstractmethod
     def loop(

@@ -35,11 +35,13 @@ TAP = np.dtype([("offset", I32), ("weight", F32)])
 MEAN_LANES = LINE // F32.itemsize
 
 
-def stored_as(value: Value, number: np.dtype) -> Value:
+def stored_as(
+    value: Value, number: np.dtype, low: Value | int = -32768, high: Value | int = 32767
+) -> Value:
     """A float, rounded to the nearest and saturated if `number` is an integer."""
     if number == F32:
         return value
-    rounded = value.at_least(-32768).at_most(32767) + ROUNDER
+    rounded = value.at_least(low).at_most(high) + ROUNDER
     return value.builder.convert(value.builder.reinterpret(rounded, I32), I16)
 
 
@@ -102,11 +104,16 @@ class ElementwiseKernel:
 
 @dataclass(frozen=True)
 class StridedKernel:
-    """A line's last vector spills zeros into the next line, which is written afterwards."""
+    """A line's last vector spills zeros into the next line, which is written afterwards.
+
+    Where a narrow copy's `steps` are given, the values from one line to the next in the output and
+    in the source, a vector takes several lines. `plane_mask` then serves in place of the line's.
+    """
 
     number: np.dtype
     stride: int
     window: tuple[int, int]
+    steps: tuple[int, int] | None = None
     row = ROW
 
     def build(
@@ -122,8 +129,20 @@ class StridedKernel:
         source_pitch: Count,
         source_step: Count,
         mask: Table,
+        plane_mask: Table,
     ) -> None:
-        wide = f.target.lanes(self.number) * self.stride
+        lanes = f.target.lanes(self.number)
+        wide = lanes * self.stride
+        along, down = self.steps or (lanes, wide)
+        together = min(lanes // along, (wide - self.stride * along) // down + 1)
+
+        def several_lines(at: Value, out: Value, source: Value) -> Values:
+            picks = (
+                min(n // along * down + n % along * self.stride, wide - 1) for n in range(lanes)
+            )
+            lines = f.pick(f.load(source, self.number, wide), list(picks))
+            f.store(f.masked(lines, plane_mask + at), out + at)
+            return [out, source + source_step * together]
 
         def one_line(_number: Value, out: Value, source: Value) -> Values:
             lines = [source + source_pitch * y for y in range(self.window[0])]
@@ -142,9 +161,21 @@ class StridedKernel:
             return out + pitch, source + source_step
 
         def one_row(row: Value) -> None:
-            f.loop(0, height, 1, one_line, [arena + row[ROW, "out"], arena + row[ROW, "first"]])
+            planes = [arena + row[ROW, "out"], arena + row[ROW, "first"]]
+            if together > 1:
+                f.loop(0, height * pitch, pitch * together, several_lines, planes)
+            else:
+                f.loop(0, height, 1, one_line, planes)
 
         f.loop(rows, end, ROW.itemsize, one_row)
+
+
+def added_by_halves(values: Values) -> Value:
+    """The upper half onto the lower, again and again. Those short of a power of two count as 0."""
+    while len(values) > 1:
+        half = 1 << (len(values) - 1).bit_length() - 1
+        values = [*map(operator.add, values, values[half:]), *values[len(values) - half : half]]
+    return values[0]
 
 
 @dataclass(frozen=True)
@@ -168,9 +199,10 @@ class MeanKernel:
                 [f.constant(0, F32, lanes)] * len(across),
             )
             sums = f.loop(source, source + length, MEAN_LANES * size, add_line, zeros)
-            total = functools.reduce(
-                operator.add, (f.pick(s, [n]) for s in sums for n in range(lanes))
-            )
+            total = added_by_halves(sums)
+            for shift in range(1, lanes.bit_length()):
+                total += f.slide(total, total, lanes >> shift)
+            total = f.pick(total, [0])
             f.store(total * row[self.row, "first_factor"], arena + row[self.row, "out"])
 
         f.loop(rows, end, self.row.itemsize, one_row)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from prunery_runtime.engine.kernels.builder import F32, I32, INDEX, Builder, Count, Table, Value
-from prunery_runtime.engine.kernels.planes import MEAN_LANES, ROW, SCALED_ROW
+from prunery_runtime.engine.kernels.planes import MEAN_LANES, ROW, SCALED_ROW, added_by_halves
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ class StackedMeanKernel:
                 f.load(source + n * cell, self.number, self.images) for n in range(self.pixels)
             )
             values = [f.convert(each, F32) for each in loads]
-            total = add(add(values[n::MEAN_LANES]) for n in range(min(MEAN_LANES, self.pixels)))
+            lanes = range(min(MEAN_LANES, self.pixels))
+            total = added_by_halves([add(values[n::MEAN_LANES]) for n in lanes])
             factor = f.splat(row[self.row, "first_factor"], self.images)
             f.store(total * factor, arena + row[self.row, "out"])
 

@@ -1,11 +1,12 @@
-"""The kernel behind every convolution and linear layer, sparse or dense."""
+"""The general kernel of convolutions and linear layers: a load and a product for each weight."""
 
 import itertools
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from prunery_runtime.engine.kernels.activation import Activation
 from prunery_runtime.engine.kernels.builder import (
     I16,
     I32,
@@ -40,7 +41,7 @@ class SumsKernel:
     rows: int
     vectors: int
     group: int
-    clips_above: bool
+    activation: Activation
     near: bool = False
 
     def widest(self, target: Target) -> int:
@@ -52,10 +53,13 @@ class SumsKernel:
             else target.sparse_tile
         )
 
+    def covers(self, target: Target) -> int:
+        return target.vector_bytes
+
     @cached_property
     def row(self) -> np.dtype:
-        """out = clip(max(start, floor) + bias + the entries, low, high)"""
-        numbers = ("bias", "floor", "low", "high")[: 3 + self.clips_above]
+        """out = activation(max(start, floor) + bias + the entries)"""
+        numbers = ("bias", "floor", *self.activation.fields)
         return np.dtype([("out", I32), ("start", I32), *((n, self.number) for n in numbers)])
 
     @cached_property
@@ -115,9 +119,11 @@ class SumsKernel:
             for line in range(0, width, LINE):
                 f.prefetch(coming + line)
 
+        def field(row: Value, name: str) -> Value:
+            return f.splat(row[self.row, name], lanes)
+
         def by_vector(name: str) -> Values:
-            splats = [f.splat(row[self.row, name], lanes) for row in rows]
-            return [splat for splat in splats for _ in across]
+            return [splat for splat in (field(row, name) for row in rows) for _ in across]
 
         def places(name: str) -> Values:
             planes = [tile + row[self.row, name] for row in rows]
@@ -131,10 +137,9 @@ class SumsKernel:
             return [f.load(at, self.number, lanes) for at in places("out")]
 
         def finished() -> Values:
-            clipped = list(map(Value.at_least, sums, by_vector("low")))
-            if self.clips_above:
-                clipped = list(map(Value.at_most, clipped, by_vector("high")))
-            return list(map(f.masked, clipped, masks))
+            by_row = (self.activation.apply(partial(field, row)) for row in rows)
+            functions = (function for function in by_row for _ in across)
+            return [f.masked(g(x), at) for g, x, at in zip(functions, sums, masks, strict=True)]
 
         biases, masks = by_vector("bias"), [mask + at for at in across] * self.rows
         starts = f.when(flags & STARTS_FROM_PLANE, from_planes, biases)

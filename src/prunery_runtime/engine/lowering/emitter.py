@@ -53,6 +53,8 @@ class Emitter:
         self.exponents: np.ndarray | None = None
         # The int16 convolutions that are finished before they are added to anything.
         self.apart: set[int] = set()
+        # Whether the node takes 8-bit inputs, and whether it is an activation that ends a sum.
+        self.takes_bytes = self.fused = False
         # Planes that several nodes may need, such as a conversion, by what they were made from.
         self.made: dict[tuple[object, ...], Planes] = {}
         self._derived = 0
@@ -78,7 +80,7 @@ class Emitter:
             return value
         # A row that comes to zero needs no plane.
         idle = (value.matrix.row_counts == 0) & (value.residual == ZERO)
-        idle &= np.clip(value.bias, value.low, value.high) == 0
+        idle &= (np.clip(value.bias, value.low, value.high) == 0) & (value.function is None)
         planes = self.emit(value, min(value.low, value.high) >= 0)
         return replace(planes, ids=np.where(idle, ZERO, planes.ids))
 
@@ -138,6 +140,11 @@ class Emitter:
 
     def added(self, left: Value, right: Value) -> Sums:
         """Two sparse layers become one; otherwise one side is the other's residual."""
+        # The depthwise kernel takes no residual.
+        left, right = (
+            self.planes(each) if isinstance(each, Sums) and each.kernel == "depthwise" else each
+            for each in (left, right)
+        )
         first, second = (left, right) if isinstance(left, Sums) else (right, left)
         first = self.open_sums(first)
         if isinstance(second, Planes) or not _both_sparse(first, second):

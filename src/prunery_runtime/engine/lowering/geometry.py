@@ -2,7 +2,8 @@
 
 A channel is one flat plane. Each row ends in zeros that also serve as the next row's left
 border, and planes are a margin of zeros apart. A weight's kernel row and column are then just
-a shift along the plane.
+a shift along the plane. Depthwise layers mask what comes from a neighbouring row, so planes that
+only they read have rows without borders.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from prunery_runtime.graph.graph import Graph, Node
 
 FLOAT32, INT16 = np.dtype(np.float32), np.dtype(np.int16)
 Size = tuple[int, ...]
+# The depthwise kernel slides its sums by at most the narrowest vector, and unrolls its taps.
+_MOST_REACH, _MOST_TAPS, _MOST_STRIDE = 4, 81, 2
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,19 @@ def reads_in_place(rows: Axis, columns: Axis) -> bool:
     return all(axis.stride == 1 and axis.size == axis.outputs for axis in (rows, columns))
 
 
+def is_depthwise(graph: Graph, node: Node) -> bool:
+    """Whether it is a convolution that suits the depthwise kernel."""
+    if node.op != "conv" or node.attrs["groups"] == 1 or node.tensors["weight"].shape[1] > 1:
+        return False
+    rows, columns = window_axes(graph, node)
+    return bool(
+        1 < rows.live.sum() * columns.live.sum() <= _MOST_TAPS
+        and max(columns.before, columns.after) <= _MOST_REACH
+        and max(rows.stride, columns.stride) <= _MOST_STRIDE
+        and columns.length(0) <= columns.outputs
+    )
+
+
 def margin_for(rows: Axis, columns: Axis, height: int, pitch: int) -> int:
     """The zeros that a window needs around a plane of this height."""
     last = (rows.outputs - 1 + rows.after) * pitch + columns.outputs + columns.after
@@ -140,7 +156,7 @@ def choose_geometries(graph: Graph) -> dict[Size, Geometry]:
             rows, columns = window_axes(graph, node)
             size = node.shape[1:]
             needed = max(int(columns.length(0)) + columns.before, columns.outputs + columns.after)
-            pitches[size] = max(pitches[size], needed)
+            pitches[size] = max(pitches[size], 0 if is_depthwise(graph, node) else needed)
             windows += [(size, rows, columns)] if reads_in_place(rows, columns) else []
     margins = {size: border * (pitches[size] + 1) for size, border in borders.items()}
     for size, rows, columns in windows:

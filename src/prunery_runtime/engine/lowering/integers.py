@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from prunery_runtime.engine.kernels.activation import GATES
+from prunery_runtime.engine.lowering.density import is_linear, takes_dot_products
 from prunery_runtime.engine.lowering.geometry import FLOAT32, INT16
-from prunery_runtime.engine.lowering.matrices import SparseMatrix
+from prunery_runtime.engine.lowering.matrices import SparseMatrix, WindowMatrix
 from prunery_runtime.engine.lowering.steps import (
     UNKNOWN,
     ZERO,
@@ -24,7 +26,7 @@ from prunery_runtime.graph.tensors import SparseTensor
 
 _LARGEST = 32767
 # A weight must be below 1, from its input's range to its output's. The output gives up this many
-# bits for that, unless its scale is another plane's.
+# bits for that, unless its scale is another plane's. A depthwise layer's gives up any number.
 _MOST_BITS_WIDENED = 2
 # A sum is made apart from a residual stream whose range is this many bits wider than its own, if
 # its rows are so long that one more step hardly shows.
@@ -45,6 +47,22 @@ def _stays_float(node: Node) -> bool:
     return fills or is_mean(node) or node.op in ("input", "constant", "attention")
 
 
+def fused_activations(graph: Graph) -> set[int]:
+    """Those, other than clips, that their convolution's kernel computes."""
+    uses = graph.uses()
+
+    def fuses(node: Node, source: Node) -> bool:
+        kind = node.attrs["kind"]
+        plain = is_linear(source) and kind != "relu" and not node.attrs["parameters"]
+        return source.op == "conv" and uses[node.inputs[0]] == 1 and (kind in GATES or plain)
+
+    return {
+        number
+        for number, node in enumerate(graph.nodes)
+        if node.op == "activation" and fuses(node, graph.nodes[node.inputs[0]])
+    }
+
+
 def _follows_its_inputs(graph: Graph, node: Node) -> bool:
     """The others compute in float32, and read and write either type."""
     if node.op in ("activation", "binary"):
@@ -52,20 +70,23 @@ def _follows_its_inputs(graph: Graph, node: Node) -> bool:
     return node.op not in ("norm", "softmax") and not _stays_float(node)
 
 
-def choose_numbers(graph: Graph, ranges: Ranges | None) -> list[np.dtype]:
+def choose_numbers(graph: Graph, ranges: Ranges | None, fused: set[int]) -> list[np.dtype]:
     """A value that was computed in float32 stays so, unless it leads to an int16 convolution."""
     if ranges is None:
         return [FLOAT32] * len(graph.nodes)
+    nodes = list(enumerate(graph.nodes))
+    follows = [number in fused or _follows_its_inputs(graph, node) for number, node in nodes]
+    in_float32 = ranges.in_float32 | {number for number, node in nodes if is_linear(node)}
     wanted: set[int] = set()
-    for number, node in reversed(list(enumerate(graph.nodes))):
-        passes_on = number in wanted and _follows_its_inputs(graph, node)
-        if number not in ranges.in_float32 if node.op == "conv" else passes_on:
+    for number, node in reversed(nodes):
+        passes_on = number in wanted and follows[number]
+        if number not in in_float32 if node.op == "conv" else passes_on:
             wanted.update(node.inputs)
     integer: list[bool] = []
-    for number, node in enumerate(graph.nodes):
+    for number, node in nodes:
         if node.op == "conv":
-            integer.append(number not in ranges.in_float32)
-        elif _follows_its_inputs(graph, node):
+            integer.append(number not in in_float32)
+        elif follows[number]:
             integer.append(any(integer[source] for source in node.inputs))
         else:
             integer.append(number in wanted and not _stays_float(node))
@@ -97,6 +118,7 @@ def summed_apart(graph: Graph, exponents: Mapping[int, np.ndarray]) -> set[int]:
         number
         for number, stream in stream_exponents(graph, exponents).items()
         if stream.mean() - exponents[number].mean() >= _BITS_APART
+        and not takes_dot_products(graph.nodes[number])
         and len(SparseTensor.of(graph.nodes[number].tensors["weight"]).values)
         >= _TERMS_APART * len(stream)
     }
@@ -124,11 +146,22 @@ def with_scales(
     np.maximum.at(exponents, root, exponents.copy())
     exponents = exponents.clip(LEAST_EXPONENT, GREATEST_EXPONENT).astype(np.int32)
     for number, step in enumerate(lowered.steps):
-        if isinstance(step, Sums) and step.geometry.number == INT16:
-            matrix, own = _as_fractions(step, exponents, root), root[step.out] == step.out
+        if not isinstance(step, Sums) or step.geometry.number != INT16:
+            continue
+        into, out = (np.exp2(exponents[root[p]], dtype=np.float32) for p in (step.planes, step.out))
+        matrix = step.matrix
+        if isinstance(matrix, SparseMatrix):
+            values = matrix.values * into.take(matrix.columns) * (32768 / out).take(matrix.rows)
+            matrix, own = replace(matrix, values=values), root[step.out] == step.out
             widened = np.minimum(_excess_bits(matrix), _MOST_BITS_WIDENED * own)
             exponents[step.out] += widened
-            lowered.steps[number] = replace(step, matrix=_in_parts(matrix, widened, spend))
+            matrix = _in_parts(matrix, widened, spend)
+        elif isinstance(matrix, WindowMatrix):
+            values = matrix.values * into[matrix.columns] * (32768 / out)[:, None]
+            widened = _halvings(values).max(1)
+            exponents[step.out] += widened
+            matrix = replace(matrix, values=np.ldexp(values, -widened[:, None]))
+        lowered.steps[number] = replace(step, matrix=matrix)
     scales = np.where(integer, np.exp2(exponents[root] - 15.0), 1)
     return replace(lowered, scales=scales.astype(np.float32))
 
@@ -139,14 +172,6 @@ def _taken_as_it_is(step: Step) -> np.ndarray | None:
     if isinstance(step, Elementwise) and step.kind == "copy":
         return step.operands[0]
     return step.source if isinstance(step, Strided | Resample | Regrid) else None
-
-
-def _as_fractions(step: Sums, exponents: np.ndarray, root: np.ndarray) -> SparseMatrix:
-    matrix = step.matrix
-    assert isinstance(matrix, SparseMatrix)
-    into, out = (np.exp2(exponents[root[p]], dtype=np.float32) for p in (step.planes, step.out))
-    values = matrix.values * into.take(matrix.columns) * (32768 / out).take(matrix.rows)
-    return replace(matrix, values=values)
 
 
 def _halvings(values: np.ndarray) -> np.ndarray:

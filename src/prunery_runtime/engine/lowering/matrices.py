@@ -1,7 +1,8 @@
 """The weights of a layer: a row for each output plane, a column for each shifted input plane."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -70,14 +71,14 @@ class SparseMatrix:
 class DenseMatrix:
     values: np.ndarray
 
-    def select_rows(self, index: np.ndarray) -> "DenseMatrix":
-        return DenseMatrix(self.values[index] * (index >= 0)[:, None])
+    def select_rows(self, index: np.ndarray) -> Self:
+        return replace(self, values=self.values[index] * (index >= 0)[:, None])
 
-    def without_columns(self, dropped: np.ndarray) -> "DenseMatrix":
-        return DenseMatrix(self.values * ~dropped)
+    def without_columns(self, dropped: np.ndarray) -> Self:
+        return replace(self, values=self.values * ~dropped)
 
-    def scaled(self, scale: np.ndarray) -> "DenseMatrix":
-        return DenseMatrix(self.values * scale[:, None])
+    def scaled(self, scale: np.ndarray) -> Self:
+        return replace(self, values=self.values * scale[:, None])
 
     @cached_property
     def row_counts(self) -> np.ndarray:
@@ -86,6 +87,46 @@ class DenseMatrix:
     @cached_property
     def used_columns(self) -> np.ndarray:
         return np.flatnonzero(self.values.any(0))
+
+
+@dataclass(frozen=True)
+class CodedMatrix(DenseMatrix):
+    """The values are int8, and count their row's `steps`. Each pixel's inputs are rounded to
+    whole numbers up to `largest`, and are `signed` unless they cannot be negative."""
+
+    steps: np.ndarray
+    largest: int
+    signed: bool
+
+    def select_rows(self, index: np.ndarray) -> Self:
+        return replace(super().select_rows(index), steps=self.steps[index])
+
+    def scaled(self, scale: np.ndarray) -> Self:
+        return replace(self, steps=self.steps * scale)
+
+
+@dataclass(frozen=True)
+class WindowMatrix(DenseMatrix):
+    """A depthwise layer. A row's `sources` are the columns that hold its input's phases. `window`
+    has, for each of its values, the source and how far down and across that is read."""
+
+    sources: np.ndarray
+    window: tuple[tuple[int, int, int], ...]
+
+    def select_rows(self, index: np.ndarray) -> Self:
+        return replace(super().select_rows(index), sources=self.sources[index])
+
+    def without_columns(self, dropped: np.ndarray) -> Self:
+        return replace(self, values=self.values * ~dropped[self.columns])
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Of each value."""
+        return self.sources[:, [source for source, _, _ in self.window]]
+
+    @cached_property
+    def used_columns(self) -> np.ndarray:
+        return np.flatnonzero(np.bincount(self.sources.ravel()))
 
 
 Matrix = SparseMatrix | DenseMatrix

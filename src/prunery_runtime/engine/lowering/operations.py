@@ -11,6 +11,7 @@ from prunery_runtime.engine.lowering.emitter import Emitter, Planes, Value
 from prunery_runtime.engine.lowering.geometry import FLOAT32, Geometry
 from prunery_runtime.engine.lowering.integers import (
     choose_numbers,
+    fused_activations,
     is_mean,
     is_sum,
     summed_apart,
@@ -28,13 +29,15 @@ from prunery_runtime.engine.lowering.steps import (
     Sums,
 )
 from prunery_runtime.engine.lowering.windows import lower_conv, lower_pool
+from prunery_runtime.engine.target import LINE
 from prunery_runtime.graph.functions import resize_matrix
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.ranges import Ranges
 
 
 def lower(graph: Graph, ranges: Ranges | None = None) -> Lowered:
-    e, uses, numbers = Emitter(graph), graph.uses(), choose_numbers(graph, ranges)
+    e, uses, fused = Emitter(graph), graph.uses(), fused_activations(graph)
+    numbers = choose_numbers(graph, ranges, fused)
     values: list[Value] = []
     wanted = []
     e.apart = summed_apart(graph, ranges.exponents) - ranges.in_float32 if ranges else set()
@@ -42,6 +45,7 @@ def lower(graph: Graph, ranges: Ranges | None = None) -> Lowered:
         e.name = node.name or node.attrs.get("kind", node.op)
         e.geometry = e.geometries[node.shape[1:]].of(numbers[number])
         e.exponents = ranges.exponents.get(number) if ranges else None
+        e.takes_bytes, e.fused = bool(ranges and number in ranges.byte_inputs), number in fused
         value = LOWERINGS[node.op](e, node, *(values[source] for source in node.inputs))
         values.append(value if uses[number] == 1 and number not in e.apart else e.planes(value))
         if isinstance(value, Planes) and e.exponents is not None:
@@ -72,11 +76,16 @@ def _copied(e: Emitter, x: Planes, geometry: Geometry) -> Planes:
 
 def _input(e: Emitter, node: Node) -> Value:
     given = e.emit(Input("input", _packed(e.geometry), np.arange(node.shape[0])))
-    return _copied(e, given, e.geometry)
+    geometry = e.geometry
+    if geometry.pitch == geometry.width and not geometry.margin and not geometry.extent % LINE:
+        return replace(given, geometry=geometry)
+    return _copied(e, given, geometry)
 
 
 def _activation(e: Emitter, node: Node, x: Value) -> Value:
     kind, parameters = node.attrs["kind"], node.attrs["parameters"]
+    if e.fused:
+        return e.planes(replace(e.open_sums(x), function=kind))
     if kind not in ("relu", "clip"):
         return e.elementwise(kind, e.planes(x), parameters=parameters)
     low, high = parameters or (0.0, np.inf)

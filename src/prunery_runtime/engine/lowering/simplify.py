@@ -33,7 +33,7 @@ def _skip_idle_residuals(steps: list[Step], plane_count: int) -> list[Step]:
             step = replace(
                 step, residual=origin[old], floor=floor[old], bias=step.bias + shift[old]
             )
-            if step.high == np.inf:
+            if step.high == np.inf and not step.function:
                 idle = (
                     (step.matrix.row_counts == 0) & (step.residual != ZERO) & ~read_whole[step.out]
                 )

@@ -11,7 +11,6 @@ import numpy as np
 
 from prunery_runtime.engine.lowering.geometry import Geometry
 from prunery_runtime.engine.lowering.steps import (
-    Attention,
     FromPlanes,
     Interleave,
     Lowered,
@@ -31,7 +30,10 @@ def stacked(lowered: Lowered, images: int) -> Lowered | None:
     steps = lowered.steps
     cut = 1 + max(n for n, step in enumerate(steps) if not n or not _is_small(step))
     weights = [step.matrix.values.size if isinstance(step, Sums) else 0 for step in steps]
-    if lowered.scales is None or sum(weights[cut:]) <= _LEAST_SHARE_OF_THE_WEIGHTS * sum(weights):
+    shared = sum(
+        n for n, step in zip(weights[cut:], steps[cut:], strict=True) if step.kernel != "linear"
+    )
+    if lowered.scales is None or shared <= _LEAST_SHARE_OF_THE_WEIGHTS * sum(weights):
         return None
     read, count = np.zeros(lowered.plane_count, bool), lowered.plane_count
     read[np.concatenate([step.reads() for step in steps[cut:]])] = True
@@ -50,7 +52,7 @@ def stacked(lowered: Lowered, images: int) -> Lowered | None:
 def _is_small(step: Step) -> bool:
     source = step.source_geometry if isinstance(step, FromPlanes) else step.geometry
     longest = max(step.geometry.length, source.length)
-    return longest <= LARGEST_PLANE and not isinstance(step, Attention)
+    return longest <= LARGEST_PLANE and step.kernel not in ("attention", "depthwise")
 
 
 def _side_by_side(step: Step, images: int, moved: np.ndarray) -> Step:

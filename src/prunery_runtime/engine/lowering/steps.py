@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from prunery_runtime.engine.lowering.geometry import Geometry
-from prunery_runtime.engine.lowering.matrices import Matrix
+from prunery_runtime.engine.lowering.geometry import INT16, Geometry
+from prunery_runtime.engine.lowering.matrices import Matrix, SparseMatrix, WindowMatrix
 
 # The plane of zeros, in every geometry.
 ZERO = 0
@@ -30,6 +30,10 @@ class Step:
     name: str
     geometry: Geometry
     out: np.ndarray
+
+    @property
+    def kernel(self) -> str:
+        return type(self).__name__.lower()
 
     def reads(self) -> np.ndarray:
         """Every plane read; one that `overwritable` names is here once for each reading."""
@@ -62,7 +66,8 @@ class Sums(Step):
     """out = clip(bias + max(residual, floor) + matrix @ shifted planes, low, high)
 
     `exponents` gives the range that each row needs for everything that it adds up. Where two
-    layers have become one, the second's columns start at `seam`.
+    layers have become one, the second's columns start at `seam`. A `function` takes the clip's
+    place.
     """
 
     matrix: Matrix
@@ -75,6 +80,17 @@ class Sums(Step):
     low: float = -np.inf
     high: float = np.inf
     seam: int = 0
+    function: str | None = None
+
+    @property
+    def kernel(self) -> str:
+        if isinstance(self.matrix, SparseMatrix):
+            return "sparse"
+        if isinstance(self.matrix, WindowMatrix):
+            return "depthwise"
+        if self.geometry.number == INT16:
+            return "dot"
+        return "linear" if self.geometry.height == self.geometry.width == 1 else "dense"
 
     def reads(self) -> np.ndarray:
         return np.concatenate([self.planes[self.matrix.used_columns], self.residual])

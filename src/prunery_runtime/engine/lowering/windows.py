@@ -6,39 +6,84 @@ from dataclasses import replace
 
 import numpy as np
 
+from prunery_runtime.engine.lowering.density import (
+    is_coded,
+    is_dense_in_float32,
+    is_linear,
+    takes_dot_products,
+)
 from prunery_runtime.engine.lowering.emitter import WIDEST_VECTOR_STRIDE, Emitter, Planes, Value
 from prunery_runtime.engine.lowering.geometry import (
     FLOAT32,
     Axis,
     Geometry,
+    is_depthwise,
     margin_for,
     reads_in_place,
     window_axes,
 )
-from prunery_runtime.engine.lowering.matrices import DenseMatrix, Matrix, SparseMatrix
+from prunery_runtime.engine.lowering.matrices import (
+    CodedMatrix,
+    DenseMatrix,
+    Matrix,
+    SparseMatrix,
+    WindowMatrix,
+)
 from prunery_runtime.engine.lowering.steps import ZERO, Strided, Sums
 from prunery_runtime.graph.graph import Node
-from prunery_runtime.graph.tensors import SparseTensor
+from prunery_runtime.graph.tensors import RoundedTensor, SparseTensor
 
-# Above this share of surviving weights the dense kernel, which reuses each load, is faster.
-DENSE_ABOVE = 0.65
 _LARGEST_VECTOR_WINDOW = 25
 Axes = tuple[Axis, Axis]
 
 
 def lower_conv(emitter: Emitter, node: Node, value: Value) -> Sums:
     geometry, axes = emitter.geometry, window_axes(emitter.graph, node)
-    planes, shifts = _columns(emitter, emitter.planes_of(value), axes, geometry)
-    matrix = _matrix(node.tensors["weight"], node.attrs["groups"], geometry.number)
-    return emitter.weighted(geometry, matrix, planes, shifts, node.tensors["bias"])
+    x, weight, bias = emitter.planes_of(value), node.tensors["weight"], node.tensors["bias"]
+    if is_depthwise(emitter.graph, node):
+        return emitter.weighted(geometry, *_depthwise(emitter, x, axes, weight), 0, bias)
+    matrix: Matrix
+    is_float = geometry.number == FLOAT32
+    if (is_linear(node) and is_coded(node)) if is_float else takes_dot_products(node):
+        matrix = _coded(weight, emitter.takes_bytes and not is_float, signed=not x.non_negative)
+    elif is_float and is_dense_in_float32(node):
+        matrix = DenseMatrix(np.asarray(weight).reshape(len(bias), -1))
+    else:
+        matrix = _sparse(weight, node.attrs["groups"])
+    return emitter.weighted(geometry, matrix, *_columns(emitter, x, axes, geometry), bias)
 
 
-def _matrix(weight: np.ndarray | SparseTensor, groups: int, number: np.dtype) -> Matrix:
+def _depthwise(
+    emitter: Emitter, x: Planes, axes: Axes, weight: np.ndarray | SparseTensor
+) -> tuple[WindowMatrix, np.ndarray]:
+    (rows, columns), height = axes, weight.shape[0]
+    phases = _phases(emitter, x, axes, emitter.geometry)
+    source = {phase: number for number, phase in enumerate(phases)}
+    ys, xs = np.nonzero(np.outer(rows.live, columns.live))
+    emitter.spend(height * len(ys))
+    window = tuple(
+        (source[rows.phase[y], columns.phase[x]], int(rows.offset[y]), int(columns.offset[x]))
+        for y, x in zip(ys, xs, strict=True)
+    )
+    channels = np.arange(height) // (height // len(x.ids))
+    sources = channels[:, None] * len(phases) + np.arange(len(phases))
+    matrix = WindowMatrix(np.asarray(weight)[:, 0, ys, xs], sources, window)
+    return matrix, np.stack(list(phases.values()), 1).ravel()
+
+
+def _coded(weight: RoundedTensor, takes_bytes: bool, signed: bool) -> CodedMatrix:
+    codes = np.zeros((weight.shape[0], math.prod(weight.shape[1:])), np.int8)
+    codes.ravel()[weight.positions] = weight.codes()
+    heaviest = int(np.abs(codes, dtype=np.int16).sum(1).max())
+    # No sum of products can then pass 32 bits.
+    largest = min(
+        (127 if signed else 255) if takes_bytes else 32767, (2**31 - 1) // max(1, heaviest)
+    )
+    return CodedMatrix(codes, weight.step_sizes(), largest, signed)
+
+
+def _sparse(weight: np.ndarray | SparseTensor, groups: int) -> SparseMatrix:
     height, width = weight.shape[0], math.prod(weight.shape[1:])
-    count = len(weight.values) if isinstance(weight, SparseTensor) else np.count_nonzero(weight)
-    # In int16 the sparse kernel is bound by arithmetic, so sharing loads gains nothing.
-    if number == FLOAT32 and groups == 1 and count > DENSE_ABOVE * height * width:
-        return DenseMatrix(np.asarray(weight).reshape(height, width))
     sparse = SparseTensor.of(weight)
     rows = np.repeat(np.arange(height, dtype=np.int32), sparse.row_counts())
     columns = sparse.positions - rows * np.int32(width)

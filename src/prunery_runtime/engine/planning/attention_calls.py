@@ -13,11 +13,8 @@ from prunery_runtime.engine.target import LINE
 _TILE_BYTES = 3 * LINE
 
 
-def scratch_bytes(step: Step, threads: int) -> int:
-    """The room that a step needs beside its planes."""
-    if not isinstance(step, Attention):
-        return 0
-    return min(threads, step.heads) * (step.geometry.width + KEYS_AT_ONCE) * _TILE_BYTES
+def scores_bytes(step: Step) -> int:
+    return (step.geometry.width + KEYS_AT_ONCE) * _TILE_BYTES
 
 
 def attention_calls(planner: Planner, step: Attention, threads: int) -> list[Part]:
@@ -30,6 +27,6 @@ def attention_calls(planner: Planner, step: Attention, threads: int) -> list[Par
     parts = []
     for number, share in enumerate(np.array_split(heads, min(threads, step.heads))):
         start, end = planner.store(share.ravel())
-        scores = planner.memory.scratch[int(step.out[0])] + number * scratch_bytes(step, 1)
+        scores = planner.memory.scratch[int(step.out[0])] + number * scores_bytes(step)
         parts.append([Call(kernel, shared | {"rows": start, "end": end, "scores": scores})])
     return parts

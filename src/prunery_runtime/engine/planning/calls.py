@@ -44,7 +44,7 @@ class Planner:
     ) -> None:
         self.memory, self.scales, self.target, self.cached = memory, scales, target, cached
         self.tables: list[tuple[int, np.ndarray]] = []
-        self._masks: dict[Geometry, int] = {}
+        self._masks: dict[tuple[object, ...], int] = {}
         self.size = 0
 
     def store(self, table: np.ndarray, alignment: int = 4) -> tuple[int, int]:
@@ -54,12 +54,18 @@ class Planner:
         self.size = start + table.nbytes
         return start, self.size
 
-    def mask(self, geometry: Geometry) -> int:
-        """A plane with all ones at each pixel, and zero in the border."""
-        if geometry not in self._masks:
-            ones = geometry.planes(np.full((1, 1, 1), -1), np.dtype(f"i{geometry.number.itemsize}"))
-            self._masks[geometry] = self.store(ones, LINE)[0]
-        return self._masks[geometry]
+    def mask(
+        self, geometry: Geometry, shifts: tuple[int, ...] = (0,), spare_line: bool = False
+    ) -> int:
+        """For each shift, a plane with all ones where the pixel so far to the right is in the same
+        row, and zero elsewhere and in the border."""
+        if (key := (geometry, shifts, spare_line)) not in self._masks:
+            places = np.arange(geometry.width) + np.array(shifts)[:, None, None]
+            inside = (places >= 0) & (places < geometry.width)
+            ones = geometry.planes(-1 * inside, np.dtype(f"i{geometry.number.itemsize}"))
+            spare = np.zeros(spare_line * LINE // ones.itemsize, ones.dtype)
+            self._masks[key] = self.store(np.append(ones, spare), LINE)[0]
+        return self._masks[key]
 
     def join_tables(self) -> np.ndarray:
         joined = aligned_bytes(self.size)

@@ -22,11 +22,9 @@ LONGEST_OVERREAD = 8 * LINE
 
 @dataclass(frozen=True)
 class Memory:
-    """In bytes. `dump` takes the rows that only fill out a tile. `scratch` is a step's own room,
-    by the step's first plane."""
+    """In bytes. `scratch` is a step's own room, by the step's first plane."""
 
     offsets: np.ndarray
-    dump: int
     scratch: dict[int, int]
     size: int
 
@@ -35,8 +33,8 @@ def plan_memory(lowered: Lowered, scratch_bytes: Sequence[int] = (0,)) -> Memory
     slot, slots_used = assign_slots(lowered)
     longest = max((g.length + 2 * g.margin) * g.cell for g in slots_used)
     reach = whole_lines(longest + LONGEST_OVERREAD)
-    # The plane of zeros comes first, with room around it for any shift; then dump and scratch.
-    start, end = {}, 3 * reach + max(scratch_bytes)
+    # The plane of zeros comes first, with room around it for any shift; then scratch.
+    start, end = {}, 2 * reach + max(scratch_bytes)
     for geometry, count in slots_used.items():
         start[geometry] = end + whole_lines(geometry.margin * geometry.cell)
         end = start[geometry] + whole_lines(count * geometry.stride)
@@ -47,8 +45,8 @@ def plan_memory(lowered: Lowered, scratch_bytes: Sequence[int] = (0,)) -> Memory
     offsets = np.full(lowered.plane_count, reach, np.int32)
     for step in lowered.steps:
         offsets[step.out] = start[step.geometry] + slot[step.out] * step.geometry.stride
-    scratch = {int(step.out[0]): 3 * reach for step in lowered.steps}
-    return Memory(offsets, 2 * reach, scratch, end + reach)
+    scratch = {int(step.out[0]): 2 * reach for step in lowered.steps}
+    return Memory(offsets, scratch, end + reach)
 
 
 def whole_lines(count: int) -> int:

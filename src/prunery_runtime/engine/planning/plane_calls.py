@@ -54,8 +54,13 @@ def _strided(planner: Planner, step: steps.Strided) -> Call:
     arguments = {"height": out.height, "width": size * out.width, "pitch": size * out.pitch}
     arguments |= {"source_pitch": pitch, "source_step": pitch * step.stride[0]}
     mask = planner.mask(replace(out, height=1, pitch=out.width, margin=0))
-    kernel = kernels.StridedKernel(out.number, step.stride[1], step.window)
-    return Call(kernel, {**arguments, "mask": mask})
+    line_step = step.source_geometry.pitch * step.stride[0]
+    narrow = step.window == (1, 1) and step.stride[1] == 2 and line_step * size < 2 * LINE
+    lines = (out.pitch, line_step) if narrow else None
+    # A vector that starts at the last line reads its mask past the plane's end.
+    plane_mask = planner.mask(out, spare_line=True) if narrow else mask
+    kernel = kernels.StridedKernel(out.number, step.stride[1], step.window, lines)
+    return Call(kernel, {**arguments, "mask": mask, "plane_mask": plane_mask})
 
 
 def _mean(_planner: Planner, step: steps.Mean) -> Call:

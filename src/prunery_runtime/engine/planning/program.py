@@ -1,12 +1,14 @@
 """The planned program: calls, tables and offsets, ready to run or to write out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from prunery_runtime.allocator import return_freed_memory
 from prunery_runtime.engine.kernels.builder import Kernel
-from prunery_runtime.engine.lowering.matrices import DenseMatrix
+from prunery_runtime.engine.lowering.matrices import CodedMatrix
 from prunery_runtime.engine.lowering.steps import (
     Attention,
     FromPlanes,
@@ -15,8 +17,15 @@ from prunery_runtime.engine.lowering.steps import (
     Step,
     Sums,
 )
-from prunery_runtime.engine.planning.attention_calls import attention_calls, scratch_bytes
+from prunery_runtime.engine.planning.attention_calls import attention_calls, scores_bytes
 from prunery_runtime.engine.planning.calls import Part, Planner
+from prunery_runtime.engine.planning.dense_calls import (
+    depthwise_calls,
+    dot_calls,
+    inputs_bytes,
+    linear_calls,
+    panel_bytes,
+)
 from prunery_runtime.engine.planning.memory import Memory, plan_memory
 from prunery_runtime.engine.planning.plane_calls import plane_calls
 from prunery_runtime.engine.planning.sums_calls import sums_calls
@@ -25,6 +34,7 @@ from prunery_runtime.engine.target import Target
 
 # About ten microseconds; less than this is not worth handing to another thread.
 _LEAST_WORK_FOR_A_THREAD = 20_000
+_PRODUCTS_IN_AN_OPERATION = {"linear": 16, "dot": 2}
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,8 @@ class Program:
 
 def plan(lowered: Lowered, target: Target, threads: int, memory: Memory | None = None) -> Program:
     """This empties `lowered`, so that each step's weights go as soon as its tables are made."""
-    memory = memory or plan_memory(lowered, [scratch_bytes(s, threads) for s in lowered.steps])
+    rooms = [scratch_bytes(s) * _threads_for(s, target, threads) for s in lowered.steps]
+    memory = memory or plan_memory(lowered, rooms)
     ends = ends_of(lowered, memory)
     del lowered.steps[0]
     images = lowered.steps[-1].geometry.images
@@ -67,12 +78,9 @@ def plan(lowered: Lowered, target: Target, threads: int, memory: Memory | None =
     planner, steps, labels, total = planner_for(lowered, memory, target), [], [], 0
     while lowered.steps:
         step = lowered.steps.pop(0)
-        work = _work(step, target)
-        steps.append(
-            calls_of(planner, step, max(1, min(threads, work // _LEAST_WORK_FOR_A_THREAD)))
-        )
+        steps.append(calls_of(planner, step, _threads_for(step, target, threads)))
         labels.append(_label(step))
-        total += work
+        total += _work(step, target)
     # The weights leave holes between the tables, as large again.
     return_freed_memory()
     tables = planner.join_tables()
@@ -95,12 +103,33 @@ def planner_for(lowered: Lowered, memory: Memory, target: Target, cached: bool =
     return Planner(memory, scales, replace(target, fuses=lowered.scales is None), cached)
 
 
+_CALLS: dict[str, Callable[[Planner, Any, int], list[Part]]] = {
+    "sparse": sums_calls,
+    "dense": sums_calls,
+    "depthwise": depthwise_calls,
+    "dot": dot_calls,
+    "linear": linear_calls,
+    "attention": attention_calls,
+}
+_SCRATCH_BYTES: dict[str, Callable[[Any], int]] = {
+    "dot": panel_bytes,
+    "linear": inputs_bytes,
+    "attention": scores_bytes,
+}
+
+
 def calls_of(planner: Planner, step: Step, threads: int) -> list[Part]:
-    if isinstance(step, Sums):
-        return sums_calls(planner, step, threads)
-    if isinstance(step, Attention):
-        return attention_calls(planner, step, threads)
-    return plane_calls(planner, step, threads)
+    return _CALLS.get(step.kernel, plane_calls)(planner, step, threads)
+
+
+def scratch_bytes(step: Step) -> int:
+    """The room that each of a step's threads needs beside the planes."""
+    return _SCRATCH_BYTES[step.kernel](step) if step.kernel in _SCRATCH_BYTES else 0
+
+
+def _threads_for(step: Step, target: Target, threads: int) -> int:
+    most = step.heads if isinstance(step, Attention) else threads
+    return max(1, min(threads, most, _work(step, target) // _LEAST_WORK_FOR_A_THREAD))
 
 
 def _products(step: Step) -> int:
@@ -112,13 +141,14 @@ def _products(step: Step) -> int:
 
 def _work(step: Step, target: Target) -> int:
     largest = step.source_geometry if isinstance(step, FromPlanes) else step.geometry
-    return (_products(step) + 4 * len(step.out)) * largest.vectors(target.vector_bytes)
+    products = _products(step) // _PRODUCTS_IN_AN_OPERATION.get(step.kernel, 1)
+    return (products + 4 * len(step.out)) * largest.vectors(target.vector_bytes)
 
 
 def _label(step: Step) -> dict[str, str | int]:
-    kernel = type(step).__name__.lower()
-    if isinstance(step, Sums):
-        kernel = "dense" if isinstance(step.matrix, DenseMatrix) else "sparse"
+    number = step.geometry.number.name
+    if isinstance(step, Sums) and isinstance(step.matrix, CodedMatrix):
+        number = "int8" if step.kernel == "dot" and step.matrix.largest < 256 else number
     macs = _products(step) * step.geometry.height * step.geometry.width
-    label = {"layer": step.name, "kernel": kernel, "number": step.geometry.number.name}
+    label = {"layer": step.name, "kernel": step.kernel, "number": number}
     return {**label, "channels": len(step.out), "macs": macs}

@@ -1,11 +1,11 @@
 """Tiling a convolution for the registers, the caches and the threads."""
 
-import itertools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from prunery_runtime.engine.kernels.activation import GATES, Activation, gate_fields
 from prunery_runtime.engine.kernels.sums import (
     CONTINUES,
     FINISHES,
@@ -17,14 +17,13 @@ from prunery_runtime.engine.lowering.geometry import INT16
 from prunery_runtime.engine.lowering.matrices import DenseMatrix, SparseMatrix
 from prunery_runtime.engine.lowering.steps import ZERO, Sums, tally
 from prunery_runtime.engine.planning.calls import Call, Part, Planner, records
-from prunery_runtime.engine.planning.tiles import even_shares
+from prunery_runtime.engine.planning.tiles import even_shares, thread_shares
 from prunery_runtime.engine.target import LINE, Target, level_one_cache
 
 # Multiply-adds in flight that keep two units of latency four busy.
 _ACCUMULATORS = 8
 # Entries in a group, by the vectors in a plane.
 _GROUPS = {1: 4, 2: 4, 3: 2, 4: 2}
-_LEAST_VECTORS_FOR_A_THREAD = 6
 # The share of L1 that a block of input planes may take; weights and outputs pass through too.
 L1_SHARE = 0.75
 # A segment loads and stores its tile once more, which takes this many entries to repay.
@@ -32,34 +31,55 @@ LEAST_ENTRIES = 8
 # With fewer readers of each input than this, tiles share nothing and whole planes stream better.
 LEAST_REUSE = 2.0
 DENSE_SWEEP_BYTES = 128 << 10
+_SHARED_LOADS_ABOVE = 0.8
 
 
 def sums_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
-    dense, target, geometry = isinstance(step.matrix, DenseMatrix), planner.target, step.geometry
+    target, geometry = planner.target, step.geometry
     vectors = geometry.vectors(target.vector_bytes)
-    rows = 1 if not dense else _ACCUMULATORS if vectors == 1 else target.dense_tile[0]
     # The group decides the order of the sum, so an int16 one depends on the plane alone.
     size = vectors if target.fuses else 2 * replace(geometry, images=1).vectors(LINE)
+    if geometry.number == INT16 and planner.cached and size not in _GROUPS:
+        step = _dense_if_full(step)
+    dense = isinstance(step.matrix, DenseMatrix)
+    rows = 1 if not dense else _ACCUMULATORS if vectors == 1 else target.dense_tile[0]
     group = 1 if dense else _GROUPS.get(size, 1)
-    kernel = SumsKernel(geometry.number, rows, 0, group, bool(step.high < np.inf))
+    kernel = SumsKernel(geometry.number, rows, 0, group, activation_of(step))
     tables, mask = _dense_tables if dense else _sparse_tables, planner.mask(geometry)
+    parts = []
+    for piece, spans in thread_shares(step, threads, rows, target.vector_bytes):
+        widest = -(-spans[0][1] // target.vector_bytes)
+        call = tables(planner, piece, _with_tile(kernel, widest, target))
+        for first, last in spans:
+            span = {"first": first, "last": last, "mask": mask}
+            parts.append([Call(call.kernel, call.arguments | span)])
+    return parts
 
-    def part(call: Call, first: int, last: int) -> Part:
-        span = {"first": first, "last": min(last, geometry.extent), "mask": mask}
-        return [Call(call.kernel, call.arguments | span)]
 
-    # Threads that share by position keep their activations in their own caches.
-    if threads == 1 or vectors >= _LEAST_VECTORS_FOR_A_THREAD * threads:
-        # In whole cache lines, which two threads would otherwise fight over.
-        shares = [LINE * lines for lines in even_shares(geometry.vectors(LINE), threads)]
-        widest = min(vectors, shares[0] // target.vector_bytes)
-        shared = tables(planner, step, _with_tile(kernel, widest, target))
-        ends = itertools.accumulate(shares, initial=0)
-        return [part(shared, first, last) for first, last in itertools.pairwise(ends)]
-    work, kernel = np.cumsum(step.matrix.row_counts + 4), _with_tile(kernel, vectors, target)
-    cuts = np.searchsorted(work, work[-1] * np.arange(1, threads) / threads) // rows * rows
-    pieces = [piece for piece in np.split(np.arange(len(work)), cuts) if len(piece)]
-    return [part(tables(planner, step.select(p), kernel), 0, geometry.extent) for p in pieces]
+def _dense_if_full(step: Sums) -> Sums:
+    """The same sums in the same order, for the kernel whose rows share each load. A weight that is
+    applied in parts has a column for each."""
+    assert isinstance(step.matrix, SparseMatrix)
+    if len(step.matrix.values) <= _SHARED_LOADS_ABOVE * len(step.out) * len(step.planes):
+        return step
+    matrix = step.matrix.in_groups(1)
+    key, each = (
+        matrix.rows.astype(np.int64) * len(step.planes) + matrix.columns,
+        np.arange(len(matrix.rows)),
+    )
+    part = each - np.maximum.accumulate(np.where(np.diff(key, prepend=-1) > 0, each, 0))
+    parts = np.zeros(len(step.planes), int)
+    np.maximum.at(parts, matrix.columns, part + 1)
+    if len(part) <= _SHARED_LOADS_ABOVE * len(step.out) * parts.sum():
+        return step
+    values = np.zeros((len(step.out), parts.sum()), np.float32)
+    values[matrix.rows, (np.cumsum(parts) - parts)[matrix.columns] + part] = matrix.values
+    planes, shifts = step.planes.repeat(parts), step.shifts.repeat(parts)
+    return replace(step, matrix=DenseMatrix(values), planes=planes, shifts=shifts)
+
+
+def activation_of(step: Sums) -> Activation:
+    return Activation(step.geometry.number, step.function, bool(step.high < np.inf))
 
 
 def _with_tile(kernel: SumsKernel, vectors: int, target: Target) -> SumsKernel:
@@ -70,12 +90,21 @@ def stored_as(values: Any, number: np.dtype) -> np.ndarray:
     return np.floor(values + 0.5).clip(-32768, 32767).astype(INT16) if number == INT16 else values
 
 
-def _rows(planner: Planner, step: Sums, kernel: SumsKernel) -> np.ndarray:
-    offsets = planner.memory.offsets
+def row_records(planner: Planner, step: Sums, layout: np.dtype, **given: Any) -> np.ndarray:
+    """Those of a row's usual fields that `layout` has."""
+    offsets, scales = planner.memory.offsets, planner.scales[step.out]
     fields = {"out": offsets[step.out], "start": offsets[step.residual]}
-    for name in (kernel.row.names or ())[2:]:
-        fields[name] = stored_as(getattr(step, name) / planner.scales[step.out], kernel.number)
-    return records(kernel.row, len(step.out), **fields)
+    for name in {"bias", "floor", "low", "high"}.intersection(layout.names or ()):
+        fields[name] = stored_as(getattr(step, name) / scales, layout[name])
+    if step.function in GATES:
+        fields |= gate_fields(step.function, scales)
+    fields |= given
+    return records(layout, len(step.out), **{name: fields[name] for name in layout.names or ()})
+
+
+def in_blocks(values: np.ndarray, size: int) -> np.ndarray:
+    """Filled out to a multiple of `size` with copies of the last."""
+    return np.concatenate([values, values[-1:].repeat(-len(values) % size, 0)])
 
 
 def column_offsets(planner: Planner, step: Sums) -> np.ndarray:
@@ -99,14 +128,11 @@ def _stored(
 def _dense_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
     used, height, rows = step.matrix.used_columns, len(step.out), kernel.rows
     weights = step.matrix.values if len(used) == len(step.planes) else step.matrix.values[:, used]
-    blocks = -(-height // rows)
+    weights, blocks = in_blocks(stored_as(weights, kernel.number), rows), -(-height // rows)
     entries = np.zeros((blocks, len(used)), kernel.entry)
     entries["offset"] = column_offsets(planner, step)[used]
-    for row in range(rows):
-        entries["weights"][: len(weights[row::rows]), :, row] = weights[row::rows]
-    memory = planner.memory
-    filled = records(kernel.row, blocks * rows, out=memory.dump, start=memory.offsets[ZERO])
-    filled[:height] = _rows(planner, step, kernel)
+    entries["weights"] = weights.reshape(blocks, rows, len(used)).transpose(0, 2, 1)
+    filled = in_blocks(row_records(planner, step, kernel.row), rows)
     flags = FINISHES | STARTS_FROM_PLANE * (step.residual != ZERO).any()
     size = entries[0].nbytes
     segments = records(
@@ -144,7 +170,7 @@ def _sparse_tables(planner: Planner, step: Sums, kernel: SumsKernel) -> Call:
         len(row),
         bytes=sizes * kernel.entry.itemsize,
         flags=flags,
-        rows=_rows(planner, step, kernel)[row, None],
+        rows=row_records(planner, step, kernel.row)[row, None],
         **(fields if kernel.near else {}),
     )
     # Like segments side by side make the kernel's branches predictable.

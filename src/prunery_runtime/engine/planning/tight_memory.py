@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from prunery_runtime.engine.lowering.matrices import DenseMatrix
-from prunery_runtime.engine.lowering.steps import ZERO, FromPlanes, Lowered, Step, Sums
+from prunery_runtime.engine.lowering.steps import ZERO, FromPlanes, Lowered
 from prunery_runtime.engine.planning.memory import (
     LONGEST_OVERREAD,
     Memory,
@@ -71,9 +70,8 @@ def plan_tight_memory(
     # A window reaches this far from a plane in lanes that are masked away, or in the zeros.
     reach = whole_lines(max((g.margin + g.pitch) * g.number.itemsize for g in slots_used))
     longest = max(g.stride for g in slots_used if not g.packed)
-    dump = _Block(0, len(steps), longest * any(map(_fills_out_tiles, steps)))
     zeros = longest + 2 * reach
-    size = _place([*blocks, *scratch, dump], zeros) + reach + LONGEST_OVERREAD
+    size = _place([*blocks, *scratch], zeros) + reach + LONGEST_OVERREAD
     offsets = np.full(count + 1, reach, np.int32)
     clears: list[list[tuple[int, int]]] = [[(0, zeros)], *([] for _ in steps[1:])]
     for block, (alike, within) in zip(blocks, members, strict=True):
@@ -81,11 +79,7 @@ def plan_tight_memory(
         # The caller has written the input by then, and it has no borders.
         clears[block.born] += [(block.start, block.size)] * (block.born > 0)
     rooms = {int(step.out[0]): room.start for step, room in zip(steps, scratch, strict=True)}
-    return Memory(offsets[place], dump.start, rooms, size), clears
-
-
-def _fills_out_tiles(step: Step) -> bool:
-    return isinstance(step, Sums) and isinstance(step.matrix, DenseMatrix)
+    return Memory(offsets[place], rooms, size), clears
 
 
 def _place(blocks: list[_Block], floor: int) -> int:
@@ -93,10 +87,10 @@ def _place(blocks: list[_Block], floor: int) -> int:
     placed: list[_Block] = []
     for block in sorted(blocks, key=lambda each: -each.size):
         block.start = floor
-        rivals = (each for each in placed if each.born <= block.dies and block.born <= each.dies)
-        for rival in sorted(rivals, key=lambda each: each.start):
-            if block.start + block.size <= rival.start:
+        alive = (each for each in placed if each.born <= block.dies and block.born <= each.dies)
+        for other in sorted(alive, key=lambda each: each.start):
+            if block.start + block.size <= other.start:
                 break
-            block.start = max(block.start, rival.start + rival.size)
+            block.start = max(block.start, other.start + other.size)
         placed.append(block)
     return max(block.start + block.size for block in placed)

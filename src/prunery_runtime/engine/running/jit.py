@@ -1,8 +1,6 @@
 """Compiling kernels. Weights are data, so layers and models share their code."""
 
-from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -11,9 +9,11 @@ from prunery_runtime.engine.running.drivers import DRIVERS, define_drivers
 from prunery_runtime.engine.running.llvm_builder import LlvmBuilder
 from prunery_runtime.engine.target import Target
 
-_addresses: dict[Target, dict[Kernel | str, int]] = {}
+# Object code, and a function's name in it.
+Function = tuple[bytes, str]
+_functions: dict[Target, dict[Kernel | str, Function]] = {}
 # Code lives as long as the process. There are only so many kernels, of a few KiB each.
-_compiled: list[Any] = []
+_linked: dict[bytes, llvm.ExecutionEngine] = {}
 
 
 def target_machine(target: Target) -> llvm.TargetMachine:
@@ -37,16 +37,23 @@ def build_module(kernels: list[Kernel], target: Target, with_drivers: bool) -> l
     return llvm.parse_assembly(f'target triple = "{target.triple}"\n{f.text()}')
 
 
-def addresses(kernels: Iterable[Kernel], target: Target) -> dict[Kernel | str, int]:
-    """Where each kernel's code is, and each driver's by its name."""
-    known = _addresses.get(target, {})
+def compiled(kernels: list[Kernel], target: Target) -> dict[Kernel | str, Function]:
+    """Each kernel's code, and each driver's by its name."""
+    known = _functions.get(target, {})
     if new := [kernel for kernel in kernels if kernel not in known]:
         drivers = () if known else DRIVERS
-        module = build_module(new, target, bool(drivers))
-        code = llvm.create_mcjit_compiler(module, target_machine(target))
-        code.finalize_object()
-        _compiled.append(code)
+        code = target_machine(target).emit_object(build_module(new, target, bool(drivers)))
         names = {each: f"kernel{n}" for n, each in enumerate(new)} | {d: d for d in drivers}
-        known = known | {each: code.get_function_address(name) for each, name in names.items()}
-        _addresses[target] = known
-    return known
+        known = _functions[target] = known | {each: (code, name) for each, name in names.items()}
+    wanted: list[Kernel | str] = [*kernels, *DRIVERS]
+    return {each: known[each] for each in wanted}
+
+
+def address(function: Function, target: Target) -> int:
+    code, name = function
+    if code not in _linked:
+        linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
+        linker.add_object_file(llvm.ObjectFileRef.from_data(code))
+        linker.finalize_object()
+        _linked[code] = linker
+    return _linked[code].get_function_address(name)

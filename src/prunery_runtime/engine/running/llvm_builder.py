@@ -23,6 +23,12 @@ _X86_PRODUCTS = {
     16: ("+avx2", "x86.avx2.pmul.hr.sw"),
     32: ("+avx512bw", "x86.avx512.pmul.hr.sw.512"),
 }
+_X86_PAIRS = {
+    4: ("+sse2", "x86.sse2.pmadd.wd"),
+    8: ("+avx2", "x86.avx2.pmadd.wd"),
+    16: ("+avx512bw", "x86.avx512.pmaddw.d.512"),
+}
+_I8 = np.dtype("i1")
 
 
 @functools.cache
@@ -96,6 +102,11 @@ class LlvmBuilder(Builder):
             return self.intrinsic(f"sadd.sat.v{a.lanes}i16", a, b)
         if a.kind == I16 and name == "mul":
             return self._rounded_product(a, b)
+        if name == "high_bytes":
+            halves = typed(self._split(a, I16) >> 8)
+            return self.emit(f"bitcast {halves} to {_type(I32, a.lanes)}", I32, a.lanes)
+        if name == "mullo":
+            return self.emit(f"mul {typed(a)}, {b.text}", a.kind, a.lanes)
         if name == "fma" and (a.kind == I16 or not self.target.fuses):
             return a * operands[1] + b
         if name in _INTRINSICS:
@@ -111,13 +122,34 @@ class LlvmBuilder(Builder):
 
     def _rounded_product(self, a: Value, b: Value) -> Value:
         """(a * b + 2^14) >> 15. LLVM does not find the instruction from the arithmetic."""
-        features = self.target.features.split(",")
         if not self.target.is_x86 and a.lanes == 8:
             return self.intrinsic("aarch64.neon.sqrdmulh.v8i16", a, b)
-        if a.lanes in _X86_PRODUCTS and _X86_PRODUCTS[a.lanes][0] in features:
+        if a.lanes in _X86_PRODUCTS and self.target.has(_X86_PRODUCTS[a.lanes][0]):
             return self.intrinsic(_X86_PRODUCTS[a.lanes][1], a, b)
         product = self.convert(a, I32) * self.convert(b, I32) + (1 << 14)
-        return self.convert(self.apply("ashr", product, 15), I16)
+        return self.convert(product >> 15, I16)
+
+    def dot(self, total: Value, inputs: Value, weights: Value, depth: int) -> Value:
+        lanes, bits = total.lanes, 32 * total.lanes
+        if self.target.byte_dot == "unsigned":
+            name = "vpdpbusd" if depth == 4 else "vpdpwssd"
+            return self.intrinsic(f"x86.avx512.{name}.{bits}", total, inputs, weights)
+        if depth == 4:
+            parts = (self._split(each, _I8) for each in (inputs, weights))
+            return self.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total, *parts)
+        if self.target.has(_X86_PAIRS[lanes][0]):
+            parts = (self._split(each, I16) for each in (inputs, weights))
+            call = self._invoke(_type(I32, lanes), f"llvm.{_X86_PAIRS[lanes][1]}", list(parts))
+            return total + self.emit(call, I32, lanes)
+        for shift in (0, 16):
+            # Through 16 bits, so that Arm gets its widening multiply-add.
+            x, w = (self.convert(self.convert(v >> shift, I16), I32) for v in (inputs, weights))
+            total += x * w
+        return total
+
+    def _split(self, words: Value, kind: np.dtype) -> Value:
+        lanes = words.lanes * I32.itemsize // kind.itemsize
+        return self.emit(f"bitcast {typed(words)} to {_type(kind, lanes)}", kind, lanes)
 
     def load(self, pointer: Value, kind: np.dtype, lanes: int = 1) -> Value:
         return self.emit(f"load {_type(kind, lanes)}, {typed(pointer)}, align 2", kind, lanes)
@@ -149,8 +181,14 @@ class LlvmBuilder(Builder):
             value = self.emit(
                 f"insertelement {empty}, {typed(value)}, i32 0", value.kind, len(lanes)
             )
+        return self._shuffled(value, value, lanes)
+
+    def slide(self, first: Value, second: Value, start: int) -> Value:
+        return self._shuffled(first, second, range(start, start + first.lanes))
+
+    def _shuffled(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
         order = f"{_type(I32, len(lanes))} <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        return self.emit(f"shufflevector {typed(value, value)}, {order}", value.kind, len(lanes))
+        return self.emit(f"shufflevector {typed(first, second)}, {order}", first.kind, len(lanes))
 
     def loop(
         self,

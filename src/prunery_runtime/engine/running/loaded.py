@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from prunery_runtime.engine.forks import no_fork
-from prunery_runtime.engine.kernels.builder import F32, POINTER, argument_kinds
+from prunery_runtime.engine.kernels.builder import F32, POINTER, Kernel, argument_kinds
 from prunery_runtime.engine.planning.calls import Call, aligned_bytes, records
 from prunery_runtime.engine.planning.program import Program
 from prunery_runtime.engine.running import jit
@@ -26,15 +26,22 @@ def new_arena(size: int) -> np.ndarray:
 
 
 class LoadedProgram:
-    """Threads share it. Each image under way needs an arena of its own."""
+    """Threads share it. Each image under way needs an arena of its own.
+
+    `functions` are those that an earlier process compiled for the program, on a like processor.
+    """
 
     @no_fork()
-    def __init__(self, program: Program) -> None:
+    def __init__(
+        self, program: Program, functions: dict[Kernel | str, jit.Function] | None = None
+    ) -> None:
         self.program, self._tables = program, program.tables
         if self._tables.ctypes.data % LINE:
             self._tables = aligned_bytes(len(program.tables))
             self._tables[:] = program.tables
-        code = jit.addresses(program.kernels(), program.target.on_host())
+        host = program.target.on_host()
+        self.functions = functions or jit.compiled(program.kernels(), host)
+        code = {each: jit.address(function, host) for each, function in self.functions.items()}
         self._run_images, self._run_together = (SIGNATURE(code[name]) for name in DRIVERS)
         steps = program.tiled(program.target)
         parts, self._call_counts = [p for s in steps for p in s], [sum(map(len, s)) for s in steps]

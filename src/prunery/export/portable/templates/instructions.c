@@ -17,6 +17,11 @@
 #define ON_SHORTS(name, a, b) (shorts)_mm_##name##_epi16((__m128i)(a), (__m128i)(b))
 #define ON_FLOATS(name, ...) _mm_##name##_ps(__VA_ARGS__)
 #endif
+#if defined(__AVX512VNNI__) && VECTOR_BYTES == 64
+#define DOT_PAIRS(sum, a, b) (words)_mm512_dpwssd_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b))
+#else
+#define DOT_PAIRS(sum, a, b) ((sum) + (words)ON_SHORTS(madd, a, b))
+#endif
 #define ADD_SHORTS(a, b) ON_SHORTS(adds, a, b)
 #define MAX_SHORTS(a, b) ON_SHORTS(max, a, b)
 #define MIN_SHORTS(a, b) ON_SHORTS(min, a, b)
@@ -37,6 +42,8 @@
 #include <arm_neon.h>
 #define VECTOR_BYTES 16
 #define ON_SHORTS(name, a, b) (shorts)v##name##q_s16((int16x8_t)(a), (int16x8_t)(b))
+#define DOT_HALVES(sum, a, b) vmlal_s16(sum, vmovn_s32((int32x4_t)(a)), vmovn_s32((int32x4_t)(b)))
+#define DOT_PAIRS(sum, a, b) (words)DOT_HALVES(DOT_HALVES((int32x4_t)(sum), a, b), (a) >> 16, (b) >> 16)
 #define ADD_SHORTS(a, b) ON_SHORTS(qadd, a, b)
 #define MUL_SHORTS(a, b) ON_SHORTS(qrdmulh, a, b)
 #define MAX_SHORTS(a, b) ON_SHORTS(max, a, b)
@@ -49,6 +56,7 @@
 #include <wasm_simd128.h>
 #define VECTOR_BYTES 16
 #define ON_SHORTS(name, a, b) (shorts)wasm_i16x8_##name((v128_t)(a), (v128_t)(b))
+#define DOT_PAIRS(sum, a, b) ((sum) + (words)wasm_i32x4_dot_i16x8((v128_t)(a), (v128_t)(b)))
 #define ADD_SHORTS(a, b) ON_SHORTS(add_sat, a, b)
 #define MUL_SHORTS(a, b) ON_SHORTS(q15mulr_sat, a, b)
 #define MAX_SHORTS(a, b) ON_SHORTS(max, a, b)
@@ -100,4 +108,12 @@ typedef const unsigned char *bytes;
 #define SATURATED(x) (int32_t)__builtin_arm_ssat(x, 16)
 #else
 #define SATURATED(x) ((x) > 32767 ? 32767 : (x) < -32768 ? -32768 : (x))
+#endif
+#if defined(__ARM_FEATURE_SIMD32) && (defined(__clang__) || __GNUC__ >= 10)
+#define DOT_PAIR(sum, a, b) (int32_t)__builtin_arm_smlad(a, b, sum)
+#define HIGH_BYTES(a) (int32_t)__builtin_arm_sxtb16((int32_t)((uint32_t)(a) >> 8))
+#else
+#define LOW_HALF(a) ((((a) & 65535) ^ 32768) - 32768)
+#define DOT_PAIR(sum, a, b) ((sum) + LOW_HALF(a) * LOW_HALF(b) + ((a) >> 16) * ((b) >> 16))
+#define HIGH_BYTES(a) (((a) >> 24) * 65536 + (LOW_HALF(a) >> 8 & 65535))
 #endif

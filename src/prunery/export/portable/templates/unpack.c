@@ -27,11 +27,13 @@ static void unpack_field(bytes *from, unsigned char *tables) {
             if (!may_repeat) repeats = next_number(from);
         }
         if (lag && n >= lag) {
-            if (size == 2) COPY(&value, to - lag * stride, 2);
+            if (size == 1) value = *(to - lag * stride);
+            else if (size == 2) COPY(&value, to - lag * stride, 2);
             else COPY(&value, to - lag * stride, 4);
         }
         value += (folded >> 1) ^ (0u - (folded & 1));
-        if (size == 2) COPY(to, &value, 2);
+        if (size == 1) *to = (unsigned char)value;
+        else if (size == 2) COPY(to, &value, 2);
         else COPY(to, &value, 4);
     }
 }
