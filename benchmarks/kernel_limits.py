@@ -2,9 +2,9 @@
 
 python benchmarks/kernel_limits.py PHOTOS GMACS GBYTES [NET:SIDE ...]
 
-GMACS is the core's peak in 16-bit multiply-adds a nanosecond, and GBYTES what its second cache moves
-in one. A step's limit is the longer of its arithmetic at that peak (twice it with 8-bit inputs) and
-its planes and weights at that rate. PHOTOS is any folder with JPEG files under it.
+GMACS is the core's peak in 16-bit multiply-adds a nanosecond, and GBYTES what its second cache
+moves in one. A step's limit is the longer of its arithmetic at that peak (twice it with 8-bit
+inputs) and its planes and weights at that rate. PHOTOS is any folder with JPEG files under it.
 """
 
 import argparse
