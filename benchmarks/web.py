@@ -3,6 +3,9 @@ in onnxruntime-web, and how often it gives Python's label.
 
 npm install onnxruntime-web
 python benchmarks/web.py MODEL DENSE --dataset FOLDER [--only time|labels]
+python benchmarks/web.py OUT/RUN/int16-0.7.prunery OUT/RUN/web --only time
+
+DENSE is a model file, or a folder of ONNX files such as small_nets.py leaves.
 """
 
 import argparse
@@ -27,9 +30,10 @@ ort.env.wasm.numThreads = 1;
 const model = await load();
 const noise = (shape) => Float32Array.from({ length: shape.reduce((a, b) => a * b) }, Math.random);
 const image = noise(model.inputShape), timed = { "this export": () => model.run(image) };
-const images = new ort.Tensor("float32", noise(given.shape), [1, ...given.shape]);
-for (const name of ["int8", "float32"]) {
-  const session = await ort.InferenceSession.create(`${name}.onnx`);
+for (const name of given.names) {
+  const session = await ort.InferenceSession.create(`dense/${name}.onnx`);
+  const shape = [1, ...session.inputMetadata[0].shape.slice(1)];
+  const images = new ort.Tensor("float32", noise(shape), shape);
   timed[`dense ${name}, onnxruntime-web ${ort.env.versions.web}`] = () => session.run({ images });
 }
 const turns = Object.keys(timed).map(() => []);
@@ -54,14 +58,21 @@ return found;
 
 def time_runtimes(folder: Path, dense: Path, dataset: Path, runtime: Path, rounds: int) -> None:
     (folder / "runtime").symlink_to(runtime.resolve() / "dist")
-    export_model(dense, "onnx", folder / "float32.onnx")
-    export_model(dense, "onnx", folder / "int8.onnx", "int8", str(dataset))
+    if dense.is_dir():
+        (folder / "dense").symlink_to(dense.resolve())
+    else:
+        (folder / "dense").mkdir()
+        export_model(dense, "onnx", folder / "dense/float32.onnx")
+        export_model(dense, "onnx", folder / "dense/int8.onnx", "int8", str(dataset))
+    files = sorted(folder.glob("dense/*.onnx"))
     size = sum((folder / "runtime" / name).stat().st_size for name in RUNTIME_FILES)
-    print(f"Dense int8: {(folder / 'int8.onnx').stat().st_size:,} bytes, and {size:,} of runtime")
-    given = {"shape": read_model(dense).graph.input_shape, "rounds": rounds}
-    times = in_browser(folder, TIMING, given)
+    for file in files:
+        print(f"Dense {file.stem}: {file.stat().st_size:,} bytes, and {size:,} of runtime")
+    times = in_browser(folder, TIMING, {"names": [file.stem for file in files], "rounds": rounds})
     for name, ms in times.items():
         print(f"  {name}: {ms:.3f} ms, {ms / times['this export']:.2f}x")
+    ours = times.pop("this export")
+    print(f"Against the fastest: {min(times.values()) / ours:.2f}x")
 
 
 def compare_labels(folder: Path, model: Path, dataset: Path) -> None:
@@ -80,11 +91,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("dense", type=Path)
-    parser.add_argument("--dataset", type=Path, required=True)
+    parser.add_argument("--dataset", type=Path)
     parser.add_argument("--runtime", type=Path, default=Path("node_modules/onnxruntime-web"))
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--only", choices=("time", "labels"))
     given = parser.parse_args()
+    if not given.dataset and not (given.only == "time" and given.dense.is_dir()):
+        parser.error("--dataset is needed, to calibrate int8 or to compare labels.")
     print(processor_name())
     with tempfile.TemporaryDirectory() as scratch:
         folder, size = Path(scratch), given.model.stat().st_size
