@@ -6,7 +6,6 @@ from typing import Any
 
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line
-from prunery.commands.export import export_model
 from prunery.export.destination import write_files
 from prunery.export.facts import fitting_words
 from prunery.export.portable.c_export import c_export
@@ -30,6 +29,8 @@ def export_command(arguments: Namespace) -> None:
 
 
 def _export_file(arguments: Namespace) -> None:
+    from prunery.commands.export import export_model
+
     with model_file(arguments, arguments.model) as model:
         result = export_model(
             model, arguments.format, arguments.out, arguments.quantize, arguments.dataset

@@ -6,8 +6,14 @@ from dataclasses import asdict
 
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line, print_table
-from prunery.runs.report.losses import quantization_reasons
-from prunery.runs.report.summary import accuracy_row, bench_lines, bench_rows, file_row, ms_text
+from prunery.runs.report.summary import (
+    accuracy_row,
+    bench_lines,
+    bench_rows,
+    file_row,
+    ms_text,
+    quantization_reasons,
+)
 from prunery.runs.result import measure, published
 from prunery_runtime.engine.engine import Engine
 from prunery_runtime.paths import is_onnx

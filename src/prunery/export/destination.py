@@ -5,12 +5,14 @@ import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-
-import onnx
+from typing import TYPE_CHECKING
 
 from prunery.export.portable.wasm_export import custom_section
 from prunery_runtime.atomic import write_atomically
 from prunery_runtime.errors import PruneryError
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 # Each of these promises a reader some format. Any other name is the user's affair.
 _FORMATS = (
@@ -54,7 +56,7 @@ def check_replaceable(path: Path, kind: str, content: bytes = b"") -> None:
     )
 
 
-def exported_bytes(model: onnx.ModelProto) -> int:
+def exported_bytes(model: "ModelProto") -> int:
     return model.ByteSize() + len(_seal(b"", ".onnx"))
 
 
@@ -74,6 +76,9 @@ def _seal(body: bytes, kind: str) -> bytes:
     if kind == ".pt2":
         return len(text).to_bytes(len(_NO_ZIP_COMMENT), "little") + text.encode()
     if kind == ".onnx":
+        # Here, since the C export works without it.
+        import onnx
+
         # Protobuf merges messages that follow each other.
         entry = onnx.StringStringEntryProto(key="seal", value=json.dumps(text))
         return onnx.ModelProto(metadata_props=[entry]).SerializeToString()

@@ -17,7 +17,7 @@ from prunery.runs.report.findings import (
     lose_less,
     score_new_images,
 )
-from prunery.runs.result import Quantization, Result, measure, score_words
+from prunery.runs.result import Result
 from prunery_runtime.errors import name_some
 
 # In points. Without a budget, the loss that passes, and the one that passes for a time or a size.
@@ -150,22 +150,3 @@ def agreement_findings(result: Result) -> Iterator[Finding]:
         "With no labels, nothing shows which of the two is right, or that the dense model suits "
         "these images."
     )
-
-
-def quantization_reasons(facts: Quantization, unlabelled: bool | None = None) -> list[str]:
-    scores = (
-        f"{score_words(facts['int16_val_accuracy'], unlabelled)} on {facts['val_images']:,} "
-        f"validation images, against {facts['float_val_accuracy']:.2f}% in float32"
-    )
-    kept = (
-        ("have 16-bit weights", facts["weights_16bit"]),
-        ("compute in float32", facts["in_float32"]),
-    )
-    return [
-        f"In int16 it {scores}.",
-        *(
-            f"To hold its {measure(unlabelled)}, these layers {how}: {name_some(n)}."
-            for how, n in kept
-            if n
-        ),
-    ]

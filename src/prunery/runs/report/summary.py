@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from prunery.runs.report.noise import claimed_speedup, is_unsteady
-from prunery.runs.result import Result
+from prunery.runs.result import Quantization, Result, measure, score_words
+from prunery_runtime.errors import name_some
 
 Row = tuple[str, str, str, str]
 _UNSTEADY = "The times varied widely: run `prunery bench` when the machine is quiet."
@@ -109,6 +110,25 @@ def speed_words(speedup: float | None, baseline: str) -> str:
 def int8_wins(speedup: float | None, file_bytes: int, int8_bytes: int) -> str:
     wins = {"time": (speedup or 1) < 1, "size": int8_bytes < file_bytes}
     return " and ".join(what for what in wins if wins[what])
+
+
+def quantization_reasons(facts: Quantization, unlabelled: bool | None = None) -> list[str]:
+    scores = (
+        f"{score_words(facts['int16_val_accuracy'], unlabelled)} on {facts['val_images']:,} "
+        f"validation images, against {facts['float_val_accuracy']:.2f}% in float32"
+    )
+    kept = (
+        ("have 16-bit weights", facts["weights_16bit"]),
+        ("compute in float32", facts["in_float32"]),
+    )
+    return [
+        f"In int16 it {scores}.",
+        *(
+            f"To hold its {measure(unlabelled)}, these layers {how}: {name_some(n)}."
+            for how, n in kept
+            if n
+        ),
+    ]
 
 
 def bench_rows(found: dict[str, Any]) -> Iterator[Row]:

@@ -7,12 +7,8 @@ from prunery.runs.report.budgets import budget_failures, budget_findings
 from prunery.runs.report.doubts import doubts
 from prunery.runs.report.findings import Call, Finding, Step, learn_more, lose_less
 from prunery.runs.report.gains import beaten_by_int8, gain_findings, int8_reasons
-from prunery.runs.report.losses import (
-    agreement_findings,
-    loss_findings,
-    missed_classes,
-    quantization_reasons,
-)
+from prunery.runs.report.losses import agreement_findings, loss_findings, missed_classes
+from prunery.runs.report.summary import quantization_reasons
 from prunery.runs.result import Result, Verdict
 from prunery_runtime.errors import RunFailedError, name_some
 
