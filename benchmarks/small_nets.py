@@ -29,10 +29,8 @@ from runtimes import RUNTIMES, Bind, Call
 from safetensors.torch import load_file, save_file
 
 import prunery
-from prunery.compress.quantization.calibrate import calibrate
-from prunery.compress.quantization.int16 import to_int16
 from prunery.compress.timing import processor_name, rounds_ms
-from prunery_runtime.graph.model_file import read_model, write_model
+from prunery_runtime.graph.model_file import read_model
 from prunery_runtime.images.decode import SUFFIXES
 
 SPARSITIES = (0.7, 0.9)
@@ -148,7 +146,7 @@ class Net:
 
     def save(self, number: str, sparsity: float = 0) -> Path:
         path = self.folder / f"{number}-{sparsity or 'dense'}.prunery"
-        checked = number == "int16" and not sparsity
+        checked = number == "int16"
         prunery.save(
             self.module(sparsity),
             torch.from_numpy(self.calibration if checked else self.calibration[:1]),
@@ -157,9 +155,6 @@ class Net:
             self.model.preprocess,
             quantize="int16" if checked else None,
         )
-        if number == "int16" and sparsity:
-            model = read_model(path)
-            write_model(to_int16(model, calibrate(model.graph, [self.calibration[:32]])), path)
         return path
 
 
@@ -201,7 +196,7 @@ def runtime_rows(net: Net, runtime: str) -> Iterator[Row]:
 
 
 def table(net: Net, timer: Timer) -> None:
-    rows, notes = list(our_rows(net)), ["* Cut with no training, and saved unchecked."]
+    rows, notes = list(our_rows(net)), ["* Cut with no training."]
     for runtime in RUNTIMES:
         try:
             rows += runtime_rows(net, runtime)
