@@ -18,6 +18,7 @@ from prunery.importers.capture.capture import capture
 from prunery.importers.models.build import build_model
 from prunery.runs.folder import RunFolder
 from prunery.runs.report.gains import beaten_by_int8
+from prunery.runs.report.summary import bench_lines
 from prunery.runs.report.verdict import verdict
 from prunery_runtime.graph.fold import fold
 from prunery_runtime.graph.model_file import ModelFile
@@ -75,16 +76,17 @@ def test_every_layer_runs_as_an_int8_kernel(monkeypatch, reduced):
 
 
 @pytest.mark.parametrize(
-    ("speedup", "int8_bytes", "accuracy", "wins", "level"),
+    ("speedup", "int8_bytes", "accuracy", "words", "level"),
     [
         (2, 2000, 90, None, "good"),
-        (0.5, 2000, 90, "time", "good"),
-        (2, 500, 90, "size", "good"),
-        (0.5, 500, 90, "time and size", "caution"),
-        (0.5, 500, 60, "time and size", "good"),
+        (0.5, 2000, 90, "faster, and scores 90.00%", "good"),
+        (2, 500, 90, "smaller, and scores 90.00%", "good"),
+        (0.5, 500, 90, "faster and smaller, and scores 90.00%", "caution"),
+        (2, 500, 8, "smaller, but it is no substitute: it scores 8.00%, against 90.00%", "good"),
+        (0.5, 500, 60, "faster and smaller, but it is no substitute: it scores 60.00%", "good"),
     ],
 )
-def test_the_verdict_says_when_int8_wins(pruned_run, speedup, int8_bytes, accuracy, wins, level):
+def test_the_verdict_says_when_int8_wins(pruned_run, speedup, int8_bytes, accuracy, words, level):
     result = replace(
         RunFolder(pruned_run).read_result(),
         by_class=[{"name": "cat", "images": 1000, "correct": 900, "lost": 0, "gained": 0}] * 2,
@@ -100,8 +102,12 @@ def test_the_verdict_says_when_int8_wins(pruned_run, speedup, int8_bytes, accura
     said = verdict(result)
     assert said["level"] == level
     assert said["headline"].startswith("Ship: the dense model as int8") == (level == "caution")
-    won = [each for each in said["reasons"] if each.startswith("Dense int8 wins")]
-    assert won == [f"Dense int8 wins on {wins}, and scores {accuracy}.00%."] * bool(wins)
+    timed = {"accuracy": {"dense_onnxruntime_int8": accuracy, "engine": 90}, "dense": "d"}
+    benched = list(bench_lines(vars(result) | timed))
+    for lines in said["reasons"], benched:
+        leads = [each for each in lines if each.startswith("Dense int8 is")]
+        assert [each.startswith(f"Dense int8 is {words}") for each in leads] == [True] * bool(words)
+    assert ("prunery export" in benched[-1]) == bool(words and accuracy == 90)
 
 
 def test_the_verdicts_int8_command_exports_the_baseline(cli, pruned_run, with_int8, monkeypatch):

@@ -5,11 +5,8 @@ from functools import partial
 
 from prunery.runs.report.findings import Call, Finding, Step
 from prunery.runs.report.noise import claimed_speedup
-from prunery.runs.report.summary import int8_wins, speed_words
-from prunery.runs.result import Result, score_words
-
-# Past this, a user would not take int8 in this model's place.
-_AS_GOOD_POINTS = 1.0
+from prunery.runs.report.summary import int8_is_as_good, int8_leads, int8_words, speed_words
+from prunery.runs.result import Result
 
 
 def gain_findings(result: Result) -> Iterator[Finding]:
@@ -68,7 +65,6 @@ def beaten_by_int8(result: Result) -> Iterator[Finding]:
     """If int8 is as good, and wins on what the run was for."""
     if not result.recipe or result.int8_file_bytes is None or result.int8_test_accuracy is None:
         return
-    as_good = result.int8_test_accuracy >= result.test_accuracy - _AS_GOOD_POINTS
     speedup, goal = _speedup(result, "dense_onnxruntime_int8") or 1, result.goal
     if result.int8_file_bytes < result.file_bytes and speedup <= 1:
         wins = "smaller and no slower"
@@ -76,7 +72,7 @@ def beaten_by_int8(result: Result) -> Iterator[Finding]:
         wins = "faster"
     else:
         return
-    if as_good:
+    if int8_is_as_good(result.int8_test_accuracy, result.test_accuracy):
         yield Finding(
             list(int8_reasons(result))[-1],
             Call.SHIP_WITH_CARE,
@@ -92,9 +88,8 @@ def int8_reasons(result: Result) -> Iterator[str]:
         return
     speedup = _speedup(result, "dense_onnxruntime_int8")
     yield f"In the engine it {speed_words(speedup, 'the dense model as int8')}."
-    if wins := int8_wins(speedup, result.file_bytes, result.int8_file_bytes):
-        scores = score_words(result.int8_test_accuracy, result.unlabelled)
-        yield f"Dense int8 wins on {wins}, and {scores}."
+    if leads := int8_leads(speedup, result.file_bytes, result.int8_file_bytes):
+        yield int8_words(leads, result.int8_test_accuracy, result.test_accuracy, result.unlabelled)
 
 
 def _speedup(result: Result, baseline: str, name: str = "engine") -> float | None:

@@ -20,6 +20,8 @@ _RUNTIMES = {
 }
 # The other rows are the same models in another runtime.
 _SCORED = ("dense_onnxruntime", "dense_onnxruntime_int8", "engine")
+# Past this, a user would not take int8 in this model's place.
+_AS_GOOD_POINTS = 1.0
 
 
 def size_text(count: float) -> str:
@@ -107,9 +109,21 @@ def speed_words(speedup: float | None, baseline: str) -> str:
     return f"runs {speedup:.1f}x as fast as {baseline}"
 
 
-def int8_wins(speedup: float | None, file_bytes: int, int8_bytes: int) -> str:
-    wins = {"time": (speedup or 1) < 1, "size": int8_bytes < file_bytes}
-    return " and ".join(what for what in wins if wins[what])
+def int8_is_as_good(int8_accuracy: float, accuracy: float) -> bool:
+    return int8_accuracy >= accuracy - _AS_GOOD_POINTS
+
+
+def int8_leads(speedup: float | None, file_bytes: int, int8_bytes: int) -> str:
+    leads = {"faster": (speedup or 1) < 1, "smaller": int8_bytes < file_bytes}
+    return " and ".join(what for what in leads if leads[what])
+
+
+def int8_words(leads: str, int8_accuracy: float, accuracy: float, unlabelled: bool | None) -> str:
+    """A lead in time or size is worth nothing to a model that has lost its accuracy."""
+    scores = score_words(int8_accuracy, unlabelled)
+    if int8_is_as_good(int8_accuracy, accuracy):
+        return f"Dense int8 is {leads}, and {scores}."
+    return f"Dense int8 is {leads}, but it is no substitute: it {scores}, against {accuracy:.2f}%."
 
 
 def quantization_reasons(facts: Quantization, unlabelled: bool | None = None) -> list[str]:
@@ -154,6 +168,13 @@ def bench_lines(found: dict[str, Any]) -> Iterator[str]:
         fastest = min(baselines, key=latency.__getitem__)
         speedup = claimed_speedup(latency, found["speedup_intervals"], fastest, "engine")
         yield f"The engine {speed_words(speedup, f'the fastest dense {number} runtime')}."
-    if wins := int8_wins(speedup, found["file_bytes"], found["int8_file_bytes"]):
+    if not (leads := int8_leads(speedup, found["file_bytes"], found["int8_file_bytes"])):
+        return
+    theirs, ours = map(found["accuracy"].get, ("dense_onnxruntime_int8", "engine"))
+    if theirs is None:
+        yield f"Dense int8 is {leads}, but its {measure(found['unlabelled'])} is not measured."
+        return
+    yield int8_words(leads, theirs, ours, found["unlabelled"])
+    if int8_is_as_good(theirs, ours):
         export = f"prunery export {shlex.quote(found['dense'])} --quantize int8 --out int8.onnx"
-        yield f"Dense int8 wins on {wins}. `{export}` writes it, given your --dataset."
+        yield f"`{export}` writes it, given your --dataset."
