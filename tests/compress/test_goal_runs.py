@@ -63,7 +63,9 @@ def test_a_goal_alone_delivers_the_cheapest_int16_model_within_a_point(descent):
     said = " ".join(result["verdict"]["reasons"])
     assert f"On {goal['val_images']} validation images it lost nothing, within --max-drop 1" in said
     assert re.search(r"too few to be sure: .* About [\d,]+ would tell", said)
-    assert "The candidates" in (descent / "report.html").read_text()
+    page = (descent / "report.html").read_text()
+    assert "The candidates" in page and "step-2 (stages/leg-2.prunery)" in page
+    assert "leg-" not in page.replace("stages/leg-", "")
     assert len(goal["stages"]) > 1
     assert not lost_files(RunFolder(descent), RunFolder(descent).read_result())
 
@@ -87,7 +89,8 @@ def test_a_stopped_descent_resumes_to_the_same_bits_on_another_processor(
     command += " --for speed --epochs 2 --out o"
     with monkeypatch.context() as patch:
         stop_at_step(patch, 15)
-        cli(command, 130)
+        progress = cli(command, 130).err
+    assert "step-1 1/1" in progress and "step-1: " in progress and "leg-" not in progress
     monkeypatch.delattr(measurements, "time_costs")
     cli(command)
     assert Path("o/model.prunery").read_bytes() == (descent / "model.prunery").read_bytes()

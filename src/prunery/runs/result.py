@@ -8,6 +8,8 @@ from prunery.runs.limits import Limits
 
 # The name of the candidate that is the dense model as it came.
 UNPRUNED = "whole"
+# How the names of a descent's stages begin. They seed its epochs and name its files, so they stay.
+STEP = "leg-"
 # Keys of `quantization` in earlier runs.
 _RENAMED = {"fine": "weights_16bit", "wide": "in_float32"}
 
@@ -15,6 +17,11 @@ _RENAMED = {"fine": "weights_16bit", "wide": "in_float32"}
 def measure(unlabelled: bool | None) -> str:
     """Without labels, every accuracy here is agreement with the dense model, and is called so."""
     return "agreement" if unlabelled else "accuracy"
+
+
+def stage_label(name: str) -> str:
+    """What progress lines and reports call a stage, its phase or its candidate."""
+    return "unpruned" if name == UNPRUNED else name.replace(STEP, "step-")
 
 
 def score_words(percent: float, unlabelled: bool | None) -> str:

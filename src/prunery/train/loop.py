@@ -15,6 +15,7 @@ from torch import nn
 from prunery.importers.models.weights import read_state, restore_state, state_copy, write_state
 from prunery.pruning.scope import prunable_weights, sparsity_of
 from prunery.runs.folder import RunFolder
+from prunery.runs.result import stage_label
 from prunery.terminal import say
 from prunery.train.divergence import MOST_RECOVERIES, accuracy_fault, loss_fault, recovered_share
 from prunery.train.feed import Feed, derived_seed
@@ -142,7 +143,8 @@ class Trainer:
             record, fault = self._train_epoch(phase, epoch, step, recovered_share(rate, recoveries))
             if not fault:
                 return record, recoveries
-            fault = f"Training diverged in epoch {epoch} of the {phase.name} phase: {fault}."
+            where = f"epoch {epoch} of the {stage_label(phase.name)} phase"
+            fault = f"Training diverged in {where}: {fault}."
             if recoveries == MOST_RECOVERIES:
                 raise PruneryError(
                     f"{fault} That was at a rate of {rate:g}, and at {recoveries} "
@@ -167,7 +169,7 @@ class Trainer:
         for number, (images, labels) in enumerate(self.feed.epoch(seed), (epoch - 1) * per_epoch):
             rate = rate_share * phase.optimisation.rate_at(number, phase.epochs * per_epoch)
             step(images, labels, rate)
-            self.monitor.step(f"{phase.name} {epoch}/{phase.epochs}")
+            self.monitor.step(f"{stage_label(phase.name)} {epoch}/{phase.epochs}")
             if step.count == 1:
                 first = step.mean_losses()
             # Ever more seldom, since a read makes the device wait.

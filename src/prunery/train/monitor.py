@@ -12,6 +12,7 @@ from typing import Any
 from rich.progress import BarColumn, Progress, TextColumn
 
 from prunery.extras import import_extra
+from prunery.runs.result import stage_label
 from prunery.runs.settings.run import RunSettings
 from prunery.terminal import duration, messages, say
 from prunery_runtime.errors import PruneryError
@@ -68,8 +69,9 @@ class _LiveMonitor(Monitor):
 
     def epoch(self, record: dict[str, Any], epochs: int, number: int) -> None:
         self._line(
-            f"{record['phase']} {record['epoch']}/{epochs}  loss {record['loss']:.3f}  "
-            f"validation {record['val_accuracy']:.1f}%  sparsity {record['sparsity']:.2%}"
+            f"{stage_label(record['phase'])} {record['epoch']}/{epochs}  "
+            f"loss {record['loss']:.3f}  validation {record['val_accuracy']:.1f}%  "
+            f"sparsity {record['sparsity']:.2%}"
         )
         scalars = {name: record[name] for name in ("loss", "val_accuracy", "sparsity", "lr")}
         scalars |= {f"losses/{name}": loss for name, loss in record["losses"].items()}

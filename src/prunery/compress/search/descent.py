@@ -11,7 +11,7 @@ from prunery.compress.search.building import CostSteps
 from prunery.compress.search.loop import Proposal, pick
 from prunery.pruning.by_cost import CostLimit
 from prunery.runs.limits import Limits
-from prunery.runs.result import Candidate
+from prunery.runs.result import STEP, Candidate
 from prunery.train.recipes.recipe import Context, Recipe
 from prunery.train.recipes.straight_through import DESCENT_EPOCHS
 
@@ -65,8 +65,7 @@ def descend(steps: CostSteps, limits: Limits, tried: Sequence[Candidate]) -> Ite
     for number, epochs in enumerate(plan, 1):
         if not (target := next_target(tried, limits, top, len(plan) - number)):
             break
-        # Stored runs and the user's commands know the steps by this name.
-        name, kept = f"leg-{number}", target.kept
+        name, kept = f"{STEP}{number}", target.kept
         before = next((_cost(each) for each in tried if each["name"] == target.start), top)
         allowed, share = [CostLimit(costs, kept * dense_cost)], _rate_share(kept / before)
         phases = partial(steps.phases, name, epochs, 1 - kept, allowed, rate_share=share)

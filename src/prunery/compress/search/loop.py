@@ -6,7 +6,7 @@ from typing import Any
 
 from prunery.runs.limits import Limits
 from prunery.runs.report.summary import ms_text, size_text
-from prunery.runs.result import Candidate
+from prunery.runs.result import Candidate, stage_label
 from prunery.terminal import say
 from prunery.train.phase import Phase
 
@@ -67,7 +67,7 @@ def pick(candidates: Sequence[Candidate], limits: Limits) -> Candidate | None:
 
 def _announcement(candidate: Candidate, limits: Limits) -> str:
     text = (
-        f"{candidate['name']}: {ms_text(candidate['latency_ms'])}, "
+        f"{stage_label(candidate['name'])}: {ms_text(candidate['latency_ms'])}, "
         f"{size_text(candidate['file_bytes'])}, "
         f"{0 - candidate['drop']:+.1f} points (standard error {candidate['drop_error']:.1f})"
     )

@@ -7,7 +7,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from prunery.runs.folder import RunFolder
 from prunery.runs.report.pages import new_plot
 from prunery.runs.report.summary import ms_text, size_text
-from prunery.runs.result import Candidate, Result, delivered_candidate
+from prunery.runs.result import Candidate, Result, delivered_candidate, stage_label
 
 _Row = tuple[str, ...]
 _COLOURS = {None: "tab:blue", True: "tab:green", False: "tab:red"}
@@ -20,7 +20,7 @@ def candidate_table(folder: RunFolder, result: Result) -> tuple[_Row, list[_Row]
     settled = [each for each in result.candidates if each["settled"]]
     return _HEADER, [
         (
-            _name_or_file(folder, each["name"]),
+            _label_and_file(folder, each["name"]),
             f"{each['sparsity']:.2%}" if "sparsity" in each else "-",
             ms_text(each["latency_ms"]),
             size_text(each["file_bytes"]),
@@ -32,8 +32,8 @@ def candidate_table(folder: RunFolder, result: Result) -> tuple[_Row, list[_Row]
     ]
 
 
-def _name_or_file(folder: RunFolder, name: str) -> str:
-    return f"stages/{name}.prunery" if folder.stage_model(name).exists() else name
+def _label_and_file(folder: RunFolder, name: str) -> str:
+    return stage_label(name) + f" (stages/{name}.prunery)" * folder.stage_model(name).exists()
 
 
 def candidate_plot(result: Result) -> Figure:
@@ -73,7 +73,7 @@ def _draw(panel: Axes, x: float, candidate: Candidate, chosen: bool, side: int) 
     colour, change = _COLOURS[candidate.get("fits")], -candidate["drop"]
     if "fits" in candidate:
         panel.annotate(
-            str(candidate.get("amount", candidate["name"])),
+            str(candidate.get("amount", stage_label(candidate["name"]))),
             (x, change),
             (8 * side, 0),
             textcoords="offset points",

@@ -11,7 +11,7 @@ from prunery.runs.folder import RunFolder
 from prunery.runs.report import accuracy, summary
 from prunery.runs.report.candidates import candidate_plot, candidate_table
 from prunery.runs.report.pages import data_uri, new_plot, render
-from prunery.runs.result import Result, stages_to
+from prunery.runs.result import Result, stage_label, stages_to
 from prunery_runtime.atomic import write_atomically
 
 
@@ -22,6 +22,7 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
     page = render(
         Path(__file__).with_name("run.html"),
         result=result,
+        epochs={stage_label(phase): count for phase, count in result.epochs.items()},
         dataset=Path(result.dataset).name,
         tables=[] if result.found_nothing else summary.tables(result),
         timing_note=summary.timing_note(result),
@@ -67,7 +68,7 @@ def _curves(epochs: list[dict[str, Any]], measure: str) -> str:
     for phase, numbered in itertools.groupby(enumerate(epochs, 1), lambda pair: pair[1]["phase"]):
         numbers, records = zip(*numbered, strict=True)
         for panel, key in zip(axes, labels, strict=True):
-            panel.plot(numbers, [record[key] for record in records], ".-", label=phase)
+            panel.plot(numbers, [record[key] for record in records], ".-", label=stage_label(phase))
             panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes[0].legend(frameon=False)
     return data_uri(figure)
