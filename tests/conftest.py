@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from prunery.cli.main import main
 from prunery.commands.run import finish
-from prunery.compress import deliverable, measure, timing
+from prunery.compress import measure, timing
+from prunery.compress.search import measurements
 from prunery.runs.report import pages, run_page
 from prunery.train.loop import Trainer
 from tests.helpers import ROOT, TINY, blobs
@@ -57,7 +58,7 @@ def weighing_clock(monkeypatch):
         ms = sum(np.count_nonzero(np.asarray(node.tensors["weight"])) for node in convs)
         return replace(measure.measure(model, *arguments), rounds={"engine": [float(ms)]})
 
-    monkeypatch.setattr(deliverable, "measure", weighed)
+    monkeypatch.setattr(measurements, "measure", weighed)
 
 
 @pytest.fixture

@@ -111,7 +111,7 @@ def test_near_ties_may_fall_either_way_and_little_else_may_change(margin, shifts
     logits[-1] = 20
     checks = Samples(list, lambda: [images], images, np.ones(200))
     model = ModelFile(Graph([1, 1, 1]), preprocess=prunery.Preprocess())
-    twin = FloatReference(model, lambda x: logits[x.astype(int)[:, 0, 0]], checks, int16.LIMITS)
+    twin = FloatReference(model, lambda x: logits[x.astype(int)[:, 0, 0]], checks, int16.TOLERANCES)
     moved = logits + np.pad(shifts, (2, 200 - len(shifts)))
     found = twin.judge(lambda x: moved[x.astype(int)[:, 0, 0]]).fault
     assert fault in found and bool(fault) == bool(found)
@@ -119,7 +119,7 @@ def test_near_ties_may_fall_either_way_and_little_else_may_change(margin, shifts
 
 def test_what_cannot_agree_is_not_written(cli, npz, pruned_run, monkeypatch):
     for module in (int16, mixed_int8):
-        monkeypatch.setattr(module, "LIMITS", replace(module.LIMITS, logit_error=0))
+        monkeypatch.setattr(module, "TOLERANCES", replace(module.TOLERANCES, logit_error=0))
     with pytest.raises(QuantizationError, match="float32 sums in every layer"):
         prunery.save(tiny(), smooth(8), "m", quantize="int16")
     assert "int16 does not suit" in cli(f"quantize {pruned_run} --dataset {npz} --out m", 2).err

@@ -10,8 +10,8 @@ import yaml
 
 import prunery
 from prunery.commands.run import finish
-from prunery.compress import build, deliverable
-from prunery.compress.search import descent, steering
+from prunery.compress import build
+from prunery.compress.search import descent, measurements, steering
 from prunery.train.step import TrainingStep
 from prunery_runtime.errors import RunFailedError
 from tests.helpers import TINY, blobs, follow_next_step, result_of
@@ -125,7 +125,7 @@ def test_a_search_judges_the_quantised_file(cli, command, monkeypatch):
         built.int16.model.graph.nodes[-1].tensors["bias"][0] = 1e3
         return built
 
-    monkeypatch.setattr(deliverable, "build_for_run", spoil)
+    monkeypatch.setattr(measurements, "build_for_run", spoil)
     printed = cli(f"{command} --recipe filters --max-drop 5 --quantize int16 --epochs 1", 1)
     assert_failed(printed, "no pruned model fits")
 

@@ -13,7 +13,6 @@ from torch import nn
 
 import prunery
 from prunery.cli.main import main
-from prunery.compress import deliverable
 from prunery.compress.measure import measure
 from prunery.compress.search import measurements
 from prunery.data.dataset import three_splits
@@ -141,7 +140,7 @@ def test_a_limit_that_the_clock_meets_is_met_however_slow_the_last_timing(
     cli, command, monkeypatch
 ):
     monkeypatch.setattr(
-        deliverable, "measure", lambda *given: replace(measure(*given), rounds={"engine": [1e-9]})
+        measurements, "measure", lambda *given: replace(measure(*given), rounds={"engine": [1e-9]})
     )
     # So short a time leaves next to no weights.
     monkeypatch.setattr("prunery.commands.run.finish._collapsed", lambda *_: False)

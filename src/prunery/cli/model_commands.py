@@ -14,7 +14,7 @@ from prunery.runs.report.summary import (
     ms_text,
     quantization_reasons,
 )
-from prunery.runs.result import measure, published
+from prunery.runs.result import metric, published
 from prunery_runtime.engine.engine import Engine
 from prunery_runtime.paths import is_onnx
 
@@ -88,7 +88,7 @@ def bench_command(arguments: Namespace) -> None:
         text_columns=3,
     )
     print_line()
-    scored = measure(result["unlabelled"])
+    scored = metric(result["unlabelled"])
     print_table(("Runtime", f"Test {scored}", "File", "Time for an image"), bench_rows(result))
     print_line(
         f"Batch {arguments.batch_size}, {arguments.threads} thread(s), {result['processor']}."
@@ -114,7 +114,7 @@ def quantize_command(arguments: Namespace) -> None:
         return
     facts, sizes = result["quantization"], (result["float_file_bytes"], result["file_bytes"])
     scores = facts["float_test_accuracy"], result["test_accuracy"]
-    rows = accuracy_row(*scores, measure(result["unlabelled"])), file_row(*sizes)
+    rows = accuracy_row(*scores, metric(result["unlabelled"])), file_row(*sizes)
     print_table(("", "float32", "int16", "Change"), rows)
     for reason in quantization_reasons(facts, result["unlabelled"]):
         print_line(reason)

@@ -14,7 +14,7 @@ STEP = "leg-"
 _RENAMED = {"fine": "weights_16bit", "wide": "in_float32"}
 
 
-def measure(unlabelled: bool | None) -> str:
+def metric(unlabelled: bool | None) -> str:
     """Without labels, every accuracy here is agreement with the dense model, and is called so."""
     return "agreement" if unlabelled else "accuracy"
 
@@ -30,11 +30,11 @@ def score_words(percent: float, unlabelled: bool | None) -> str:
 
 def published(figures: dict[str, Any]) -> dict[str, Any]:
     """With the keys that users read."""
-    return _reworded(figures, "accuracy", measure(figures.get("unlabelled")))
+    return _reworded(figures, "accuracy", metric(figures.get("unlabelled")))
 
 
 def unpublished(figures: dict[str, Any]) -> dict[str, Any]:
-    return _reworded(figures, measure(figures.get("unlabelled")), "accuracy")
+    return _reworded(figures, metric(figures.get("unlabelled")), "accuracy")
 
 
 def _reworded(figures: Any, old: str, new: str) -> Any:
@@ -282,8 +282,8 @@ class Result:
     failure: str | None = None
 
     @property
-    def measure(self) -> str:
-        return measure(self.unlabelled)
+    def metric(self) -> str:
+        return metric(self.unlabelled)
 
     @property
     def has_dense_model(self) -> bool:

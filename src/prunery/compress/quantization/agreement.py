@@ -25,7 +25,7 @@ class QuantizationError(PruneryError):
 
 
 @dataclass(frozen=True)
-class Limits:
+class Tolerances:
     """In points: of accuracy lost, of answers changed, and of how far an image's probabilities
     move on average and at most. Overturning an answer that was 90% sure takes a move of 40."""
 
@@ -50,7 +50,7 @@ class Samples:
 
 @dataclass(frozen=True)
 class Agreement:
-    """`fault` is empty if the model is within the limits. Accuracy needs labels."""
+    """`fault` is empty if the model is within the tolerances. Accuracy needs labels."""
 
     fault: str
     logit_error: float = math.nan
@@ -58,8 +58,10 @@ class Agreement:
 
 
 class FloatReference:
-    def __init__(self, model: ModelFile, run: Runner, samples: Samples, limits: Limits) -> None:
-        self._model, self._samples, self._limits = model, samples, limits
+    def __init__(
+        self, model: ModelFile, run: Runner, samples: Samples, tolerances: Tolerances
+    ) -> None:
+        self._model, self._samples, self._tolerances = model, samples, tolerances
         self._classifies = model.graph.output_shape[1:] == (1, 1)
         # Not the seed that calibration has.
         self._relit = in_other_light(samples.probes, model.preprocess, seed=1)
@@ -88,22 +90,22 @@ class FloatReference:
 
     def _too_far(self, found: np.ndarray, expected: np.ndarray, slack: float = 1) -> str:
         found, expected = _finite(found, expected)
-        if not (error := _error(found, expected)) <= self._limits.logit_error:
+        if not (error := _error(found, expected)) <= self._tolerances.logit_error:
             return f"its outputs are off by {error:.0%} of the largest"
         moves = 100 * np.abs(self._chances(found) - self._chances(expected)).max(1)
-        if self._classifies and moves.max() > self._limits.largest_move:
+        if self._classifies and moves.max() > self._tolerances.largest_move:
             return f"a probability moves by {moves.max():.0f} points"
-        if self._classifies and moves.mean() > slack * self._limits.mean_move:
+        if self._classifies and moves.mean() > slack * self._tolerances.mean_move:
             return f"its probabilities move by {moves.mean():.1f} points on average"
         return ""
 
     def _too_many_changes(self, found: np.ndarray) -> str:
-        limits, count = self._limits, len(found)
+        tolerances, count = self._tolerances, len(found)
         ours, theirs = (self._chances(each).argmax(1) for each in _finite(found, self._on_all))
         changed = int((ours != theirs).sum())
-        if self._classifies and changed > math.ceil(limits.changed * count / 100):
+        if self._classifies and changed > math.ceil(tolerances.changed * count / 100):
             return f"it changes {changed:,} of {count:,} answers"
-        allowed = max(limits.lost, 100 * _UNLUCKY_IMAGES / count)
+        allowed = max(tolerances.lost, 100 * _UNLUCKY_IMAGES / count)
         if (lost := self.accuracy - self._accuracy(found)) > allowed + 1e-9:
             return f"it loses {lost:.2f} points on {count:,} images, and may lose {allowed:.2f}"
         return ""

@@ -9,9 +9,9 @@ import torch
 from prunery.compress.quantization.agreement import (
     Agreement,
     FloatReference,
-    Limits,
     QuantizationError,
     Samples,
+    Tolerances,
     growing_counts,
 )
 from prunery.compress.quantization.byte_inputs import dot_layers, ranked_by_noise
@@ -25,7 +25,7 @@ from prunery_runtime.graph.model_file import ModelFile
 from prunery_runtime.graph.ranges import GREATEST_EXPONENT, LEAST_EXPONENT, Ranges
 from prunery_runtime.graph.tensors import RoundedTensor
 
-LIMITS = Limits(lost=0.2, changed=3, mean_move=1.5, largest_move=25, logit_error=0.25)
+TOLERANCES = Tolerances(lost=0.2, changed=3, mean_move=1.5, largest_move=25, logit_error=0.25)
 # A range is at least this many times the channel's peak, and up to twice that: a power of two.
 _HEADROOM = 3
 # A channel that calibration hardly woke may wake later.
@@ -53,7 +53,7 @@ def quantize(model: ModelFile, samples: Samples) -> Quantized:
     """
     graph, threads = model.graph, torch.get_num_threads()
     seen = with_headroom(model, calibrate(graph, samples.calibration()), samples.real)
-    reference = FloatReference(model, Engine(model, threads), samples, LIMITS)
+    reference = FloatReference(model, Engine(model, threads), samples, TOLERANCES)
     for layers in _ever_more_precise(graph, seen, all_16bit=not samples.real):
         candidate = to_int16(model, seen, *layers)
         agreement = reference.judge(Engine(candidate, threads))

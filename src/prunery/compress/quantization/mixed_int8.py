@@ -9,9 +9,9 @@ import onnx
 from prunery.compress.peers import onnx_runtime
 from prunery.compress.quantization.agreement import (
     FloatReference,
-    Limits,
     QuantizationError,
     Samples,
+    Tolerances,
     growing_counts,
 )
 from prunery.compress.quantization.calibrate import calibrate, sensitivities
@@ -23,7 +23,7 @@ from prunery_runtime.graph.graph import Graph
 from prunery_runtime.graph.model_file import ModelFile
 
 # Plain int8 that costs a ResNet no accuracy still moves an odd image by 50 points.
-LIMITS = Limits(lost=1, changed=5, mean_move=4, largest_move=60, logit_error=0.5)
+TOLERANCES = Tolerances(lost=1, changed=5, mean_move=4, largest_move=60, logit_error=0.5)
 # With more of its weights in float32, a file is not what int8 was asked for.
 _MOST_IN_FLOAT = 0.5
 
@@ -38,7 +38,7 @@ class Int8:
 def quantize_int8(model: ModelFile, samples: Samples) -> Int8:
     """Plain static int8 if that answers as float32 does, else ever less of the model."""
     proto, calibration = to_onnx(model), samples.calibration
-    reference = FloatReference(model, onnx_runtime(proto), samples, LIMITS)
+    reference = FloatReference(model, onnx_runtime(proto), samples, TOLERANCES)
     names = layer_nodes(model.graph, proto)
 
     def attempts() -> Iterator[tuple[onnx.ModelProto, list[int]]]:

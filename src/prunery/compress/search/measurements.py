@@ -8,15 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prunery.compress.build import draft, unshrunk
-from prunery.compress.deliverable import Candidates
+from prunery.compress.build import build_for_run, draft, unshrunk
+from prunery.compress.labelled import LabelledImages
+from prunery.compress.measure import measure
 from prunery.pruning.costs import Costs, size_costs, time_costs
 from prunery.pruning.scope import sparsity_of
 from prunery.runs.folder import read_versioned, write_versioned
-from prunery.runs.result import Candidate
+from prunery.runs.report.accuracy import Change, class_table, percent_right, worst_class_drop
+from prunery.runs.result import Candidate, Measured
 from prunery.train.loop import Trainer
 from prunery_runtime.engine.lowering.geometry import FLOAT32, INT16
 from prunery_runtime.engine.target import host_targets
+from prunery_runtime.graph.model_file import ModelFile, write_model
+from prunery_runtime.graph.shrink import ignores_input
 
 # For a model in mid-training, which is only drawn.
 _QUICK_VALIDATION = 1000
@@ -25,7 +29,8 @@ _QUICK_VALIDATION = 1000
 class Measurements:
     """Only the first rank measures, and each thing once: a resumed run reads it back.
 
-    With a `goal`, it also holds the formulas that estimate a model's latency and size.
+    `dense_found` has the answers to compare with. With a `goal`, it also holds the formulas that
+    estimate a model's latency and size.
     """
 
     def __init__(
@@ -37,7 +42,7 @@ class Measurements:
         goal: str | None,
     ) -> None:
         self.trainer, self.data, self.goal = trainer, trainer.feed.data, goal
-        self.candidates = Candidates(trainer, dense_found, quantized)
+        self.dense_found, self.quantized = dense_found, quantized
         hardware, path = trainer.hardware, trainer.folder.goal
         stored: dict[str, Any] = {}
         if hardware.leads and path.exists():
@@ -64,7 +69,7 @@ class Measurements:
         records, hardware = self.stored["points"], self.trainer.hardware
         if name not in records:
             with torch.random.fork_rng(devices=[]):
-                record = self._measure(name, settled) if hardware.leads else None
+                record = self._record(name, settled) if hardware.leads else None
             records[name] = hardware.from_leader(record)
             self._write()
         # An earlier release stored an estimate as the drop.
@@ -80,19 +85,19 @@ class Measurements:
 
     def _formulas(self, dense: nn.Module) -> dict[str, object]:
         graph, layers = unshrunk(dense, self.data).graph, self.trainer.weights
-        number = INT16 if self.candidates.quantized else FLOAT32
+        number = INT16 if self.quantized else FLOAT32
         vector_bytes = next(iter(host_targets().values())).vector_bytes
         return {
             "speed": asdict(time_costs(graph, layers, number, vector_bytes)),
             "size": asdict(size_costs(layers, number)),
         }
 
-    def _measure(self, name: str, settled: bool) -> dict[str, Any]:
+    def _record(self, name: str, settled: bool) -> dict[str, Any]:
         if settled:
-            measured = self.candidates.keep(name)
+            measured = self._keep(name)
         else:
-            model = draft(self.trainer.model, self.data, int16=self.candidates.quantized)
-            measured = self.candidates.measure(model, _QUICK_VALIDATION)
+            model = draft(self.trainer.model, self.data, int16=self.quantized)
+            measured = self._measure(model, _QUICK_VALIDATION)
         return {
             "name": name,
             "settled": settled,
@@ -101,3 +106,31 @@ class Measurements:
             "counted_drop": measured["drop"],
             **measured,
         }
+
+    def _keep(self, stage: str) -> Measured:
+        """Build the file that would be delivered, keep it beside the stage, and measure it."""
+        built = build_for_run(self.trainer.model, self.data, int16=self.quantized)
+        measured = self._measure(built.model, len(self.dense_found))
+        if ignores_input(built.float32.graph):
+            measured["fault"] = "No path is left from the image to the answer."
+        elif built.refusal:
+            measured["fault"] = str(built.refusal)
+        else:
+            write_model(built.model, self.trainer.folder.stage_model(stage))
+        return measured
+
+    def _measure(self, model: ModelFile, most_images: int) -> Measured:
+        some = self.data.val.spread(most_images)
+        val = self.data.val.select(some)
+        measured = measure(model, LabelledImages.of_run(self.data), [val])
+        labels, (found,) = val.labels.numpy(), measured.predictions
+        table = class_table(self.data.classes, labels, found, self.dense_found[some.numpy()])
+        change = Change.of(table)
+        return Measured(
+            file_bytes=measured.file_bytes,
+            latency_ms=measured.latency_ms,
+            val_accuracy=percent_right(labels, found),
+            drop=change.drop,
+            drop_error=change.error,
+            class_drop=worst_class_drop(table),
+        )

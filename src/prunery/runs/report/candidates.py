@@ -37,7 +37,7 @@ def _label_and_file(folder: RunFolder, name: str) -> str:
 
 
 def candidate_plot(result: Result) -> Figure:
-    label = f"Change in {result.measure}, points"
+    label = f"Change in {result.metric}, points"
     figure, (time, size) = new_plot(("Time for an image, ms", label), ("File, KB", label))
     baselines = [("dense", result.latency_ms["dense_onnxruntime"], result.bytes_before, 0.0, "o")]
     if result.int8_file_bytes and result.int8_test_accuracy is not None:

@@ -110,7 +110,7 @@ def _copies(result: Result) -> Iterator[Finding]:
                 else f" On the others the model {score_words(rest, result.unlabelled)}."
             ),
             Call.MEASURE if count >= _MANY_COPIES * tests else None,
-            f"test images copy training images, so the {result.measure} may be too high.",
+            f"test images copy training images, so the {result.metric} may be too high.",
             score_new_images(),
         )
     if (count := copies["test_in_val"]) >= _MANY_COPIES * tests:

@@ -32,7 +32,7 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
         wrong_twice=sum(
             row["images"] - row["correct"] - row["lost"] for row in result.by_class if "lost" in row
         ),
-        curves=_curves(epochs, result.measure) if epochs else None,
+        curves=_curves(epochs, result.metric) if epochs else None,
         candidate_plot=data_uri(candidate_plot(result)) if result.candidates else None,
         candidate_table=candidate_table(folder, result),
         config=folder.read_config(),
@@ -58,10 +58,10 @@ def _class_rows(result: Result) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: row["change"])
 
 
-def _curves(epochs: list[dict[str, Any]], measure: str) -> str:
+def _curves(epochs: list[dict[str, Any]], metric: str) -> str:
     labels = {
         "loss": "Training loss",
-        "val_accuracy": f"Validation {measure}, %",
+        "val_accuracy": f"Validation {metric}, %",
         "sparsity": "Sparsity",
     }
     figure, axes = new_plot(*(("Epoch", label) for label in labels.values()))

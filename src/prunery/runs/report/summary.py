@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from prunery.runs.report.noise import claimed_speedup, is_unsteady
-from prunery.runs.result import Quantization, Result, measure, score_words
+from prunery.runs.result import Quantization, Result, metric, score_words
 from prunery_runtime.errors import name_some
 
 Row = tuple[str, str, str, str]
@@ -37,10 +37,10 @@ def _ratio(ratio: float, more: str, less: str) -> str:
     return "about the same" if text.startswith("1.0x") else text
 
 
-def accuracy_row(before: float | None, after: float, measure: str) -> Row:
+def accuracy_row(before: float | None, after: float, metric: str) -> Row:
     if before is None:
-        return f"Test {measure}", "-", f"{after:.2f}%", ""
-    return f"Test {measure}", f"{before:.2f}%", f"{after:.2f}%", f"{after - before:+.2f} points"
+        return f"Test {metric}", "-", f"{after:.2f}%", ""
+    return f"Test {metric}", f"{before:.2f}%", f"{after:.2f}%", f"{after - before:+.2f} points"
 
 
 def file_row(before: int, after: int) -> Row:
@@ -51,7 +51,7 @@ def _before_and_after(result: Result) -> list[Row]:
     before = result.given_nonzero_weights or result.prunable_weights
     removed = 1 - result.nonzero_weights / before
     rows = [
-        accuracy_row(result.dense_test_accuracy, result.test_accuracy, result.measure),
+        accuracy_row(result.dense_test_accuracy, result.test_accuracy, result.metric),
         (
             "Weights",
             f"{before:,}",
@@ -85,7 +85,7 @@ def tables(result: Result) -> list[tuple[Row, list[Row]]]:
     found = [(("", "Before", "After", "Change"), _before_and_after(result))]
     if result.int8_file_bytes is not None:
         rows = [
-            accuracy_row(result.int8_test_accuracy, result.test_accuracy, result.measure),
+            accuracy_row(result.int8_test_accuracy, result.test_accuracy, result.metric),
             file_row(result.int8_file_bytes, result.file_bytes),
             _time_row(result, "Time", "dense_onnxruntime_int8", "engine"),
         ]
@@ -138,7 +138,7 @@ def quantization_reasons(facts: Quantization, unlabelled: bool | None = None) ->
     return [
         f"In int16 it {scores}.",
         *(
-            f"To hold its {measure(unlabelled)}, these layers {how}: {name_some(n)}."
+            f"To hold its {metric(unlabelled)}, these layers {how}: {name_some(n)}."
             for how, n in kept
             if n
         ),
@@ -172,7 +172,7 @@ def bench_lines(found: dict[str, Any]) -> Iterator[str]:
         return
     theirs, ours = map(found["accuracy"].get, ("dense_onnxruntime_int8", "engine"))
     if theirs is None:
-        yield f"Dense int8 is {leads}, but its {measure(found['unlabelled'])} is not measured."
+        yield f"Dense int8 is {leads}, but its {metric(found['unlabelled'])} is not measured."
         return
     yield int8_words(leads, theirs, ours, found["unlabelled"])
     if int8_is_as_good(theirs, ours):

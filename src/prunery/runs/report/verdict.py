@@ -99,7 +99,7 @@ def _dense_was_sound(result: Result) -> bool:
 
 
 def _collapse(result: Result) -> Finding:
-    reason = f"Its {result.measure} is {result.val_accuracy:.1f}% in validation"
+    reason = f"Its {result.metric} is {result.val_accuracy:.1f}% in validation"
     if result.dense_val_accuracy is not None:
         reason += f", against the dense model's {result.dense_val_accuracy:.1f}%"
     headline = "the model is no better than chance."
