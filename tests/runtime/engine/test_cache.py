@@ -86,6 +86,22 @@ def test_a_folder_that_others_can_write_to_is_not_read(compiled):
     assert compiled == ["m", "m"]
 
 
+def test_another_user_s_entry_is_not_read(compiled, monkeypatch):
+    prunery.Engine("m", 1)
+    (entry,) = entries()
+    assert cache.fetch(entry)
+    monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
+    assert cache.fetch(entry) is None
+
+
+def test_making_room_spares_the_user_s_own_files(compiled, monkeypatch):
+    Path("cache/engine").mkdir(0o700, parents=True, exist_ok=True)
+    Path("cache/engine/tensorrt.engine").write_text("mine")
+    monkeypatch.setattr(cache, "_MOST_BYTES", 0)
+    prunery.Engine("m", 1)
+    assert [entry.name for entry in entries()] == ["tensorrt.engine"]
+
+
 def test_the_entry_that_was_used_longest_ago_makes_room(compiled, monkeypatch):
     prunery.Engine("m", 1), prunery.Engine("m", 2)
     for entry in entries():

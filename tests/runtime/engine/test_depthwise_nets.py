@@ -13,6 +13,8 @@ from prunery_runtime.engine.lowering.bands import in_bands
 from prunery_runtime.engine.lowering.operations import lower
 from prunery_runtime.engine.planning import program
 from prunery_runtime.engine.planning.memory import plan_memory
+from prunery_runtime.engine.running.loaded import LoadedProgram
+from prunery_runtime.engine.target import TARGETS
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.model_file import ModelFile, read_model
 from prunery_runtime.graph.ranges import Ranges
@@ -54,6 +56,18 @@ def test_integers_match_torch_with_the_same_bits_everywhere(seed, every_isa, in_
     assert relative_error(logits, prunery.load(path)(torch.from_numpy(images))) < 0.02
     in_small_pieces()
     assert np.array_equal(prunery.Engine(path, 2, isa=every_isa[seed // 2 % 4])(images), logits)
+
+
+@pytest.mark.parametrize(("isa", "feature"), [("sse2", "+avx512vnni"), ("neon", "+dotprod")])
+def test_bytes_that_were_planned_for_another_processor_give_the_same_bits(isa, feature):
+    """As in an engine that was pickled there."""
+    path, images = depthwise_file(1)
+    saved, expected = read_model(path, keep_sparse=True), prunery.Engine(path, 1)(images)
+    there, logits = replace(TARGETS[isa], features=feature), np.empty_like(expected)
+    planned = program.plan(lower(saved.graph, saved.ranges), there, 1)
+    assert 4 in {getattr(kernel, "depth", 0) for kernel in planned.kernels()}
+    LoadedProgram(planned).run_images(images, logits)
+    assert np.array_equal(logits, expected)
 
 
 def test_those_models_reach_every_kernel():

@@ -40,6 +40,17 @@ def test_random_graphs_give_the_same_bits_stacked(first):
     assert count >= 3
 
 
+def test_an_input_that_is_read_in_place_is_stacked_rightly(monkeypatch):
+    monkeypatch.setattr(engine_module, "_LEAST_WORK_TO_SHARE", 0)
+    torch.manual_seed(0)
+    images = torch.randn(16, 3, 4, 4)
+    model = nn.Sequential(nn.Hardswish(), nn.Conv2d(3, 3, 1), nn.Sigmoid(), nn.Conv2d(3, 8, 1))
+    engine = prunery.Engine(saved_as_int16(model, images, every_other_in_float32=True), 1)
+    alone = np.concatenate([engine(image[None]) for image in images.numpy()])
+    assert np.array_equal(engine(images.numpy()), alone)
+    assert engine._stack
+
+
 @pytest.fixture
 def images(monkeypatch):
     monkeypatch.setattr(engine_module, "_LEAST_WORK_TO_SHARE", 0)

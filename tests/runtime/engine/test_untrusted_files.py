@@ -72,6 +72,19 @@ def test_a_join_of_one_wide_input_many_times_over_is_refused():
         prunery.Engine("m")
 
 
+def test_depthwise_windows_whose_masks_would_fill_the_memory_are_refused():
+    nodes, arrays = [], {}
+    for n, width in enumerate((5, 7, 9)):
+        attrs = {"stride": [1, 1], "padding": [0, width // 2] * 2, "dilation": [1, 1], "groups": 2}
+        tensors = {"weight": None, "bias": None}
+        nodes.append({"op": "conv", "inputs": [n], "attrs": attrs, "tensors": tensors})
+        arrays[f"{n + 1}.weight"] = np.ones((2, 1, 1, width), np.float32)
+        arrays[f"{n + 1}.bias"] = np.ones(2, np.float32)
+    write(nodes, [2, 4096, 4096], arrays)
+    with pytest.raises(prunery.PruneryError, match="masks"):
+        prunery.Engine("m")
+
+
 def test_a_state_dict_is_not_taken_for_a_model():
     safetensors.numpy.save_file({"weight": np.zeros(3)}, "m")
     with pytest.raises(prunery.PruneryError, match="state dict"):

@@ -134,8 +134,8 @@ class CBuilder(Builder):
         by_piece = zip(*map(_pieces, operands), strict=True)
         return self._define([pattern.format(*each) for each in by_piece], a.kind, a.lanes)
 
-    def dot(self, total: Value, inputs: Value, weights: Value, depth: int) -> Value:
-        assert depth == 2, "no target of C has 8-bit dot products"
+    def dot(self, total: Value, inputs: Value, weights: Value, kind: np.dtype) -> Value:
+        assert kind == I16, "no target of C has 8-bit dot products"
         return self.operation("dot", total, inputs, weights)
 
     def load(self, pointer: Value, kind: np.dtype, lanes: int = 1) -> Value:

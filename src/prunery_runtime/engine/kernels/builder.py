@@ -11,6 +11,7 @@ import numpy as np
 from prunery_runtime.engine.target import Target
 
 F32, I16, U16, I32, INDEX, POINTER = map(np.dtype, ("f4", "i2", "u2", "i4", "i8", "u8"))
+I8, U8 = map(np.dtype, ("i1", "u1"))
 
 
 def _operator(name: str) -> Callable[["Value", "Value | float"], "Value"]:
@@ -95,9 +96,9 @@ class Builder(ABC):
         half of an I32 the signed number in its upper byte."""
 
     @abstractmethod
-    def dot(self, total: Value, inputs: Value, weights: Value, depth: int) -> Value:
-        """Each I32 lane of `inputs` and `weights` holds `depth` integers, 2 or 4, whose products
-        are added to `total`. Four inputs are unsigned if the target's `byte_dot` says so."""
+    def dot(self, total: Value, inputs: Value, weights: Value, kind: np.dtype) -> Value:
+        """Each I32 lane of `inputs` is filled with integers of this `kind`, and of `weights` with
+        as many signed ones. Their products are added to `total`."""
 
     @abstractmethod
     def load(self, pointer: Value, kind: np.dtype, lanes: int = 1) -> Value: ...

@@ -9,6 +9,7 @@ import numpy as np
 
 from prunery_runtime.engine.kernels.builder import (
     F32,
+    I8,
     I16,
     I32,
     Builder,
@@ -30,20 +31,27 @@ LEAST_PEAK = 1e-30
 
 @dataclass(frozen=True)
 class DotKernel:
-    """For each tile of pixels, the inputs are first packed into a `panel`, `depth` of them to a
-    word. Each pixel is scaled so that its largest input becomes `largest`, so none is ever clipped.
+    """For each tile of pixels, the inputs are first packed into a `panel` of integers of one
+    `kind`. Each pixel is scaled so that its largest input becomes `largest`, so none is clipped.
     Blocks of `rows` output planes then run over the panel, with a word of weights for each row.
-
-    `zero` is added to the packed inputs, to suit the processor's signs; a row's `begin` undoes it.
     """
 
-    depth: int
-    zero: int
+    kind: np.dtype
     signed: bool
     rows: int
     vectors: int
     function: str | None
     has_residual: bool
+
+    @property
+    def depth(self) -> int:
+        """The inputs in a word."""
+        return I32.itemsize // self.kind.itemsize
+
+    @property
+    def zero(self) -> int:
+        """Added to bytes, to suit the processor's signs. A row's `begin` undoes it."""
+        return 0 if self.kind == I16 else 128 * (self.signed - (self.kind == I8))
 
     def widest(self, target: Target) -> int:
         return target.dense_tile[1]
@@ -143,7 +151,7 @@ class DotKernel:
             terms = zip(sums, ((w, x) for w in weights for x in inputs), strict=True)
             return [
                 at + self.rows * I32.itemsize,
-                *(f.dot(s, x, w, self.depth) for s, (w, x) in terms),
+                *(f.dot(s, x, w, self.kind) for s, (w, x) in terms),
             ]
 
         def begin(row: Value) -> Value:

@@ -97,7 +97,7 @@ class LinearKernel:
             for place, total in zip(across, sums, strict=True):
                 word = f.load(weights + place, I32, lanes)
                 for pair, codes in zip(pairs, (word << 8, word), strict=True):
-                    total = f.dot(total, pair, f.apply("high_bytes", codes), 2)
+                    total = f.dot(total, pair, f.apply("high_bytes", codes), I16)
                 totals.append(total)
             return [weights + run, *totals]
 

@@ -16,6 +16,7 @@ _MOST_BANDS, _LEAST_CHANNELS = 16, 8
 def in_bands(lowered: Lowered, band_bytes: int) -> Lowered:
     """Every plane gets the same values as before."""
     steps: list[Step] = []
+    band_of = np.zeros(lowered.plane_count, int)
     for step in lowered.steps:
         chain = [step]
         if step.kernel == "depthwise":
@@ -26,15 +27,18 @@ def in_bands(lowered: Lowered, band_bytes: int) -> Lowered:
                 chain.insert(0, steps.pop())
         size = len(chain[0].out) * chain[0].geometry.stride
         bands = min(-(-size // band_bytes), _MOST_BANDS, len(step.out) // _LEAST_CHANNELS)
-        steps += (
-            _interleaved(chain, bands, lowered.plane_count) if min(len(chain), bands) > 1 else chain
-        )
+        steps += _interleaved(chain, bands, band_of) if min(len(chain), bands) > 1 else chain
     return replace(lowered, steps=steps)
 
 
-def _interleaved(chain: list[Step], bands: int, plane_count: int) -> list[Step]:
-    """Each plane is made in the first band that reads it, or else in the last."""
-    band_of, last = np.full(plane_count, bands - 1), chain[-1].out
+def _interleaved(chain: list[Step], bands: int, band_of: np.ndarray) -> list[Step]:
+    """Each plane is made in the first band that reads it, or else in the last.
+
+    `band_of` is room to work in, by plane: making it for each layer would take quadratic time.
+    """
+    for step in chain:
+        band_of[step.out] = bands - 1
+    last = chain[-1].out
     whole_tiles = np.arange(len(last)) // _LEAST_CHANNELS
     band_of[last] = whole_tiles * bands // (whole_tiles[-1] + 1)
     for step in reversed(chain):

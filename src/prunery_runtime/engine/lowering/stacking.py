@@ -41,7 +41,8 @@ def stacked(lowered: Lowered, images: int) -> Lowered | None:
     for step in steps[:cut]:
         if len(planes := step.out[read[step.out]]):
             out = moved[planes] = count + np.arange(len(planes))
-            wide = replace(step.geometry, images=images)
+            # A step may overwrite the input's copy, so that must lie among planes like its own.
+            wide = replace(step.geometry, images=images, packed=False)
             copies.append(Interleave(step.name, wide, out, planes, step.geometry, 0 * planes))
             sources.append(planes)
             count += len(planes)

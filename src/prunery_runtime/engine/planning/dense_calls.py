@@ -3,7 +3,7 @@
 import numpy as np
 
 from prunery_runtime.engine.kernels import linear
-from prunery_runtime.engine.kernels.builder import F32, I32
+from prunery_runtime.engine.kernels.builder import F32, I8, I16, I32, U8
 from prunery_runtime.engine.kernels.depthwise import DepthwiseKernel
 from prunery_runtime.engine.kernels.dot import COLUMN, DotKernel
 from prunery_runtime.engine.lowering.matrices import CodedMatrix, WindowMatrix
@@ -22,6 +22,7 @@ from prunery_runtime.engine.target import LINE
 
 # No instruction set's tile of dot products is wider.
 _MOST_PANEL_LINES = 3
+_BYTE_KINDS = {"signed": I8, "unsigned": U8}
 
 
 def depthwise_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
@@ -53,14 +54,12 @@ def dot_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
     matrix, target = step.matrix, planner.target
     assert isinstance(matrix, CodedMatrix)
     # Inputs of 8 bits give the same sums in pairs, where the processor cannot take four.
-    depth = 4 if target.byte_dot and matrix.largest <= (127 if matrix.signed else 255) else 2
-    zero = 128 * (matrix.signed - (target.byte_dot == "signed")) if depth == 4 else 0
+    takes_bytes = matrix.largest <= (127 if matrix.signed else 255)
+    kind = _BYTE_KINDS[target.byte_dot] if takes_bytes and target.byte_dot else I16
     has_residual = bool((step.residual != ZERO).any())
-    kernel = DotKernel(
-        depth, zero, matrix.signed, target.dense_tile[0], 0, step.function, has_residual
-    )
+    kernel = DotKernel(kind, matrix.signed, target.dense_tile[0], 0, step.function, has_residual)
     # Every share of the rows packs the same columns, and so rounds them alike.
-    used = in_blocks(matrix.used_columns, depth)
+    used = in_blocks(matrix.used_columns, kernel.depth)
     offsets, scales = column_offsets(planner, step)[used], planner.scales[step.planes[used]]
     columns, columns_end = planner.store(records(COLUMN, len(used), offset=offsets, scale=scales))
     shared = {"columns": columns, "columns_end": columns_end, "largest": matrix.largest}
@@ -90,7 +89,7 @@ def _dot_tables(
     fields["begin"] = -kernel.zero * codes[: len(scales)].sum(1)
     rows = row_records(planner, step, kernel.row, **fields)
     start, end = planner.store(in_blocks(rows, kernel.rows))
-    words = _by_group(codes.astype(f"i{I32.itemsize // kernel.depth}"), kernel.rows, kernel.depth)
+    words = _by_group(codes.astype(f"i{kernel.kind.itemsize}"), kernel.rows, kernel.depth)
     return {"rows": start, "end": end, "weights": planner.store(words)[0]}
 
 

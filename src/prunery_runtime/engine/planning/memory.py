@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from prunery_runtime.engine.lowering.geometry import Geometry
-from prunery_runtime.engine.lowering.steps import ZERO, Lowered, tally
+from prunery_runtime.engine.lowering.matrices import WindowMatrix
+from prunery_runtime.engine.lowering.steps import ZERO, Lowered, Sums, tally
 from prunery_runtime.engine.target import LINE
 from prunery_runtime.errors import ModelFileError
 
 # Kernels hold offsets as signed 32-bit counts of bytes.
 MAX_ARENA_BYTES = (1 << 31) - 1
-# Each geometry has a mask as large as a plane.
-MAX_MASKED_PIXELS = 1 << 26
+# Each geometry has a mask as large as a plane, and a depthwise window one for each of its columns.
+MAX_MASKED_PIXELS, MAX_MASKED_WINDOW_PIXELS = 1 << 26, 1 << 27
 # The widest load starts inside a plane and runs on for this many bytes.
 LONGEST_OVERREAD = 8 * LINE
 
@@ -42,6 +43,13 @@ def plan_memory(lowered: Lowered, scratch_bytes: Sequence[int] = (0,)) -> Memory
         raise ModelFileError("its activations need over 2 GiB")
     if sum(geometry.length for geometry in slots_used) > MAX_MASKED_PIXELS:
         raise ModelFileError(f"its sizes of plane come to over {MAX_MASKED_PIXELS:,} pixels")
+    windows = {
+        (step.geometry, frozenset(across for _, _, across in step.matrix.window))
+        for step in lowered.steps
+        if isinstance(step, Sums) and isinstance(step.matrix, WindowMatrix)
+    }
+    if sum(g.length * len(columns) for g, columns in windows) > MAX_MASKED_WINDOW_PIXELS:
+        raise ModelFileError(f"its windows need masks of over {MAX_MASKED_WINDOW_PIXELS:,} pixels")
     offsets = np.full(lowered.plane_count, reach, np.int32)
     for step in lowered.steps:
         offsets[step.out] = start[step.geometry] + slot[step.out] * step.geometry.stride

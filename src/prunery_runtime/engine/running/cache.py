@@ -21,7 +21,8 @@ import prunery_runtime
 from prunery_runtime.atomic import write_atomically
 
 _MOST_BYTES, _MOST_BYTES_FOR_ONE = 512 << 20, 128 << 20
-_SUFFIX, _CHECK_BYTES = ".engine", 4
+# Old entries are deleted by this name. Plain `.engine` is also TensorRT's.
+_SUFFIX, _CHECK_BYTES = ".prunery-engine", 4
 _OTHERS_MAY_WRITE = 0o022
 
 
@@ -42,11 +43,14 @@ def entry_for(model: Path, *settings: object) -> Path | None:
 
 def fetch(entry: Path) -> Any:
     """What was kept there, or None."""
-    with suppress(OSError):
-        content = memoryview(entry.read_bytes())
+    with suppress(OSError), entry.open("rb") as file:
+        # Whoever can write to a folder above may have swapped ours since it was checked.
+        if not _is_own(os.fstat(file.fileno())):
+            return None
+        content = memoryview(file.read())
         if len(content) > _CHECK_BYTES and content[:_CHECK_BYTES] == _check(content[_CHECK_BYTES:]):
             with suppress(OSError):
-                entry.touch()
+                os.utime(entry)
             return pickle.loads(content[_CHECK_BYTES:])
     return None
 
@@ -70,13 +74,15 @@ def _folder() -> Path | None:
     if given == "":
         return None
     root = given or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "prunery")
-    folder = Path(root, "engine")
+    folder = Path(root, "engine").expanduser()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     state = folder.stat()
-    shared = hasattr(os, "geteuid") and (
-        state.st_uid != os.geteuid() or state.st_mode & _OTHERS_MAY_WRITE
-    )
-    return None if shared else folder
+    shared = os.name == "posix" and state.st_mode & _OTHERS_MAY_WRITE
+    return folder if _is_own(state) and not shared else None
+
+
+def _is_own(state: os.stat_result) -> bool:
+    return not hasattr(os, "geteuid") or state.st_uid == os.geteuid()
 
 
 @cache

@@ -8,6 +8,7 @@ import numpy as np
 
 from prunery_runtime.engine.kernels.builder import (
     F32,
+    I8,
     I16,
     I32,
     INDEX,
@@ -28,7 +29,6 @@ _X86_PAIRS = {
     8: ("+avx2", "x86.avx2.pmadd.wd"),
     16: ("+avx512bw", "x86.avx512.pmaddw.d.512"),
 }
-_I8 = np.dtype("i1")
 
 
 @functools.cache
@@ -129,21 +129,23 @@ class LlvmBuilder(Builder):
         product = self.convert(a, I32) * self.convert(b, I32) + (1 << 14)
         return self.convert(product >> 15, I16)
 
-    def dot(self, total: Value, inputs: Value, weights: Value, depth: int) -> Value:
+    def dot(self, total: Value, inputs: Value, weights: Value, kind: np.dtype) -> Value:
+        """A pickled program may ask for bytes that only the processor it came from multiplies."""
         lanes, bits = total.lanes, 32 * total.lanes
-        if self.target.byte_dot == "unsigned":
-            name = "vpdpbusd" if depth == 4 else "vpdpwssd"
+        if self.target.byte_dot == "unsigned" and kind != I8:
+            name = "vpdpwssd" if kind == I16 else "vpdpbusd"
             return self.intrinsic(f"x86.avx512.{name}.{bits}", total, inputs, weights)
-        if depth == 4:
-            parts = (self._split(each, _I8) for each in (inputs, weights))
+        if self.target.byte_dot == "signed" and kind == I8:
+            parts = (self._split(each, I8) for each in (inputs, weights))
             return self.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total, *parts)
-        if self.target.has(_X86_PAIRS[lanes][0]):
+        if kind == I16 and self.target.has(_X86_PAIRS[lanes][0]):
             parts = (self._split(each, I16) for each in (inputs, weights))
             call = self._invoke(_type(I32, lanes), f"llvm.{_X86_PAIRS[lanes][1]}", list(parts))
             return total + self.emit(call, I32, lanes)
-        for shift in (0, 16):
-            # Through 16 bits, so that Arm gets its widening multiply-add.
-            x, w = (self.convert(self.convert(v >> shift, I16), I32) for v in (inputs, weights))
+        operands = (inputs, kind), (weights, I16 if kind == I16 else I8)
+        for shift in range(0, 32, 8 * kind.itemsize):
+            # Through the narrow type, so that Arm gets its widening multiply-add.
+            x, w = (self.convert(self.convert(v >> shift, own), I32) for v, own in operands)
             total += x * w
         return total
 

@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,10 +36,10 @@ class LoadedProgram:
     def __init__(
         self, program: Program, functions: dict[Kernel | str, jit.Function] | None = None
     ) -> None:
-        self.program, self._tables = program, program.tables
-        if self._tables.ctypes.data % LINE:
-            self._tables = aligned_bytes(len(program.tables))
-            self._tables[:] = program.tables
+        if (tables := program.tables).ctypes.data % LINE:
+            program = replace(program, tables=aligned_bytes(len(tables)))
+            program.tables[:] = tables
+        self.program = program
         host = program.target.on_host()
         self.functions = functions or jit.compiled(program.kernels(), host)
         code = {each: jit.address(function, host) for each, function in self.functions.items()}
@@ -63,9 +64,9 @@ class LoadedProgram:
         return LoadedProgram, (self.program,)
 
     def _words(self, call: Call) -> list[float]:
-        words = []
+        words, tables = [], self.program.tables.ctypes.data
         for name, kind in argument_kinds(call.kernel).items():
-            value = call.arguments[name] + (self._tables.ctypes.data if kind == POINTER else 0)
+            value = call.arguments[name] + (tables if kind == POINTER else 0)
             words.append(int(F32.type(value).view(np.int32)) if kind == F32 else value)
         return words
 
