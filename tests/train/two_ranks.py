@@ -9,6 +9,7 @@ from torch import distributed
 from prunery.cli.main import main
 from prunery.compress import measure
 from prunery.importers.models.weights import state_digest
+from prunery.train.hardware import join_ranks
 from prunery.train.loop import Trainer
 from prunery.train.step import TrainingStep
 
@@ -21,7 +22,7 @@ FLAGS = {
 }
 
 if __name__ == "__main__":
-    distributed.init_process_group("gloo")
+    join_ranks("gloo")
     measure.SECONDS_BESIDE = 0
     notes, steps = {"writes": 0, "digests": []}, []
     run_stage, step, rename = Trainer.run_stage, TrainingStep.__call__, Path.replace

@@ -1,5 +1,6 @@
 """The device, the precision, and this process's place among DDP ranks."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -116,7 +117,7 @@ def open_hardware(settings: RunSettings) -> Iterator[Hardware]:
         keep_freed_memory()
     joins = ranks > 1 and not distributed.is_initialized()
     if joins:
-        _join_ranks("nccl" if on_gpu else "gloo")
+        join_ranks("nccl" if on_gpu else "gloo")
     bf16 = has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
     rank = distributed.get_rank() if ranks > 1 else 0
     # Weight decay drives dead channels into denormals, which many CPUs handle very slowly.
@@ -130,8 +131,11 @@ def open_hardware(settings: RunSettings) -> Iterator[Hardware]:
             distributed.destroy_process_group()
 
 
-def _join_ranks(backend: str) -> None:
-    """In torch 2.9, Gloo greets on the standard output, which `--json` needs to itself."""
+def join_ranks(backend: str) -> None:
+    # An optimiser would import this later, and its default arguments would then keep the group
+    # alive for good. Gloo's threads abort the process if they wake while Python ends.
+    importlib.import_module("torch.distributed.nn.functional")
+    # In torch 2.9, Gloo greets on the standard output, which `--json` needs to itself.
     output = os.dup(1)
     os.dup2(2, 1)
     try:
