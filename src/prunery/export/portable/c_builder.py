@@ -67,8 +67,6 @@ _NAME = re.compile(r"\b[a-z_]+\d*\b")
 
 
 def literal(number: float, kind: np.dtype) -> str:
-    if np.isinf(number):
-        return "-" * (number < 0) + "INFINITY"
     return f"{np.format_float_scientific(F32.type(number))}f" if kind == F32 else str(int(number))
 
 

@@ -28,6 +28,7 @@ WHOLE_LINE, MOST_ROWS = 16, 64
 # Columns that are taken at once. As bytes their weights fill a word, in this order.
 GROUP, BYTE_ORDER = 4, (0, 2, 1, 3)
 RESULTS_BYTES = MOST_ROWS * F32.itemsize
+CLIP = np.dtype([("low", F32), ("high", F32)])
 _RESIDUAL_ROW = np.dtype([("out", I32), ("start", I32), ("floor", F32)])
 _PLAIN_ROW = np.dtype([("out", I32)])
 _MOST_VECTORS, _VECTORS_OTHERWISE = 8, 4
@@ -64,13 +65,13 @@ class LinearKernel:
         scratch: Count,
         lane: Count,
         largest: Number,
-        low: Number,
-        high: Number,
+        clip: Table,
     ) -> None:
         lanes, run = f.target.lanes(F32), self.height * F32.itemsize
         size, planes, results = lanes * F32.itemsize, arena + lane, arena + scratch
         vectors = run // size if run // size <= _MOST_VECTORS else _VECTORS_OTHERWISE
         across, inputs = range(0, vectors * size, size), results + RESULTS_BYTES
+        low, high = clip[CLIP, "low"], clip[CLIP, "high"]
 
         def each_value(first: Value, last: Value, step: int, to: Value, do: Callable) -> Value:
             """`do(record, place)`, for floats side by side from `to`. Returns their end."""

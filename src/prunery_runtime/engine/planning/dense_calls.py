@@ -103,7 +103,9 @@ def linear_calls(planner: Planner, step: Sums, threads: int) -> list[Part]:
     offsets = column_offsets(planner, step)[in_blocks(used, linear.WHOLE_LINE)]
     columns, columns_end = planner.store(offsets.astype(I32))
     shared: dict[str, float] = {"columns": columns, "columns_end": columns_end}
-    shared |= {"low": step.low, "high": step.high, "largest": getattr(step.matrix, "largest", 0)}
+    shared["largest"] = getattr(step.matrix, "largest", 0)
+    # In a table, since C has no literal for infinity.
+    shared["clip"], _ = planner.store(records(linear.CLIP, 1, low=step.low, high=step.high))
     parts = []
     for number, piece in enumerate(row_shares(step, threads, linear.MOST_ROWS)):
         scratch = planner.memory.scratch[int(step.out[0])] + number * inputs_bytes(step)

@@ -14,7 +14,6 @@
 #include <string.h>
 {% else %}
 #define logf __builtin_logf
-#define INFINITY __builtin_inff()
 {% endif %}
 
 {% include "instructions.c" %}
