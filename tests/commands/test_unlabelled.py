@@ -85,7 +85,7 @@ def test_a_checkpoint_alone_gives_the_number_of_classes(cli, flat):
     command = f"prune {TINY} --weights w.safetensors --dataset {flat} --epochs 1 --out o"
     assert "Give the --mean and --std" in " ".join(cli(command, 2).err.split())
     assert not Path("o").exists()
-    cli(f"{command} --mean 0.4 --std 0.2")
+    cli(f"{command} --mean 0.4 --std 0.2 --sparsity 0.5")
     assert result_of("o")["classes"] == list("01234567")
 
 

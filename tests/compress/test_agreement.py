@@ -72,6 +72,8 @@ def test_a_channel_that_slept_behind_its_hard_swish_may_wake():
 def test_a_layer_keeps_its_precision_before_a_residual_stream_that_grows(monkeypatch):
     long_rows, loud = nn.Conv2d(96, 96, 1), nn.Conv2d(96, 96, 1, groups=96)
     loud.bias.fill_(200)
+    # A denser layer takes exact dot products, and has no products to round.
+    long_rows.weight *= torch.rand_like(long_rows.weight) < 0.6
     blocks = [Apply(lambda x, layer: x + layer(x.tanh()), each) for each in (long_rows, loud)]
     model, images = nn.Sequential(nn.Conv2d(3, 96, 1), *blocks), smooth(8)
     path = saved_as_int16(model, images)

@@ -54,7 +54,8 @@ def test_the_first_releases_run_goes_on_when_it_is_named(cli, npz, flags):
 def test_the_batch_that_must_fit_in_memory_is_the_one_that_the_run_takes(npz, monkeypatch):
     """A net without BatchNorm is pruned in batches of 32, and with SGD in batches of 128."""
     model = nn.Sequential(nn.Conv2d(3, 32, 1), nn.ReLU(), nn.Flatten(), nn.Linear(2048, 3))
-    monkeypatch.setattr(memory, "memory_limit", lambda: 500_000)
+    # An image takes 9 KB, or 17 with the channels last.
+    monkeypatch.setattr(memory, "memory_limit", lambda: 800_000)
     options = {"sparsity": 0.5, "epochs": 1, "dense_epochs": 1, "seed": 1, "precision": "float32"}
     with pytest.raises(prunery.PruneryError, match="A batch of 128 images"):
         prunery.prune(model, npz, optimizer="sgd", **options)

@@ -136,9 +136,8 @@ def test_a_step_reads_nothing_back_from_the_device(cli, npz, dense_weights, monk
         "--recipe bacp --pretrained-loss-weight 0",
         "--regularize mixup cutout --precision bf16",
     ):
-        cli(
-            f"prune {TINY} --dataset {npz} --subset 32 --weights {dense_weights} --epochs 3 {flags}"
-        )
+        start = f"--subset 32 --weights {dense_weights}"
+        cli(f"prune {TINY} --dataset {npz} {start} --epochs 3 --sparsity 0.5 {flags}")
     assert "convolution_backward" in operations
     assert not operations & {"_local_scalar_dense", "nonzero", "equal", "masked_select"}
 

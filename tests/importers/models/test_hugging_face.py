@@ -73,7 +73,7 @@ def test_misuses_of_a_folder_say_what_to_do(cli, vit):
 
 def test_other_classes_get_a_new_classifier_at_any_size(vit, capsys):
     photos = write_folder("photos", classes=["a", "b", "c"])
-    result = prunery.prune(str(vit), photos, image_size=8, epochs=1, seed=1, out="o")
+    result = prunery.prune(str(vit), photos, image_size=8, sparsity=0.3, epochs=1, seed=1, out="o")
     assert "new classifier" in capsys.readouterr().err
     assert result.model.config.id2label == {0: "a", 1: "b", 2: "c"}
     assert (result.epochs, settings_of("o")["dense_lr"]) == ({"dense": 1, "prune": 1}, 1e-4)

@@ -79,16 +79,16 @@ def test_a_fork_while_another_thread_compiles_leaves_a_child_that_works(busy_wit
         saved_as_int16(tiny().eval(), torch.tensor(IMAGES[..., :4, :4])),
         IMAGES[..., :4, :4].repeat(8, 0),
     )
-    engine, inside, addresses = prunery.Engine(path, 1), threading.Event(), jit.addresses
+    engine, inside, compiled = prunery.Engine(path, 1), threading.Event(), jit.compiled
     monkeypatch.setattr(engine_module, "_LEAST_WORK_TO_SHARE", 0)
 
     def slowly(*arguments):
         with llvm.ffi.lib._lock:
             inside.set()
             time.sleep(0.1)
-        return addresses(*arguments)
+        return compiled(*arguments)
 
-    monkeypatch.setattr(jit, "addresses", slowly)
+    monkeypatch.setattr(jit, "compiled", slowly)
     work = partial(prunery.Engine, path) if busy_with == "loading" else partial(engine, batch)
     (worker := threading.Thread(target=work)).start()
     assert inside.wait(30)

@@ -6,6 +6,7 @@ import llvmlite.binding as llvm
 import pytest
 
 import prunery
+from prunery_runtime.engine.kernels.activation import Activation
 from prunery_runtime.engine.kernels.builder import I16
 from prunery_runtime.engine.kernels.sums import SumsKernel
 from prunery_runtime.engine.target import host_targets
@@ -29,7 +30,8 @@ def targets_of(monkeypatch, triple, hidden=""):
 def test_a_hidden_feature_is_not_used_though_another_implies_it(monkeypatch, hidden, best, absent):
     target, *_ = targets_of(monkeypatch, "x86_64-unknown-linux-gnu", hidden).values()
     assert target.name == best
-    assert not re.search(absent, assembly([SumsKernel(I16, 1, 2, 1, False)], target))
+    kernel = SumsKernel(I16, 1, 2, 1, Activation(I16, None, False))
+    assert not re.search(absent, assembly([kernel], target))
 
 
 @pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin24.0.0"])

@@ -69,7 +69,7 @@ def test_a_file_loads_in_a_new_process_without_its_class(pruned_run):
 def test_a_model_that_version_1_could_hold_is_written_in_the_current_version():
     write_model(read_model(FIXTURES / "every-operation.prunery"), "m")
     with safetensors.safe_open("m", "np") as file:
-        assert json.loads(file.metadata()["prunery"])["format_version"] == 2
+        assert json.loads(file.metadata()["prunery"])["format_version"] == 3
     known = np.load(FIXTURES / "answers.npz")
     assert relative_error(prunery.Engine("m")(known["images"]), known["logits"]) < 1e-4
 
