@@ -2,6 +2,7 @@ import itertools
 import json
 
 import numpy as np
+import PIL
 import pytest
 from torch import nn
 
@@ -42,7 +43,7 @@ def test_predict_is_the_engines_and_refuses_what_is_no_picture(ending):
 
 
 def test_pictures_are_fitted_as_pillow_fits_them(monkeypatch):
-    """To within rounding, since Pillow's releases differ in which axis they resize first.
+    """Before Pillow 13 to within rounding, since it chose otherwise which axis to resize first.
 
     One compiled model serves every case, since the facts are a section of their own.
     """
@@ -69,6 +70,7 @@ def test_pictures_are_fitted_as_pillow_fits_them(monkeypatch):
     found = run_js(AS_PICTURE + script, cases)
     levels = np.abs(np.concatenate(found) - np.concatenate(expected)) * 0.25 * 255
     assert levels.max() < 2.01 and (levels == 0).mean() > 0.9
+    assert not levels.any() or int(PIL.__version__.split(".")[0]) < 13
 
 
 def test_a_depthwise_net_gives_the_engines_logits():

@@ -42,25 +42,71 @@ export async function load(source = new URL("model.wasm", import.meta.url)) {
     return chw;
   }
 
-  /** `picture` is an image, a canvas, a video, an ImageBitmap, or `{ data, width, height }`. */
-  function predict(picture) {
+  /** From what `run` gives to every class, the likeliest first. */
+  function rank(outputs) {
     if (output.length > facts.outputShape[0]) throw new Error("The model gives maps, not class scores.");
-    const chances = Array.from(run(prepare(picture)));
-    if (!chances.every(Number.isFinite)) throw new Error("The model's outputs are NaN or infinite.");
+    const scores = Array.from(outputs), areLogits = facts.ending === "logits";
+    if (!scores.every(Number.isFinite)) throw new Error("The model's outputs are NaN or infinite.");
     // A single output speaks for the second of two classes.
-    if (chances.length === 1) chances.unshift(facts.ending === "logits" ? 0 : 1 - chances[0]);
-    const index = chances.reduce((best, each, n) => (each > chances[best] ? n : best), 0);
-    const top = chances[index];
-    const probability = facts.ending === "logits" ? 1 / sum(chances.map((each) => Math.exp(each - top))) : top;
-    return { label: facts.classes[index], probability, index };
+    if (scores.length === 1) scores.unshift(areLogits ? 0 : 1 - scores[0]);
+    const order = [...scores.keys()].sort((a, b) => scores[b] - scores[a]);
+    const chances = areLogits ? scores.map((each) => Math.exp(each - scores[order[0]])) : scores;
+    const total = areLogits ? sum(chances) : 1;
+    return order.map((index) => ({ label: facts.classes[index], probability: chances[index] / total, index }));
   }
 
-  return { run, prepare, predict, classes: facts.classes, inputShape: facts.inputShape };
+  /** `picture` is an image, a canvas, a video, an ImageBitmap, or `{ data, width, height }`. */
+  const predict = (picture) => rank(run(prepare(picture)))[0];
+
+  return { run, prepare, rank, predict, classes: facts.classes, inputShape: facts.inputShape };
 }
 
 /** In a browser, a File or Blob as a picture: upright, and like Pillow with no colour profile. */
-export function decode(file) {
-  return createImageBitmap(file, { colorSpaceConversion: "none" });
+export async function decode(file) {
+  // Browsers agree on a JPEG's EXIF. A WebP's or a PNG's is kept from them, and followed here.
+  const { rest = file, exif } = splitExif(new Uint8Array(await file.arrayBuffer()));
+  const picture = await createImageBitmap(rest, { colorSpaceConversion: "none" });
+  const turn = exif && TO_UPRIGHT[orientation(exif)];
+  if (!turn) return picture;
+  const [a, b, c, d] = turn, { width, height } = picture;
+  const canvas = a ? new OffscreenCanvas(width, height) : new OffscreenCanvas(height, width);
+  const context = canvas.getContext("2d", { willReadFrequently: true });
+  context.setTransform(a, b, c, d, a + c < 0 ? canvas.width : 0, b + d < 0 ? canvas.height : 0);
+  context.drawImage(picture, 0, 0);
+  picture.close();
+  return canvas.transferToImageBitmap();
+}
+
+// For each EXIF orientation, a canvas's matrix.
+const TO_UPRIGHT = {
+  2: [-1, 0, 0, 1], 3: [-1, 0, 0, -1], 4: [1, 0, 0, -1],
+  5: [0, 1, 1, 0], 6: [0, 1, -1, 0], 7: [0, -1, -1, 0], 8: [0, -1, 1, 0],
+};
+const fourLetters = (bytes, at) => String.fromCharCode(...bytes.subarray(at, at + 4));
+
+/** The EXIF chunk of a WebP or a PNG, if it has one, and the file without it. */
+function splitExif(bytes) {
+  const view = new DataView(bytes.buffer), isWebp = fourLetters(bytes, 8) === "WEBP";
+  if (!isWebp && fourLetters(bytes, 0) !== "\x89PNG") return {};
+  for (let at = isWebp ? 12 : 8, end; at + 8 <= bytes.length; at = end) {
+    const size = isWebp ? view.getUint32(at + 4, true) : view.getUint32(at);
+    end = at + 8 + size + (isWebp ? size % 2 : 4);
+    if (isWebp ? fourLetters(bytes, at) !== "EXIF" : fourLetters(bytes, at + 4) !== "eXIf") continue;
+    if (isWebp) view.setUint32(4, view.getUint32(4, true) - (end - at), true);
+    return { exif: bytes.subarray(at + 8, at + 8 + size), rest: new Blob([bytes.subarray(0, at), bytes.subarray(end)]) };
+  }
+  return {};
+}
+
+/** Damaged tags leave a picture as it is, as they do in Python. */
+function orientation(exif) {
+  const tiff = exif.slice(fourLetters(exif, 0) === "Exif" ? 6 : 0), view = new DataView(tiff.buffer);
+  const little = fourLetters(tiff, 0).startsWith("II"), TAG = 0x112, LONG = 4;
+  const short = (at) => view.getUint16(at, little), long = (at) => view.getUint32(at, little);
+  if (tiff.length < 8) return 1;
+  for (let n = 0, at = long(4) + 2; at + 12 <= tiff.length && n < short(long(4)); n++, at += 12)
+    if (short(at) === TAG) return short(at + 2) === LONG ? long(at + 8) : short(at + 8);
+  return 1;
 }
 
 async function read(source) {
@@ -164,19 +210,48 @@ function windows(size, from, to, resized, kept, resample) {
 function fitted(picture, width, height, { resize, resample = "bilinear" }) {
   const sizes = [picture.width, picture.height], wanted = [width, height], ratio = width / height;
   const crop = sizes[0] / sizes[1] >= ratio ? [ratio * sizes[1], sizes[1]] : [sizes[0], sizes[0] / ratio];
+  const resized = sizes.map((size, a) =>
+    !resize ? wanted[a] : resize.length === 2 ? resize[1 - a] : Math.floor((resize[0] * size) / Math.min(...sizes)));
   const [across, down] = sizes.map((size, a) => {
-    const from = (size - crop[a]) / 2;
-    if (!resize) return windows(size, from, from + crop[a], wanted[a], wanted[a], resample);
-    const resized = resize.length === 2 ? resize[1 - a] : Math.floor((resize[0] * size) / Math.min(...sizes));
-    return windows(size, 0, size, resized, wanted[a], resample);
+    const kept = resize ? size : crop[a], from = (size - kept) / 2;
+    return windows(size, from, from + kept, resized[a], wanted[a], resample);
   });
-  const narrow = new Uint8ClampedArray(3 * width * picture.height);
-  const reached = down.filter(({ weights }) => weights.length), last = reached.at(-1);
-  for (let y = reached[0].first; y < last.first + last.weights.length; y++)
-    mix(across, picture.row(y), 0, picture.depth, narrow, 3 * width * y, 3);
+  // Each pass rounds to bytes, so their order shows. This is Pillow 13's choice.
+  const isTall = sizes[1] - resized[1] > Math.max(0, 2 * (sizes[0] - resized[0]));
   const rgb = new Uint8ClampedArray(3 * width * height);
-  for (let x = 0; x < width; x++) mix(down, narrow, 3 * x, 3 * width, rgb, 3 * x, 3 * width);
+  (isTall ? downThenAcross : acrossThenDown)(picture, across, down, rgb);
   return rgb;
+}
+
+/** The first pixel that any of the windows reads, and the one after the last. */
+function span(axis) {
+  const reached = axis.filter(({ weights }) => weights.length), last = reached.at(-1);
+  return [reached[0].first, last.first + last.weights.length];
+}
+
+function acrossThenDown(picture, across, down, rgb) {
+  const line = 3 * across.length, narrow = new Uint8ClampedArray(line * picture.height);
+  for (let [y, bottom] = span(down); y < bottom; y++) mix(across, picture.row(y), 0, picture.depth, narrow, line * y, 3);
+  for (let x = 0; x < line; x += 3) mix(down, narrow, x, line, rgb, x, line);
+}
+
+/** Rows come once, from the top, so each is added to all the sums that it has a part in. */
+function downThenAcross(picture, across, down, rgb) {
+  const { depth } = picture, [left, right] = span(across).map((x) => depth * x);
+  const sums = down.map(() => new Int32Array(right).fill(ONE / 2));
+  for (let [y, bottom] = span(down); y < bottom; y++) {
+    const row = picture.row(y);
+    down.forEach(({ first, weights }, n) => {
+      if (y < first || y >= first + weights.length) return;
+      const weight = weights[y - first], totals = sums[n];
+      for (let at = left; at < right; at++) totals[at] += Math.imul(weight, row[at]);
+    });
+  }
+  const line = new Uint8ClampedArray(right);
+  sums.forEach((totals, n) => {
+    for (let at = left; at < right; at++) line[at] = totals[at] >> 22;
+    mix(across, line, 0, depth, rgb, 3 * across.length * n, 3);
+  });
 }
 
 /** One row or column, whose pixels are `step` bytes apart in `source`, and `stride` in `target`. */
