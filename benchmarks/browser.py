@@ -1,4 +1,4 @@
-"""Running a script in headless Chromium, on a page of a folder that is served to this machine."""
+"""Running a script in a headless browser that has a fake camera and reaches only this machine."""
 
 import json
 import os
@@ -11,33 +11,72 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
---disable-component-update --disable-sync""".split()
-PAGE = """<!doctype html><meta charset="utf-8"><body><script type="module">
-const answer = (value) => fetch("/", { method: "POST", body: JSON.stringify(value) });
-const script = await (await fetch("script.js")).text();
+CHROMIUM_FLAGS = [
+    *"""--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
+    --disable-component-update --disable-sync --no-proxy-server --use-fake-ui-for-media-stream
+    --use-fake-device-for-media-stream=device-count=2""".split(),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+FIREFOX_PREFERENCES = {
+    "media.navigator.streams.fake": True,
+    "media.navigator.permission.disabled": True,
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "app.normandy.enabled": False,
+    "datareporting.healthreport.uploadEnabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "datareporting.usage.uploadEnabled": False,
+    "toolkit.telemetry.unified": False,
+    # These only make it start sooner.
+    "browser.aboutwelcome.enabled": False,
+    "browser.newtabpage.enabled": False,
+    "browser.preonboarding.enabled": False,
+    "dom.ipc.processPrelaunch.enabled": False,
+}
+RUNNER = """<script type="module">
+const [server, script, given] = %s;
+const answer = (body) =>
+  fetch(server, { method: "POST", mode: "no-cors", body: JSON.stringify(body) });
 const AsyncFunction = (async () => {}).constructor;
-const given = await (await fetch("given.json")).json();
 try { answer({ value: await AsyncFunction("given", script)(given) }); }
-catch (error) { answer({ error: String(error.stack ?? error) }); }
+catch (error) { answer({ error: `${error}\\n${error.stack}` }); }
 </script>"""
 
 
-def in_browser(folder: Path, script: str, given: Any = None, seconds: float = 120) -> Any:
-    """`script` is the body of an async function of `given`, and returns JSON."""
-    for name, text in {
-        "run.html": PAGE,
-        "script.js": script,
-        "given.json": json.dumps(given),
-    }.items():
-        (folder / name).write_text(text)
+def in_browser(
+    folder: Path,
+    script: str,
+    given: Any = None,
+    seconds: float = 120,
+    browser: str = "chromium",
+    from_disk: Path | None = None,
+) -> Any:
+    """`script` is the body of an async function of `given`, and returns JSON.
+
+    It runs on an empty page of the served `folder`, or in a copy of the page `from_disk`, opened
+    as a file. Once it has fetched /unplug, the server drops every request for a file.
+    """
     answers: queue.Queue[dict[str, Any]] = queue.Queue()
+    unplugged = threading.Event()
 
     class Handler(SimpleHTTPRequestHandler):
         def guess_type(self, path: Any) -> str:
             """The exported module, as a stock nginx serves it."""
             unknown = path.endswith("model.mjs")
             return "application/octet-stream" if unknown else super().guess_type(path)
+
+        def end_headers(self) -> None:
+            self.send_header("Cache-Control", "no-store")
+            super().end_headers()
+
+        def do_GET(self) -> None:
+            if self.path == "/unplug":
+                unplugged.set()
+            if not unplugged.is_set():
+                super().do_GET()
 
         def do_POST(self) -> None:
             answers.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
@@ -50,16 +89,29 @@ def in_browser(folder: Path, script: str, given: Any = None, seconds: float = 12
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile,
     ):
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        # Chromium does not start as root with its sandbox.
-        flags = [*FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]
-        page = f"http://127.0.0.1:{server.server_port}/run.html"
-        browser = subprocess.Popen(["chromium", *flags, page], stderr=subprocess.DEVNULL)
+        origin, page = f"http://127.0.0.1:{server.server_port}", folder / "run.html"
+        empty = '<!doctype html><meta charset="utf-8"><body>'
+        runner = RUNNER % json.dumps([origin, script, given]).replace("<", "\\u003c")
+        page.write_text((from_disk.read_text("utf-8") if from_disk else empty) + runner, "utf-8")
+        url = page.resolve().as_uri() if from_disk else f"{origin}/{page.name}"
+        command = [*_command(browser, Path(profile)), url]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
             answer = answers.get(timeout=seconds)
         finally:
-            browser.terminate()
-            browser.wait()
+            process.terminate()
+            process.wait()
             server.shutdown()
     if "error" in answer:
         raise RuntimeError(answer["error"])
     return answer["value"]
+
+
+def _command(browser: str, profile: Path) -> list[str]:
+    if browser == "chromium":
+        # Chromium does not start as root with its sandbox.
+        sandbox = ["--no-sandbox"] * (os.geteuid() == 0)
+        return [browser, *CHROMIUM_FLAGS, f"--user-data-dir={profile}", *sandbox]
+    lines = (f'user_pref("{name}", {json.dumps(to)});' for name, to in FIREFOX_PREFERENCES.items())
+    (profile / "user.js").write_text("\n".join(lines))
+    return [browser, "--headless", "--no-remote", "--profile", str(profile)]

@@ -1,50 +1,187 @@
+"""The exported page in real browsers. Starting one is dear, so each visit tries many things."""
+
+import base64
+import io
+import itertools
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import ExifTags, Image
 
 import prunery
 from benchmarks.browser import in_browser
 from tests.export.building import write_wasm
-from tests.export.cases import classifier_file
+from tests.export.cases import HOSTILE, classifier_file
 
-DROPPING = """
-const frame = Object.assign(document.createElement("iframe"), { src: "index.html", width: 320 });
-await new Promise((loaded) => ((frame.onload = loaded), document.body.append(frame)));
-const page = frame.contentDocument, error = page.querySelector("#error"), shown = [];
-for (const name of given) {
-  const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File([await (await fetch(name)).blob()], name));
-  const answered = new Promise((done) =>
-    new MutationObserver(done).observe(error, { attributes: true, childList: true }));
-  page.querySelector("label").dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
-  await answered;
-  const visible = [error, ...page.querySelectorAll("#answer p")].filter((p) => p.offsetParent);
-  shown.push([page.documentElement.scrollWidth, ...visible.map((p) => p.textContent)]);
+WRONG = f"<b>{'notes' * 20}.jpg"
+USER = """
+function user(view) {
+  const page = view.document, $ = (selector) => page.querySelector(selector);
+  const until = async (is) => { while (!is()) await new Promise((on) => setTimeout(on, 5)); };
+  async function seen() {
+    await until(() => !$("#working").textContent);
+    const bars = [...page.querySelectorAll("li")].map((bar) =>
+      [...bar.children].map((each) => each.textContent));
+    const error = $("#error").hidden ? null : $("#error").textContent;
+    const [label, time] = [$("#label").textContent, $("#time").textContent];
+    return { label, bars, time, error, width: page.documentElement.scrollWidth };
+  }
+  function give(name, how = "drop") {
+    const data = new view.DataTransfer();
+    const bytes = Uint8Array.from(atob(given[name]), (each) => each.charCodeAt());
+    data.items.add(new view.File([bytes], name));
+    const event = Object.assign(new view.Event(how, { bubbles: true }),
+      { dataTransfer: data, clipboardData: data });
+    if (how === "change") $("#file").files = data.files;
+    $("#file").dispatchEvent(event);
+    return seen();
+  }
+  return { view, $, until, seen, give };
 }
-return shown;
+async function visit(src, allow = "") {
+  const frame = Object.assign(document.createElement("iframe"), { src, allow, width: 320 });
+  await new Promise((loaded) => ((frame.onload = loaded), document.body.append(frame)));
+  return user(frame.contentWindow);
+}
+"""
+FROM_DISK = """
+const { $, until, seen, give } = user(window), found = { photos: {} };
+for (const [n, name] of Object.keys(given).entries())
+  found.photos[name] = await give(name, ["drop", "paste", "change"][n % 3]);
+$("#camera").click();
+found.live = await seen();
+const [track] = $("video").srcObject.getTracks(), shown = $("li");
+await until(() => $("li") !== shown);
+found.afterLive = await give("1.jpeg");
+found.track = track.readyState;
+return found;
+"""
+SERVED = """
+const { view, $, until, seen, give } = await visit("site/"), found = { sides: [] };
+found.refusal = await give(Object.keys(given).at(-1));
+
+// The first photo's answer is held back until the second's is shown.
+const { postMessage } = view.Worker.prototype;
+const held = await new Promise((hold) => {
+  view.Worker.prototype.postMessage = function (...message) { hold([this, message]); };
+  give("2.jpeg");
+});
+found.working = $("#working").textContent;
+view.Worker.prototype.postMessage = postMessage;
+await give("1.jpeg");
+postMessage.apply(...held);
+await new Promise((late) => held[0].addEventListener("message", late));
+found.overtaking = await seen();
+
+// No fake camera has a side, so these take the one that is asked for, as a phone's would.
+const devices = view.navigator.mediaDevices, open = devices.getUserMedia.bind(devices), tracks = [];
+devices.getUserMedia = async (wanted) => {
+  const stream = await open(wanted);
+  tracks.push(Object.assign(stream.getTracks()[0], { getSettings: () => wanted.video }));
+  return stream;
+};
+const choose = (value) => Object.assign($("#which"), { value }).dispatchEvent(new Event("change"));
+for (const act of [() => $("#camera").click(), () => choose("user")]) {
+  act();
+  await seen();
+  found.sides.push([tracks.at(-1).getSettings().facingMode, $("video").className]);
+}
+view.dispatchEvent(new KeyboardEvent("keydown", { key: "Escape" }));
+found.tracks = tracks.map((each) => each.readyState);
+
+for (const name of ["missing", "damaged"]) found[name] = await (await visit(`${name}/`)).seen();
+await until(() => !$("#offline").hidden);
+await fetch("/unplug").catch(() => {});
+const offline = await visit("site/?again", "camera 'none'");
+offline.$("#camera").click();
+found.noCamera = await offline.seen();
+found.offline = await offline.give("1.jpeg");
+return found;
 """
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-def test_the_page_labels_photos_upright_and_names_a_wrong_file():
-    write_wasm(classifier_file(5), ".")
-    random, photos = np.random.default_rng(0), [f"{turn}.jpg" for turn in range(1, 9)]
-    for turn, name in enumerate(photos, 1):
-        exif = Image.Exif()
-        exif[ExifTags.Base.Orientation] = turn
+def needs(browser):
+    return pytest.mark.skipif(not shutil.which(browser), reason=f"{browser} is not installed")
+
+
+@pytest.fixture
+def photos():
+    """Every EXIF orientation in every format that has one, and last a file that is no picture."""
+    random, files = np.random.default_rng(0), {}
+    for kind, turn in itertools.product(("jpeg", "webp", "png"), range(1, 9)):
+        exif, file = Image.Exif(), io.BytesIO()
+        exif[ExifTags.Base.Orientation], exif.endian = turn, "<>"[turn % 2]
         small = Image.fromarray(random.integers(90, 160, (5, 7, 3), np.uint8))
-        small.resize((560, 400)).save(name, exif=exif, quality=95)
-    wrong = f"<b>{'notes' * 20}.jpg"
-    Path(wrong).write_text("no picture")
-    first, refusal, *others = in_browser(Path(), DROPPING, [photos[0], wrong, *photos[1:]])
-    assert refusal[1:] == [
-        f"{wrong} is not a picture that this browser reads. Try a JPEG, PNG or WebP file."
-    ]
-    assert refusal[0] <= 320
-    expected = prunery.Engine("m", 1).predict(photos)
-    for (width, label, details), answer in zip([first, *others], expected, strict=True):
-        assert width <= 320 and label == answer.label and " ms" in details
-        assert float(details.split("%")[0]) == pytest.approx(100 * answer.probability, abs=1)
+        small.resize((140, 100)).save(file, kind, exif=exif, quality=95)
+        files[f"{turn}.{kind}"] = file.getvalue()
+    small.save(file := io.BytesIO(), "webp", exif=b"II*\0\xff\xff\0\0", lossless=True)
+    return files | {"damaged-tags.webp": file.getvalue(), WRONG: b"no picture"}
+
+
+def as_text(files):
+    return {name: base64.b64encode(content).decode() for name, content in files.items()}
+
+
+def assert_is_pythons(shown, photo):
+    model = prunery.Engine("m", 1)
+    logits = model(model.preprocess.normalise(model.preprocess.fit(photo, (3, 4, 6))[None]))
+    expected = dict(
+        zip(HOSTILE, 100 * torch.tensor(logits).ravel().softmax(0).numpy(), strict=True)
+    )
+    bars = {name: float(share.removesuffix("%")) for name, share in shown["bars"]}
+    assert bars == pytest.approx(expected, abs=0.5)
+    assert list(bars.values()) == sorted(bars.values(), reverse=True)
+    assert shown["label"] == next(iter(bars)) and not shown["error"]
+    assert re.fullmatch("This photo: .* ms in the model, plus .* ms to resize.", shown["time"])
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize(
+    "browser", [pytest.param(name, marks=needs(name)) for name in ("chromium", "firefox-esr")]
+)
+def test_one_file_labels_photos_upright_and_films(browser, photos, cli):
+    cli(f"export {classifier_file(5)} --format wasm --out page.html")
+    assert {each.name for each in Path().iterdir()} == {"m", "page.html"}
+    found = in_browser(
+        Path(), USER + FROM_DISK, as_text(photos), browser=browser, from_disk=Path("page.html")
+    )
+    assert found["photos"].pop(WRONG)["error"].startswith(f"{WRONG} is not a picture")
+    for name in photos.keys() - {WRONG}:
+        assert_is_pythons(found["photos"][name], photos[name])
+    assert found["live"]["time"].startswith("Each frame: ") and found["live"]["label"] in HOSTILE
+    assert_is_pythons(found["afterLive"], photos["1.jpeg"])
+    assert found["track"] == "ended"
+
+
+@needs("chromium")
+def test_a_served_page_on_a_phone_through_mishaps(photos):
+    write_wasm(classifier_file(5), "site")
+    Path(shutil.copytree("site", "missing"), "model.wasm").unlink()
+    Path(shutil.copytree("site", "damaged"), "model.wasm").write_text("<!doctype html>")
+    found = in_browser(Path(), USER + SERVED, as_text(photos))
+    assert found["working"] == "Looking at the photo…"
+    assert_is_pythons(found["overtaking"], photos["1.jpeg"])
+    assert_is_pythons(found["offline"], photos["1.jpeg"])
+    assert found["sides"] == [["environment", ""], ["user", "mirrored"]]
+    assert found["tracks"] == ["ended", "ended"]
+    messages = {
+        "refusal": f"{WRONG} is not a picture",
+        "missing": "The model did not load. The server has no model.wasm",
+        "damaged": "The model did not load. Its files are damaged",
+        "noCamera": "The camera was refused. Allow it",
+    }
+    for mishap, start in messages.items():
+        assert found[mishap]["error"].startswith(start) and not found[mishap]["bars"]
+    assert all(found[each]["width"] <= 320 for each in (*messages, "offline"))
+
+
+def test_one_file_replaces_nobodys_page_and_needs_a_model_of_photos(cli):
+    Path("mine.html").write_text("mine")
+    assert "exists" in cli(f"export {classifier_file(5)} --format wasm --out mine.html", 2).err
+    assert Path("mine.html").read_text() == "mine"
+    prunery.save(torch.nn.Flatten(), torch.randn(2, 3, 1, 1), "floats")
+    assert "no normalisation" in cli("export floats --format wasm --out page.html", 2).err

@@ -6,14 +6,15 @@ from typing import Any
 
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line
-from prunery.export.destination import write_files
+from prunery.export.destination import write_files, write_output
 from prunery.export.facts import fitting_words
 from prunery.export.portable.c_export import c_export
-from prunery.export.portable.wasm_export import wasm_export
+from prunery.export.portable.wasm_export import wasm_export, wasm_module
+from prunery.export.portable.web_page import whole_page
 from prunery.runs.report.summary import size_text
 from prunery.runs.result import published, score_words
 from prunery_runtime.errors import PruneryError, name_some
-from prunery_runtime.graph.model_file import read_model
+from prunery_runtime.graph.model_file import ModelFile, read_model
 from prunery_runtime.paths import is_onnx
 
 _ZEROS_WORTH_A_WORD = 0.1
@@ -22,7 +23,9 @@ _ZEROS_WORTH_A_WORD = 0.1
 def export_command(arguments: Namespace) -> None:
     if arguments.name is not None and arguments.format != "c":
         raise PruneryError("--name is for --format c.")
-    if arguments.format in ("c", "wasm"):
+    if arguments.format == "wasm" and arguments.out.suffix.lower() in (".html", ".htm"):
+        _export_page(arguments)
+    elif arguments.format in ("c", "wasm"):
         _export_folder(arguments)
     else:
         _export_file(arguments)
@@ -58,18 +61,36 @@ def _export_file(arguments: Namespace) -> None:
         print_line(result["note"])
 
 
-def _export_folder(arguments: Namespace) -> None:
+def _portable_model(arguments: Namespace) -> ModelFile:
     # An ONNX file's images may show how its pixels are scaled.
     if arguments.quantize != "none" or (arguments.dataset and not is_onnx(arguments.model)):
         raise PruneryError(
             f"--quantize and --dataset are for --format onnx. --format {arguments.format} keeps "
             "the model file's numbers, which `prunery quantize` makes int16."
         )
+    with model_file(arguments, arguments.model) as path:
+        return read_model(path, keep_sparse=True)
+
+
+def _export_page(arguments: Namespace) -> None:
+    model, out = _portable_model(arguments), arguments.out
+    if model.preprocess is None:
+        raise PruneryError(
+            "The model file records no normalisation, so a page could not give it photos. "
+            "For a module that takes floats, give --out a folder."
+        )
+    size = write_output(out, whole_page(wasm_module(model)), ".html")
+    if arguments.json:
+        print_json({"path": str(out), "file_bytes": size})
+    else:
+        print_line(f"Wrote {out} ({size_text(size)}), which holds the model. Open it in a browser.")
+
+
+def _export_folder(arguments: Namespace) -> None:
     out = arguments.out
     if out.is_file() or (not out.exists() and out.suffix.lower() in (".c", ".h", ".wasm")):
         raise PruneryError(f"--format {arguments.format} writes a folder, and {out} names a file.")
-    with model_file(arguments, arguments.model) as path:
-        model = read_model(path, keep_sparse=True)
+    model = _portable_model(arguments)
     result: dict[str, Any] = {"path": str(out)}
     if arguments.format == "c":
         export = c_export(model, "model" if arguments.name is None else arguments.name)
@@ -84,7 +105,10 @@ def _export_folder(arguments: Namespace) -> None:
     else:
         files = wasm_export(model)
         serve = f"python3 -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(out))}"
-        notes = [f"To try it, run this and open http://localhost:8000: {serve}"]
+        notes = [
+            f"To try it, run this and open http://localhost:8000: {serve}",
+            "For one file that opens by double click, give --out a name that ends in .html.",
+        ]
     if model.preprocess is None:
         notes.append("The model file records no normalisation, so only `run` works, not `predict`.")
     elif arguments.format == "c":

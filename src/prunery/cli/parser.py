@@ -101,7 +101,8 @@ def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser,
     add("--name", help="with --format c: the prefix of its names (default: model)")
     add("--quantize", choices=("int8", "none"), default="none", help="static int8, for ONNX")
     add("--dataset", help="with --quantize: images to calibrate and score on")
-    add("--out", type=user_path, required=True, help="a file or, for c and wasm, a folder")
+    about = "a file; for c, a folder; for wasm, a folder or one .html file"
+    add("--out", type=user_path, required=True, help=about)
     sub["flops"].add_argument(
         "--arch", nargs="+", help="built-in ResNets (default: all eleven depths)"
     )

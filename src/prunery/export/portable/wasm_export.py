@@ -1,7 +1,5 @@
 """model.wasm, with the module and the page that go with it."""
 
-import importlib.resources
-import importlib.util
 import itertools
 import json
 import subprocess
@@ -12,6 +10,7 @@ from pathlib import Path
 
 from prunery.export.portable.c_code import render, steps_as_c
 from prunery.export.portable.program import Portable
+from prunery.export.portable.web_page import site_files
 from prunery.extras import import_extra
 from prunery_runtime.engine.planning.memory import whole_lines
 from prunery_runtime.errors import PruneryError
@@ -21,13 +20,15 @@ _FLAGS = "-target wasm32-freestanding -O2 -msimd128 -mbulk-memory -g0 -s -Wl,--n
 # A shorter piece would not repay the table of a code of its own.
 _LEAST_BLOCK = 200
 _BAND_BYTES = 256 << 10
-# Node takes only .mjs for a module, and a browser only what is served as JavaScript, which on a
-# stock nginx .mjs is not.
-_PAGE_FILES = {"model.js": "model.mjs", "model.mjs": "model.mjs", "index.html": "index.html"}
 
 
 def wasm_export(model: ModelFile) -> dict[str, bytes]:
-    """The tables and the facts travel in sections of model.wasm, so the other files are fixed."""
+    """The files of a folder for a static host."""
+    return {"model.wasm": wasm_module(model)} | site_files()
+
+
+def wasm_module(model: ModelFile) -> bytes:
+    """The tables and the facts travel in its sections, so the other files are fixed."""
     import_extra("ziglang", "--format wasm")
     portable = Portable(model, _BAND_BYTES)
     if portable.is_integer:
@@ -54,9 +55,7 @@ def wasm_export(model: ModelFile) -> dict[str, bytes]:
     }
     sections = custom_section("facts", json.dumps(facts).encode())
     sections += custom_section("tables", _deflated(pieces))
-    web = importlib.resources.files("prunery.export.portable") / "web"
-    files = {name: (web / source).read_bytes() for name, source in _PAGE_FILES.items()}
-    return {"model.wasm": _compiled(source) + sections} | files
+    return _compiled(source) + sections
 
 
 def _compiled(source: str) -> bytes:

@@ -1,0 +1,217 @@
+const $ = (selector) => document.querySelector(selector);
+const video = $("video"), canvas = $("canvas");
+const NAMED_CLASSES = 20, TIMED_FRAMES = 15;
+
+// The model
+
+const worker = new Worker(URL.createObjectURL(new Blob([$("#worker").text], { type: "text/javascript" })));
+const pending = new Map();
+let asked = 0;
+
+const ask = (job, given, transfer) => new Promise((resolve, reject) => {
+  pending.set(++asked, { resolve, reject });
+  worker.postMessage({ id: asked, job, given }, transfer);
+});
+worker.onmessage = ({ data: { id, value, problem } }) => {
+  if (problem === undefined) pending.get(id).resolve(value);
+  else pending.get(id).reject(new Error(problem));
+  pending.delete(id);
+};
+const workerFailed = new Promise((_, reject) => {
+  worker.onerror = () => reject(new Error("This browser or this site does not let the page run it. Try another."));
+});
+
+const isInPage = (url) => url.startsWith("data:");
+
+async function download(url, as) {
+  if (location.protocol === "file:" && !isInPage(url))
+    throw new Error("This page needs a web server. For one that opens by double click, export with --out page.html.");
+  function lost() {
+    throw new Error(isInPage(url) ? "This file is damaged. Get it again." : "The connection failed. Check it, and reload the page.");
+  }
+  const response = await fetch(url).catch(lost);
+  if (response.status === 404) throw new Error(`The server has no ${url}, which belongs beside this page.`);
+  if (!response.ok) throw new Error(`The server did not send ${url} (status ${response.status}). Try again later.`);
+  return response[as]().catch(lost);
+}
+
+async function loadModel() {
+  // The files come last, so that the page shows while they arrive.
+  await new Promise((parsed) => addEventListener("DOMContentLoaded", parsed));
+  if (!$("#files")) throw new Error("Only a part of this page arrived. Get it again.");
+  const urls = $("#files").dataset;
+  const [module, wasm] = await Promise.all([download(urls.module, "text"), download(urls.wasm, "arrayBuffer")]);
+  const classes = await ask("load", { module, wasm }, [wasm]);
+  const more = classes.length > NAMED_CLASSES ? ` and ${classes.length - NAMED_CLASSES} more` : "";
+  $("#classes").textContent = `It chooses among: ${classes.slice(0, NAMED_CLASSES).join(", ")}${more}.`;
+  if (!isInPage(urls.wasm)) keepOffline().catch(console.warn);
+}
+
+async function keepOffline() {
+  if (!navigator.serviceWorker) return;
+  const { installing, waiting, active } = await navigator.serviceWorker.register("offline.js", { scope: location.pathname });
+  const keeper = active ?? waiting ?? installing;
+  (keeper.onstatechange = () => ($("#offline").hidden = keeper.state !== "activated"))();
+}
+
+const loaded = Promise.race([loadModel(), workerFailed]).catch((error) => {
+  throw new Error(`The model did not load. ${error.message}`);
+});
+
+// What is shown
+
+function showWorking(words) {
+  $("#working").textContent = words;
+}
+
+function showPicture(element) {
+  for (const each of [$("#hint"), canvas, video]) each.hidden = each !== element;
+}
+
+function showAnswer(top) {
+  // A screen reader speaks at every change.
+  const label = top[0]?.label ?? "";
+  if ($("#label").textContent !== label) $("#label").textContent = label;
+  $("#bars").replaceChildren(...top.map(({ label, probability }) => {
+    const bar = $("#bar").content.firstChild.cloneNode(true), share = `${(100 * probability).toFixed(1)}%`;
+    bar.firstChild.textContent = label;
+    bar.lastChild.textContent = share;
+    bar.style.setProperty("--share", share);
+    return bar;
+  }));
+}
+
+/** Both figures are parts of the same runs. Some browsers' clocks count only whole milliseconds. */
+function showTime(subject, runs) {
+  function mean(part) {
+    const ms = runs.reduce((total, run) => total + run[part], 0) / runs.length;
+    return ms < 0.05 ? "under 1 ms" : `${ms.toFixed(1)} ms`;
+  }
+  $("#time").textContent = `${subject}: ${mean("running")} in the model, plus ${mean("resizing")} to resize.`;
+}
+
+// What the user asks for
+
+let current = new AbortController();
+
+/** Ends whatever went before, so that no late answer or error of its can show. */
+async function begin(task) {
+  current.abort();
+  const { signal } = (current = new AbortController());
+  const stillWanted = async (promise) => {
+    const value = await promise;
+    signal.throwIfAborted();
+    return value;
+  };
+  $("#error").hidden = true;
+  $("#time").textContent = "";
+  showAnswer([]);
+  showPicture($("#hint"));
+  showWorking("Loading the model…");
+  try {
+    await stillWanted(loaded);
+    await task?.(stillWanted, signal);
+    if (!signal.aborted) showWorking("");
+  } catch (error) {
+    if (signal.aborted) return;
+    current.abort();
+    showWorking("");
+    showPicture($("#hint"));
+    showAnswer([]);
+    $("#time").textContent = "";
+    $("#error").textContent = error.message;
+    $("#error").hidden = false;
+  }
+}
+
+const takePhoto = (file, ifNone) => begin(async (stillWanted) => {
+  if (!file) throw new Error(ifNone);
+  showPicture(null);
+  showWorking("Looking at the photo…");
+  const { top, times, preview } = await stillWanted(ask("photo", file));
+  [canvas.width, canvas.height] = [preview.width, preview.height];
+  canvas.getContext("2d").drawImage(preview, 0, 0);
+  preview.close();
+  showPicture(canvas);
+  showAnswer(top);
+  showTime("This photo", [times]);
+});
+
+const CAMERA_PROBLEMS = {
+  NotAllowedError: "The camera was refused. Allow it for this page, by the icon in the address bar or in your device's settings, and start it again.",
+  NotFoundError: "No camera was found.",
+  OverconstrainedError: "That camera is no longer there.",
+};
+const isSide = (choice) => choice === "user" || choice === "environment";
+let isFilming = false;
+
+function showFilming(is) {
+  isFilming = is;
+  $("#camera").textContent = is ? "Stop the camera" : "Start the camera";
+}
+
+async function openCamera(choice) {
+  if (!navigator.mediaDevices)
+    throw new Error("Browsers give the camera only to pages at an https:// address. You can still choose a photo.");
+  const wanted = isSide(choice) ? { facingMode: choice } : { deviceId: { exact: choice } };
+  return navigator.mediaDevices.getUserMedia({ video: wanted }).catch(({ name }) => {
+    const problem = CAMERA_PROBLEMS[name] ?? "The camera did not start. Another program may be using it.";
+    throw new Error(`${problem} You can still choose a photo.`);
+  });
+}
+
+/** A computer's cameras have no front or back, and go by their names. */
+function showCameras({ facingMode, deviceId }, devices) {
+  const cameras = devices.filter((each) => each.kind === "videoinput");
+  if (isSide(facingMode) && isSide($("#which").value)) $("#which").value = facingMode;
+  else if (cameras.some((each) => each.deviceId === deviceId))
+    $("#which").replaceChildren(...cameras.map((each, n) =>
+      new Option(each.label || `Camera ${n + 1}`, each.deviceId, false, each.deviceId === deviceId)));
+  // Only the view is a mirror: the model gets the frame as it is.
+  video.classList.toggle("mirrored", facingMode !== "environment");
+}
+
+const film = () => begin(async (stillWanted, signal) => {
+  showFilming(true);
+  signal.addEventListener("abort", () => showFilming(false));
+  showPicture(null);
+  showWorking("Waiting for the camera…");
+  const stream = await openCamera($("#which").value), [track] = stream.getVideoTracks();
+  if (signal.aborted) return track.stop();
+  signal.addEventListener("abort", () => (track.stop(), (video.srcObject = null)));
+  track.onended = () => begin(() => {
+    throw new Error("The camera stopped. It may have been unplugged, or taken by another program.");
+  });
+  showCameras(track.getSettings(), await stillWanted(navigator.mediaDevices.enumerateDevices()));
+  video.srcObject = stream;
+  showPicture(video);
+  await stillWanted(video.play());
+  for (let runs = []; ; ) {
+    await stillWanted(new Promise((shown) => video.requestVideoFrameCallback(shown)));
+    const frame = await stillWanted(createImageBitmap(video));
+    const { top, times } = await stillWanted(ask("frame", frame, [frame]));
+    runs = [times, ...runs].slice(0, TIMED_FRAMES);
+    showWorking("");
+    showAnswer(top);
+    showTime("Each frame", runs);
+  }
+});
+
+$("#choose").onclick = () => $("#file").click();
+$("#file").onchange = ({ target }) => {
+  if (target.files.length) takePhoto(target.files[0]);
+  // Or the same file could not be chosen twice.
+  target.value = "";
+};
+$("#camera").onclick = () => (isFilming ? begin() : film());
+$("#which").onchange = () => isFilming && film();
+onkeydown = ({ key }) => void (key === "Escape" && isFilming && begin());
+document.onpaste = ({ clipboardData }) =>
+  void takePhoto(clipboardData.files[0], "That is no picture. Copy the picture itself, then paste it here.");
+ondragover = ondragleave = ondrop = (event) => {
+  event.preventDefault();
+  document.body.classList.toggle("dragging", event.type === "dragover");
+  if (event.type === "drop") takePhoto(event.dataTransfer.files[0], "That is not a file. Save the picture, then drop the file here.");
+};
+loaded.catch(() => document.querySelectorAll("#controls *").forEach((each) => (each.disabled = true)));
+begin();
