@@ -6,6 +6,7 @@ import queue
 import subprocess
 import tempfile
 import threading
+from collections.abc import Callable, Mapping
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -53,14 +54,17 @@ def in_browser(
     seconds: float = 120,
     browser: str = "chromium",
     from_disk: Path | None = None,
+    actions: Mapping[str, Callable[[], object]] | None = None,
 ) -> Any:
     """`script` is the body of an async function of `given`, and returns JSON.
 
     It runs on an empty page of the served `folder`, or in a copy of the page `from_disk`, opened
-    as a file. Once it has fetched /unplug, the server drops every request for a file.
+    as a file. To call one of the `actions`, it fetches that path. Once it has fetched /unplug, the
+    server drops every request for a file.
     """
     answers: queue.Queue[dict[str, Any]] = queue.Queue()
     unplugged = threading.Event()
+    calls = {"/unplug": unplugged.set, **(actions or {})}
 
     class Handler(SimpleHTTPRequestHandler):
         def guess_type(self, path: Any) -> str:
@@ -69,12 +73,13 @@ def in_browser(
             return "application/octet-stream" if unknown else super().guess_type(path)
 
         def end_headers(self) -> None:
-            self.send_header("Cache-Control", "no-store")
+            # As many static hosts do.
+            self.send_header("Cache-Control", "max-age=600")
             super().end_headers()
 
         def do_GET(self) -> None:
-            if self.path == "/unplug":
-                unplugged.set()
+            if self.path in calls:
+                calls[self.path]()
             if not unplugged.is_set():
                 super().do_GET()
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+import os
 import re
 import shutil
 from pathlib import Path
@@ -19,9 +20,12 @@ from tests.export.cases import HOSTILE, classifier_file
 
 WRONG = f"<b>{'notes' * 20}.jpg"
 USER = """
+async function until(is) {
+  for (const end = Date.now() + 40000; !(await is()); await new Promise((on) => setTimeout(on, 5)))
+    if (Date.now() > end) throw new Error(`It never came to ${is}`);
+}
 function user(view) {
   const page = view.document, $ = (selector) => page.querySelector(selector);
-  const until = async (is) => { while (!is()) await new Promise((on) => setTimeout(on, 5)); };
   async function seen() {
     await until(() => !$("#working").textContent);
     const bars = [...page.querySelectorAll("li")].map((bar) =>
@@ -40,7 +44,7 @@ function user(view) {
     $("#file").dispatchEvent(event);
     return seen();
   }
-  return { view, $, until, seen, give };
+  return { view, $, seen, give };
 }
 async function visit(src, allow = "") {
   const frame = Object.assign(document.createElement("iframe"), { src, allow, width: 320 });
@@ -49,7 +53,7 @@ async function visit(src, allow = "") {
 }
 """
 FROM_DISK = """
-const { $, until, seen, give } = user(window), found = { photos: {} };
+const { $, seen, give } = user(window), found = { photos: {} };
 for (const [n, name] of Object.keys(given).entries())
   found.photos[name] = await give(name, ["drop", "paste", "change"][n % 3]);
 $("#camera").click();
@@ -61,7 +65,7 @@ found.track = track.readyState;
 return found;
 """
 SERVED = """
-const { view, $, until, seen, give } = await visit("site/"), found = { sides: [] };
+const { view, $, seen, give } = await visit("site/"), found = { sides: [] };
 found.refusal = await give(Object.keys(given).at(-1));
 
 // The first photo's answer is held back until the second's is shown.
@@ -94,7 +98,16 @@ view.dispatchEvent(new KeyboardEvent("keydown", { key: "Escape" }));
 found.tracks = tracks.map((each) => each.readyState);
 
 for (const name of ["missing", "damaged"]) found[name] = await (await visit(`${name}/`)).seen();
-await until(() => !$("#offline").hidden);
+await fetch("/mend");
+const mended = await visit("damaged/");
+found.mended = await mended.give("1.jpeg");
+await until(() => !$("#offline").hidden && !mended.$("#offline").hidden);
+
+await fetch("/withdraw");
+await visit("damaged/?again");
+await until(async () => !(await navigator.serviceWorker.getRegistration("damaged/")));
+await until(async () => (await caches.keys()).length === 1);
+
 await fetch("/unplug").catch(() => {});
 const offline = await visit("site/?again", "camera 'none'");
 offline.$("#camera").click();
@@ -136,7 +149,7 @@ def assert_is_pythons(shown, photo):
     assert bars == pytest.approx(expected, abs=0.5)
     assert list(bars.values()) == sorted(bars.values(), reverse=True)
     assert shown["label"] == next(iter(bars)) and not shown["error"]
-    assert re.fullmatch("This photo: .* ms in the model, plus .* ms to resize.", shown["time"])
+    assert re.fullmatch(r"This photo: .*\sms in the model, plus .*\sms to resize.", shown["time"])
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
@@ -162,10 +175,15 @@ def test_a_served_page_on_a_phone_through_mishaps(photos):
     write_wasm(classifier_file(5), "site")
     Path(shutil.copytree("site", "missing"), "model.wasm").unlink()
     Path(shutil.copytree("site", "damaged"), "model.wasm").write_text("<!doctype html>")
-    found = in_browser(Path(), USER + SERVED, as_text(photos))
+    os.utime("damaged/model.wasm", (0, 0))
+    actions = {
+        "/mend": lambda: shutil.copy("site/model.wasm", "damaged"),
+        "/withdraw": Path("damaged/offline.js").unlink,
+    }
+    found = in_browser(Path(), USER + SERVED, as_text(photos), actions=actions)
     assert found["working"] == "Looking at the photo…"
-    assert_is_pythons(found["overtaking"], photos["1.jpeg"])
-    assert_is_pythons(found["offline"], photos["1.jpeg"])
+    for visit in ("overtaking", "mended", "offline"):
+        assert_is_pythons(found[visit], photos["1.jpeg"])
     assert found["sides"] == [["environment", ""], ["user", "mirrored"]]
     assert found["tracks"] == ["ended", "ended"]
     messages = {

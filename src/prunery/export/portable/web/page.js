@@ -29,7 +29,8 @@ async function download(url, as) {
   function lost() {
     throw new Error(isInPage(url) ? "This file is damaged. Get it again." : "The connection failed. Check it, and reload the page.");
   }
-  const response = await fetch(url).catch(lost);
+  // Or the browser may answer from its cache, with an earlier export's model.
+  const response = await fetch(url, { cache: "no-cache" }).catch(lost);
   if (response.status === 404) throw new Error(`The server has no ${url}, which belongs beside this page.`);
   if (!response.ok) throw new Error(`The server did not send ${url} (status ${response.status}). Try again later.`);
   return response[as]().catch(lost);
@@ -85,7 +86,7 @@ function showAnswer(top) {
 function showTime(subject, runs) {
   function mean(part) {
     const ms = runs.reduce((total, run) => total + run[part], 0) / runs.length;
-    return ms < 0.05 ? "under 1 ms" : `${ms.toFixed(1)} ms`;
+    return ms < 0.05 ? "under 1\u00a0ms" : `${ms.toFixed(1)}\u00a0ms`;
   }
   $("#time").textContent = `${subject}: ${mean("running")} in the model, plus ${mean("resizing")} to resize.`;
 }
@@ -126,6 +127,7 @@ async function begin(task) {
 
 const takePhoto = (file, ifNone) => begin(async (stillWanted) => {
   if (!file) throw new Error(ifNone);
+  $("#which").hidden = true;
   showPicture(null);
   showWorking("Looking at the photo…");
   const { top, times, preview } = await stillWanted(ask("photo", file));
@@ -160,11 +162,10 @@ async function openCamera(choice) {
   });
 }
 
-/** A computer's cameras have no front or back, and go by their names. */
+/** A computer has no camera on the side that was asked for, so its cameras go by their names. */
 function showCameras({ facingMode, deviceId }, devices) {
   const cameras = devices.filter((each) => each.kind === "videoinput");
-  if (isSide(facingMode) && isSide($("#which").value)) $("#which").value = facingMode;
-  else if (cameras.some((each) => each.deviceId === deviceId))
+  if (facingMode !== $("#which").value && cameras.some((each) => each.deviceId === deviceId))
     $("#which").replaceChildren(...cameras.map((each, n) =>
       new Option(each.label || `Camera ${n + 1}`, each.deviceId, false, each.deviceId === deviceId)));
   // Only the view is a mirror: the model gets the frame as it is.
@@ -173,6 +174,8 @@ function showCameras({ facingMode, deviceId }, devices) {
 
 const film = () => begin(async (stillWanted, signal) => {
   showFilming(true);
+  // It stays if this camera fails, since another may work.
+  $("#which").hidden = false;
   signal.addEventListener("abort", () => showFilming(false));
   showPicture(null);
   showWorking("Waiting for the camera…");
@@ -204,7 +207,7 @@ $("#file").onchange = ({ target }) => {
   target.value = "";
 };
 $("#camera").onclick = () => (isFilming ? begin() : film());
-$("#which").onchange = () => isFilming && film();
+$("#which").onchange = film;
 onkeydown = ({ key }) => void (key === "Escape" && isFilming && begin());
 document.onpaste = ({ clipboardData }) =>
   void takePhoto(clipboardData.files[0], "That is no picture. Copy the picture itself, then paste it here.");
@@ -213,5 +216,5 @@ ondragover = ondragleave = ondrop = (event) => {
   document.body.classList.toggle("dragging", event.type === "dragover");
   if (event.type === "drop") takePhoto(event.dataTransfer.files[0], "That is not a file. Save the picture, then drop the file here.");
 };
-loaded.catch(() => document.querySelectorAll("#controls *").forEach((each) => (each.disabled = true)));
+loaded.catch(() => ($("#controls").hidden = $("#stage").hidden = true));
 begin();
