@@ -3,9 +3,9 @@
 /** `source` is the URL or the bytes of model.wasm. */
 export async function load(source = new URL("model.wasm", import.meta.url)) {
   const module = await WebAssembly.compile(await read(source));
-  const section = (name) => new Blob(WebAssembly.Module.customSections(module, name));
-  const facts = JSON.parse(await section("facts").text());
-  const inflated = section("tables").stream().pipeThrough(new DecompressionStream("deflate"));
+  const section = (name) => new Response(WebAssembly.Module.customSections(module, name)[0]);
+  const facts = await section("facts").json();
+  const inflated = section("tables").body.pipeThrough(new DecompressionStream("deflate"));
   const { exports: wasm } = await WebAssembly.instantiate(module);
   const { buffer } = wasm.memory;
   new Uint8Array(buffer).set(new Uint8Array(await new Response(inflated).arrayBuffer()), wasm.stored());

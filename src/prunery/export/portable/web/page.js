@@ -1,6 +1,6 @@
 const $ = (selector) => document.querySelector(selector);
 const video = $("video"), canvas = $("canvas");
-const NAMED_CLASSES = 20, TIMED_FRAMES = 15;
+const NAMED_CLASSES = 20, TIMED_FRAMES = 15, PREVIEW_SIDE = 1024;
 
 // The model
 
@@ -36,16 +36,26 @@ async function download(url, as) {
   return response[as]().catch(lost);
 }
 
+function unusable(error) {
+  console.error(error);
+  throw new Error("Its files are damaged, or this browser is too old for it. Get the page again, or update the browser.");
+}
+
+/** Starts the model in the worker, and returns its module. */
 async function loadModel() {
   // The files come last, so that the page shows while they arrive.
   await new Promise((parsed) => addEventListener("DOMContentLoaded", parsed));
   if (!$("#files")) throw new Error("Only a part of this page arrived. Get it again.");
   const urls = $("#files").dataset;
-  const [module, wasm] = await Promise.all([download(urls.module, "text"), download(urls.wasm, "arrayBuffer")]);
-  const classes = await ask("load", { module, wasm }, [wasm]);
+  const [code, wasm] = await Promise.all([download(urls.module, "text"), download(urls.wasm, "arrayBuffer")]);
+  const library = `data:text/javascript;charset=utf-8,${encodeURIComponent(code)}`;
+  const [module, classes] = await Promise.all([import(library), ask("load", { library, wasm }, [wasm])]).catch(unusable);
+  // A first run is slow, and shows whether this model takes pictures at all.
+  await ask("classify", { data: Uint8Array.from({ length: 3 * 64 * 64 }, (_, n) => 37 * n), width: 64, height: 64 });
   const more = classes.length > NAMED_CLASSES ? ` and ${classes.length - NAMED_CLASSES} more` : "";
   $("#classes").textContent = `It chooses among: ${classes.slice(0, NAMED_CLASSES).join(", ")}${more}.`;
   if (!isInPage(urls.wasm)) keepOffline().catch(console.warn);
+  return module;
 }
 
 async function keepOffline() {
@@ -67,6 +77,13 @@ function showWorking(words) {
 
 function showPicture(element) {
   for (const each of [$("#hint"), canvas, video]) each.hidden = each !== element;
+}
+
+function showPhoto(picture) {
+  const scale = Math.min(1, PREVIEW_SIDE / Math.max(picture.width, picture.height));
+  [canvas.width, canvas.height] = [picture.width, picture.height].map((side) => Math.ceil(scale * side));
+  canvas.getContext("2d").drawImage(picture, 0, 0, canvas.width, canvas.height);
+  showPicture(canvas);
 }
 
 function showAnswer(top) {
@@ -130,11 +147,11 @@ const takePhoto = (file, ifNone) => begin(async (stillWanted) => {
   $("#which").hidden = true;
   showPicture(null);
   showWorking("Looking at the photo…");
-  const { top, times, preview } = await stillWanted(ask("photo", file));
-  [canvas.width, canvas.height] = [preview.width, preview.height];
-  canvas.getContext("2d").drawImage(preview, 0, 0);
-  preview.close();
-  showPicture(canvas);
+  const picture = await stillWanted((await loaded).decode(file).catch(() => {
+    throw new Error(`${file.name} is not a picture that this browser reads. Try a JPEG, PNG or WebP file.`);
+  }));
+  showPhoto(picture);
+  const { top, times } = await stillWanted(ask("classify", picture, [picture]));
   showAnswer(top);
   showTime("This photo", [times]);
 });
@@ -192,7 +209,7 @@ const film = () => begin(async (stillWanted, signal) => {
   for (let runs = []; ; ) {
     await stillWanted(new Promise((shown) => video.requestVideoFrameCallback(shown)));
     const frame = await stillWanted(createImageBitmap(video));
-    const { top, times } = await stillWanted(ask("frame", frame, [frame]));
+    const { top, times } = await stillWanted(ask("classify", frame, [frame]));
     runs = [times, ...runs].slice(0, TIMED_FRAMES);
     showWorking("");
     showAnswer(top);
