@@ -102,7 +102,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder, size = Path(scratch), given.model.stat().st_size
         files = wasm_export(read_model(given.model, keep_sparse=True))
-        download = sum(write_files(folder, files).values())
+        sizes = write_files(folder, files)
+        # As for onnxruntime-web, no page is counted.
+        download = sizes["model.wasm"] + sizes["model.js"]
         print(f"Download: {download:,} bytes, the model file's {size:,} and {download - size:,}")
         if given.only != "labels":
             time_runtimes(folder, given.dense, given.dataset, given.runtime, given.rounds)
