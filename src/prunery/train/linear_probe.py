@@ -13,6 +13,8 @@ from prunery.train.feed import Feed
 _IMAGES, _IMAGES_A_CLASS, _MOST_IMAGES = 1024, 24, 16_384
 # On the squared weights, against the summed loss, for features of unit length.
 _PENALTY, _SMOOTHING = 0.03, 0.1
+# At full size it would be sure of every training image, and leave the features nothing to learn.
+_TIMIDITY = 0.25
 
 
 def fit_classifier(model: nn.Module, feed: Feed) -> None:
@@ -38,7 +40,7 @@ def fit_classifier(model: nn.Module, feed: Feed) -> None:
         features = functional.pad((features - centre) / length, (0, 1), value=bias is not None)
         fitted = _logistic(features, sample.labels.to(weight.device), classes, feed.balanced)
         # A single score speaks for the second of two classes.
-        fitted = fitted if len(weight) > 1 else fitted.diff(dim=0)
+        fitted = _TIMIDITY * (fitted if len(weight) > 1 else fitted.diff(dim=0))
         rows = fitted[:, :-1] / length
         weight.copy_(rows.view(weight.shape))
         if bias is not None:
