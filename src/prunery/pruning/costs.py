@@ -69,6 +69,8 @@ class Rates(NamedTuple):
 RATES = Rates(5400.0, 0.5, 0.34, 4.0, 0.5, 1.1)
 # On a single pixel the lanes are output channels, so a weight costs this many times less.
 _LINEAR_SPEED = 32
+# The depthwise kernel multiplies zeros too, so nearly all of its time goes only with a channel.
+_OWN_SHARE_OF_A_TAP = 0.05
 _FUSED = ("activation", "affine", "binary", "gather")
 # A weight is a code and a gap; a channel is a bias, and in int16 a step and a range.
 _BYTES = {2: Price(1.7, 3.5), 4: Price(6.0, 4.0)}
@@ -98,7 +100,11 @@ def time_costs(
         if node.op != "conv" or source[1:] != node.shape[1:]:
             moved += source[0] * vectors(source)
         if node.op == "conv" and node.name in found:
-            found[node.name] += price(node.shape)
+            weight, channel = price(node.shape)
+            if node.attrs["groups"] == source[0] > 1:
+                channel += (1 - _OWN_SHARE_OF_A_TAP) * weight * node.tensors["weight"][0].size
+                weight *= _OWN_SHARE_OF_A_TAP
+            found[node.name] += weight, channel
         elif node.op == "conv":
             counts = np.count_nonzero(node.tensors["weight"]), node.shape[0]
             fixed += float(price(node.shape) @ counts)
