@@ -88,6 +88,7 @@ from prunery.cli.main import main
 assert main("prune {TINY} --dataset {npz} --epochs 1 --out pruned".split()) == 0
 assert main("train {TINY} --dataset {npz} --epochs 1 --out trained".split()) == 0
 assert main(["report", "pruned"]) == 0
+assert main(["report", "pruned", "trained"]) == 0
 prunery.prune("tests.nets:tiny", {str(npz)!r}, config="pruned/config.yaml", out="pruned")
 loaded = [name for name in sys.modules if name.startswith("prunery.papers")]
 assert not loaded, loaded

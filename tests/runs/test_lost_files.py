@@ -157,7 +157,8 @@ def test_every_command_gives_the_cure_for_a_bad_record(cli, again, change):
     record.write_text(json.dumps(json.loads(record.read_text()) | (change or {})))
     if not change:
         record.unlink()
-    for printed in (cli(again, 2).err, cli("report o").err, cli("report . --out r").out):
+    studied = cli("report . --study --out r").out
+    for printed in (cli(again, 2).err, cli("report o").err, studied):
         assert "Put it back from a copy" in printed
 
 
@@ -220,7 +221,7 @@ def test_the_first_releases_run_is_handed_back_whole(cli, npz):
     command = f"prune --config {settings['config']} --dataset {npz} --out study/old"
     assert "finished already" in cli(command).err
     cli("report study/old")
-    assert len(json.loads(cli("report study --json").out)["cells"]) == 1
+    assert len(json.loads(cli("report study --study --json").out)["cells"]) == 1
     prunery.prune("tests.nets:tiny", npz, **settings)
     assert contents("study/old").items() >= contents(OLD_RUN).items()
     damage("study/old/config.yaml", "cut")

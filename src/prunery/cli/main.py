@@ -11,9 +11,10 @@ from contextlib import nullcontext
 
 from prunery_runtime.errors import PruneryError, PruneryWarning, is_out_of_memory, suggestion
 
-_MODULES = dict.fromkeys(("demo", "prune", "train", "report"), "training_commands")
+_MODULES = dict.fromkeys(("demo", "prune", "train"), "training_commands")
 _MODULES |= dict.fromkeys(("eval", "predict", "bench", "quantize"), "model_commands")
 _MODULES["export"] = "export_command"
+_MODULES["report"] = "report_command"
 _MODULES |= dict.fromkeys(("sweep", "flops"), "paper_commands")
 _PACKAGES = {"PIL": "pillow", "yaml": "pyyaml"}
 _RESUME = "Finished epochs are kept: give the same command again to go on."

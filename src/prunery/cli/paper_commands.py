@@ -1,16 +1,19 @@
-"""sweep, flops, and the report of many runs."""
+"""sweep, flops, and the study of many runs."""
 
 import warnings
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.papers.sweeps.grid import expand, read_overrides
 from prunery.runs.folder import RunFolder
 from prunery.runs.settings.schema import flag
 from prunery_runtime.errors import PruneryWarning
+
+if TYPE_CHECKING:
+    from prunery.runs.report.comparison import Comparison
 
 
 def sweep_command(arguments: Namespace) -> int:
@@ -48,10 +51,16 @@ def _show_plan(plan: list[dict[str, Any]], counts: dict[str, int], as_json: bool
     print_line(f"{counts['runs']} runs, and {counts['dense_runs']} dense runs that they share.")
 
 
-def report_study(folders: list[Path], out: Path, as_json: bool, extra: dict[str, Any]) -> None:
+def report_study(
+    folders: list[Path],
+    out: Path,
+    as_json: bool,
+    extra: dict[str, Any],
+    comparison: "Comparison | None" = None,
+) -> None:
     from prunery.papers.studies.study_page import write_study
 
-    tables, page = write_study(folders, out), RunFolder(out).report
+    tables, page = write_study(folders, out, comparison), RunFolder(out).report
     if as_json:
         records = {
             t.name: [dict(zip(t.header, row, strict=True)) for row in t.rows] for t in tables

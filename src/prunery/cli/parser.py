@@ -18,7 +18,7 @@ COMMANDS = {
     "export": "write a model as C, WebAssembly, ONNX or a torch.export program",
     "flops": "count the ResNets' work, as the soft filter paper does and as delivered",
     "sweep": "run a grid of settings",
-    "report": "write the report of a run, or the analysis of many",
+    "report": "write the report of a run, or set several side by side",
 }
 _EXAMPLES = {
     "demo": "",
@@ -31,7 +31,7 @@ _EXAMPLES = {
     "export": "runs/demo --format c --out firmware",
     "flops": "--arch resnet20 resnet56",
     "sweep": "configs/smoke.yaml --set epochs=1",
-    "report": "runs/smoke",
+    "report": "runs/fast runs/small",
 }
 
 
@@ -135,6 +135,7 @@ def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser,
         metavar="DIR",
         help="default: the first folder, or beside several runs",
     )
+    add("--study", action="store_true", help="add the papers' tables, as for a sweep")
     return parser, sub
 
 

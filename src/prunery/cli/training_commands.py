@@ -1,10 +1,10 @@
-"""demo, prune, train and report."""
+"""demo, prune and train."""
 
 from argparse import Namespace
 
 from prunery.cli.flags import given_settings
 from prunery.cli.output import print_json, print_line, print_table
-from prunery.runs.folder import RunFolder, check_report_folder, versioned
+from prunery.runs.folder import RunFolder, versioned
 from prunery.runs.result import Result
 from prunery.terminal import say
 from prunery.train.recipes.recipe import Recipe
@@ -73,25 +73,3 @@ def _show(folder: RunFolder, result: Result) -> None:
     if not result.failure:
         print_line(f"Model:  {folder.model}")
     print_line(f"Report: {folder.report}")
-
-
-def report_command(arguments: Namespace) -> None:
-    folder = RunFolder(arguments.folders[0])
-    if len(arguments.folders) > 1 or not folder.holds_run:
-        from prunery.cli.paper_commands import report_study
-
-        out = arguments.out or (folder.path.parent / "report" if folder.holds_run else folder.path)
-        report_study(arguments.folders, out, arguments.json, {})
-        return
-    from prunery.runs.lost_files import warn_of_losses
-    from prunery.runs.report.run_page import write_run_page
-
-    result, target = folder.read_result(), RunFolder(arguments.out or folder.path)
-    if target.path.resolve() != folder.path.resolve():
-        check_report_folder(target.path)
-    warn_of_losses(folder, result)
-    write_run_page(folder, result, target.report)
-    if arguments.json:
-        print_json(versioned(result.as_dict()) | {"report": str(target.report)})
-    else:
-        print_line(f"Report: {target.report}")

@@ -7,6 +7,7 @@ from pathlib import Path
 from prunery.papers.sweeps.grid import Manifest
 from prunery.runs.folder import RunFolder, runs_under
 from prunery.runs.record import Record
+from prunery.runs.report.compared_runs import is_fit_run
 from prunery.runs.result import Result
 from prunery.runs.settings.run import Start, removed_count
 from prunery.train.recipes.recipe import Recipe, Unstructured
@@ -47,13 +48,18 @@ def admit_runs(folders: Sequence[Path]) -> tuple[list[Admitted], list[tuple[str,
                 admitted.append(run)
                 seen.add(identity)
     if not admitted and not refused:
-        raise PruneryError(f"There are no runs in {', '.join(map(str, folders))}.")
+        where = ", ".join(map(str, folders))
+        raise PruneryError(f"There are no runs of `train` or `prune` to study in {where}.")
     return admitted, refused
 
 
 def _keys(root: Path, manifest: Manifest) -> list[str]:
-    """What a sweep asked for, and any other run in the folder but a sweep's dense ones."""
-    found = sorted(run.path.relative_to(root).as_posix() for run in runs_under(root))
+    """What a sweep asked for, and any other run in the folder but a sweep's dense ones.
+
+    A `fit` run chose its own settings, so it belongs to no cell.
+    """
+    runs = (run for run in runs_under(root) if not is_fit_run(run))
+    found = sorted(run.path.relative_to(root).as_posix() for run in runs)
     others = [key for key in found if not (manifest.runs and key.startswith("dense/"))]
     return list(dict.fromkeys([*manifest.runs, *others]))
 

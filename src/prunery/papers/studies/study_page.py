@@ -10,11 +10,14 @@ from prunery.papers.studies.margins import DAMAGED_BELOW, INTACT_ABOVE, Margin, 
 from prunery.papers.studies.study_tables import study_tables
 from prunery.papers.studies.tables import Table, as_csv, as_latex, as_markdown
 from prunery.runs.folder import check_report_folder
+from prunery.runs.report.comparison import Comparison
+from prunery.runs.report.comparison_page import side_by_side
 from prunery.runs.report.pages import data_uri, new_plot, plain, render
 from prunery_runtime.atomic import write_atomically
 
 
-def write_study(folders: Sequence[Path], out: Path) -> list[Table]:
+def write_study(folders: Sequence[Path], out: Path, comparison: Comparison | None) -> list[Table]:
+    """The page opens with the `comparison`, if there is one."""
     check_report_folder(out)
     admitted, refused = admit_runs(folders)
     cells = group_cells(admitted)
@@ -35,6 +38,7 @@ def write_study(folders: Sequence[Path], out: Path) -> list[Table]:
         refused=len(refused),
         tables=shown,
         plots=plots,
+        side_by_side=comparison and side_by_side(comparison),
     )
     write_atomically(out / "report.html", page)
     return tables

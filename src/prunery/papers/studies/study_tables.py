@@ -107,7 +107,11 @@ def study_tables(
             _time_rows(cells),
         ),
         Table(
-            "refused", "Runs not admitted", "These count in no table.", ("Run", "Reason"), refused
+            "refused",
+            "Runs not admitted to the study",
+            "These count in none of its tables.",
+            ("Run", "Reason"),
+            refused,
         ),
     ]
 

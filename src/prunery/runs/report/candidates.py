@@ -2,10 +2,9 @@
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from prunery.runs.folder import RunFolder
-from prunery.runs.report.pages import new_plot
+from prunery.runs.report.pages import log_x_axis, new_plot
 from prunery.runs.report.summary import ms_text, size_text
 from prunery.runs.result import Candidate, Result, delivered_candidate, stage_label
 
@@ -59,12 +58,7 @@ def candidate_plot(result: Result) -> Figure:
             panel.axvline(limit, ls="--", color="grey")
         if limits.max_drop is not None:
             panel.axhline(-limits.max_drop, ls="--", color="grey")
-        panel.set_xscale("log")
-        panel.margins(x=0.12)
-        low, high = panel.get_xlim()
-        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
-        panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,g}"))
-        panel.xaxis.set_minor_formatter(NullFormatter())
+        log_x_axis(panel)
     figure.legend(frameon=False, loc="outside upper right", ncols=len(baselines))
     return figure
 

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("prunery.runs.report"),
@@ -24,15 +25,27 @@ def render(template: Path, **values: Any) -> bytes:
     return page.encode(errors="replace")
 
 
-def new_plot(*panels: tuple[str, str]) -> tuple[Figure, list[Axes]]:
-    """One panel for each pair of x and y labels."""
-    figure = Figure((min(10, 6 * len(panels)), 3.1), layout="constrained")
-    axes = list(figure.subplots(1, len(panels), squeeze=False)[0])
+def new_plot(*panels: tuple[str, str], columns: int | None = None) -> tuple[Figure, list[Axes]]:
+    """One panel for each pair of x and y labels, by default in one row."""
+    columns = columns or len(panels)
+    rows = len(panels) // columns
+    figure = Figure((min(10, 6 * columns), 3.1 * rows), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for each, (x, y) in zip(axes, panels, strict=True):
         each.set(xlabel=x, ylabel=y)
         each.spines[["top", "right"]].set_visible(False)
         each.grid(alpha=0.25)
     return figure, axes
+
+
+def log_x_axis(panel: Axes) -> None:
+    """Once its points are drawn, since the ticks follow their range."""
+    panel.set_xscale("log")
+    panel.margins(x=0.12)
+    low, high = panel.get_xlim()
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+    panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,g}"))
+    panel.xaxis.set_minor_formatter(NullFormatter())
 
 
 def plain(text: str) -> str:

@@ -33,11 +33,15 @@ def recipe_class(command: str, name: str) -> Any:
     return getattr(importlib.import_module(f"prunery.{module}"), attribute)
 
 
+def is_from_a_paper(command: str, name: str | None) -> bool:
+    return RECIPES.get(command, {}).get(name or "", "").startswith("papers.")
+
+
 def declared(command: str, papers: bool = True) -> dict[str, Setting]:
     """Every setting that the command takes, with any recipe or with any but the papers'."""
     every: dict[str, Setting] = {}
-    for name, home in RECIPES[command].items():
-        if papers or not home.startswith("papers."):
+    for name in RECIPES[command]:
+        if papers or not is_from_a_paper(command, name):
             kind = recipe_class(command, name)
             every |= kind.declared()
     choices = tuple(RECIPES[command])
