@@ -10,15 +10,18 @@ def as_matrices(layer: nn.Module, weight: Tensor) -> Tensor:
     return weight.flatten(1).unflatten(0, (getattr(layer, "groups", 1), -1))
 
 
-def draw_places(layer: nn.Module, outputs: Tensor, most: int) -> tuple[Tensor, ...]:
+def draw_places(
+    layer: nn.Module, outputs: Tensor, most: int, generator: torch.Generator
+) -> tuple[Tensor, ...]:
     """Pixels or tokens, each with its image."""
-    shape = _channels_last(layer, outputs).shape[:-1]
-    return torch.unravel_index(torch.randperm(shape.numel())[:most].to(outputs.device), shape)
+    shape = channels_last(layer, outputs).shape[:-1]
+    drawn = torch.randperm(shape.numel(), generator=generator)[:most]
+    return torch.unravel_index(drawn.to(outputs.device), shape)
 
 
 def outputs_at(layer: nn.Module, outputs: Tensor, places: tuple[Tensor, ...]) -> Tensor:
     """By group, place and filter."""
-    return _by_group(layer, _channels_last(layer, outputs)[places])
+    return _by_group(layer, channels_last(layer, outputs)[places])
 
 
 def inputs_at(layer: nn.Module, inputs: Tensor, places: tuple[Tensor, ...]) -> Tensor:
@@ -33,11 +36,11 @@ def inputs_at(layer: nn.Module, inputs: Tensor, places: tuple[Tensor, ...]) -> T
             side, stride, gap = window
             inputs = inputs.unfold(axis, (side - 1) * gap + 1, stride)[..., ::gap]
         inputs = inputs.permute(0, 2, 3, 1, 4, 5)
-    return _by_group(layer, inputs[places].flatten(1))
+    return _by_group(layer, torch.atleast_2d(inputs)[places].flatten(1))
 
 
-def _channels_last(layer: nn.Module, values: Tensor) -> Tensor:
-    return values.movedim(1, -1) if isinstance(layer, nn.Conv2d) else values
+def channels_last(layer: nn.Module, values: Tensor) -> Tensor:
+    return values.movedim(1, -1) if isinstance(layer, nn.Conv2d) else torch.atleast_2d(values)
 
 
 def _by_group(layer: nn.Module, rows: Tensor) -> Tensor:

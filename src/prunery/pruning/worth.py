@@ -22,18 +22,24 @@ class Worth:
     def __init__(self, graph: Graph, weights: Layers, limits: Sequence[CostLimit]) -> None:
         self.limits, coupling = limits, find_coupling(graph, {})
         self.count = 1 + max(int(units.max()) for units in coupling.units)
-        self.pinned = torch.tensor([*coupling.pinned], dtype=torch.long)
         # By layer: the unit of each filter, and of each input channel unless it has groups.
         self.written: dict[str, Tensor] = {}
         self.read: dict[str, Tensor] = {}
+        pinned, priced = set(coupling.pinned), set()
         for units, node in zip(coupling.units, graph.nodes, strict=True):
-            if node.op == "conv" and node.name in weights:
-                self.written[node.name], inputs = (
-                    torch.tensor(units),
-                    coupling.units[node.inputs[0]],
-                )
-                if node.attrs["groups"] == 1 and len(inputs) == weights[node.name].shape[1]:
-                    self.read[node.name] = torch.tensor(inputs)
+            if node.op != "conv":
+                continue
+            weight, inputs = weights.get(node.name), coupling.units[node.inputs[0]]
+            if weight is not None and len(units) == len(weight):
+                self.written[node.name] = torch.tensor(units)
+            if weight is not None and node.attrs["groups"] == 1 and len(inputs) == weight.shape[1]:
+                self.read[node.name] = torch.tensor(inputs)
+                priced.update(inputs.tolist())
+            elif node.attrs["groups"] == 1 or not set(inputs) <= set(units):
+                pinned.update(inputs.tolist())
+        # Where some reader's loss is unknown, a channel's weights stand for themselves.
+        pinned |= set(range(self.count)) - priced
+        self.pinned = torch.tensor(sorted(pinned), dtype=torch.long)
 
     def __call__(self, harms: Layers, masks: Layers) -> Layers:
         prices = self._prices(masks)

@@ -74,7 +74,7 @@ def descend(steps: CostSteps, limits: Limits, tried: Sequence[Candidate]) -> Ite
         if pick(tried, limits):
             break
         allowed = [CostLimit(costs, kept * top * dense_cost)]
-        yield Proposal(f"trim-{number}", cut=partial(steps.cut, allowed))
+        yield Proposal(f"trim-{number}", cut=partial(steps.trim, 1 - kept * top, allowed))
 
 
 def step_epochs(epochs: int, images: int) -> list[int]:

@@ -44,12 +44,13 @@ class Steering:
             self._correct(last)
             for limit in allowed:
                 limit.most *= 1 - _TIGHTENING * (number - 1)
+            removed = 1 - last["cost_kept"] / ratio
             if ratio > _RETRAIN_ABOVE and number <= 2:
-                epochs, removed = max(1, settings.epochs // 4), 1 - last["cost_kept"] / ratio
+                epochs = max(1, settings.epochs // 4)
                 phases = partial(self.steps.phases, name, epochs, removed, allowed)
                 yield Proposal(name, last["name"], phases)
             else:
-                yield Proposal(name, last["name"], cut=partial(self.steps.cut, allowed))
+                yield Proposal(name, last["name"], cut=partial(self.steps.trim, removed, allowed))
 
     def _plan(self, tried: Sequence[Candidate]) -> Generator[Proposal, None, float | None]:
         """The share of the cost to remove, from untrained probes. None if the start fits."""

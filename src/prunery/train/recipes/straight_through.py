@@ -16,6 +16,7 @@ from prunery_runtime.errors import PruneryError
 if TYPE_CHECKING:
     from prunery.pruning import Pruner
     from prunery.train.phase import Phase
+    from prunery.train.recipes.refitting import Refitter
 
 # A two-epoch run takes the full rate once it keeps this little, and never less than this share.
 _KEPT_AT_FULL_RATE, _LEAST_SHARE_OF_RATE = 0.02, 0.05
@@ -46,6 +47,7 @@ class StraightThrough(OneCycle, Unstructured):
         0.1, "a filter's longest gradient, over its length; 0 for any", "[0, inf)"
     )
     idle_first: bool = setting(True, "first remove weights that get no gradient")
+    refit: bool = setting(True, "with AdamW and a trained start, re-fit the layers after each cut")
 
     @property
     def limited(self) -> bool:
@@ -110,7 +112,25 @@ class StraightThrough(OneCycle, Unstructured):
             )
 
     def unused(self) -> dict[str, str]:
-        return super().unused() | unless(self.goal, "without --for", "cost_exponent")
+        return (
+            super().unused()
+            | unless(self.goal, "without --for", "cost_exponent")
+            | unless(self._may_refit, "unless a trained start is pruned with AdamW", "refit")
+        )
+
+    @property
+    def _may_refit(self) -> bool:
+        return self.starts_learnt and self.optimizer == "adamw"
+
+    def refitter(self, context: Context) -> Refitter | None:
+        """None where the straight-through pruner does the work."""
+        from prunery.train.recipes.refitting import Refitter
+
+        # A re-fit keeps the model's answers, so they must be worth keeping.
+        if not (self.refit and self._may_refit) or context.dense_at_chance:
+            return None
+        refitter = Refitter(context, self.exclude, self.augmentation(self.augment))
+        return refitter if refitter.takes_model() else None
 
     def phases(self, context: Context) -> list[Phase]:
         rate, pruner = self.rate(1 - self.amount), partial(self.pruner, context)
@@ -127,6 +147,11 @@ class StraightThrough(OneCycle, Unstructured):
 
     def pruner(self, context: Context, steps: int) -> Pruner:
         from prunery.pruning import StraightThroughPruner
+        from prunery.pruning.refit_pruner import RefitPruner
 
         schedule = self.schedule(self.amount, steps)
+        if refitter := self.refitter(context):
+            return RefitPruner(
+                context.model, schedule, refitter.cut, exclude=self.exclude, floor=self.layer_floor
+            )
         return StraightThroughPruner(context.model, schedule, **self.pruner_options())
