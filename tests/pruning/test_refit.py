@@ -5,10 +5,11 @@ import math
 
 import numpy as np
 import pytest
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from timm.layers import Conv2dSame
+from timm.layers import Conv2dSame, StdConv2d
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 from torch.nn import functional
@@ -204,6 +205,7 @@ UNFIT = {
     "tied": tied,
     "parametrised": lambda: Odd(lambda layer, x: layer(x), spectral_norm(nn.Linear(8, 8))),
     "own padding": lambda: Odd(lambda layer, x: layer(x), Conv2dSame(3, 3, 3)),
+    "standardised": lambda: Odd(lambda layer, x: layer(x), StdConv2d(3, 3, 3)),
     "attention": lambda: Odd(
         lambda layer, x: layer(*3 * [x[:, 0]])[0][:, None], nn.MultiheadAttention(8, 2)
     ),
@@ -219,6 +221,12 @@ def test_a_layer_that_cannot_be_refitted_is_named(kind):
     assert unfit_layers(model, prunable_weights(model), IMAGES) == ["odd"]
     with pytest.raises(UnsupportedModelError, match="odd"):
         cut(model, 0.5)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_vit", "test_convnext"])
+def test_timms_nets_can_be_refitted(name):
+    model = timm.create_model(name, num_classes=3, **({"img_size": 32} if "vit" in name else {}))
+    assert not unfit_layers(model, prunable_weights(model), torch.zeros(1, 3, 32, 32))
 
 
 def test_a_layer_that_no_image_reaches_is_still_felt():

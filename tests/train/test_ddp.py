@@ -17,7 +17,7 @@ def test_two_ranks_agree_write_once_and_resume(npz):
     first, second = (json.loads(Path(f"rank{rank}.json").read_text()) for rank in (0, 1))
     assert first["digests"] == second["digests"]
     assert first["writes"] > 0 == second["writes"]
-    for name in ("magnitude", "snip-it", "wanda", "default"):
+    for name in ("magnitude", "snip-it", "wanda", "default", "refit"):
         assert result_of(name)["sparsity"] == 0.75
     assert result_of("resumed")["weights_digest"] == result_of("snip-it")["weights_digest"]
 

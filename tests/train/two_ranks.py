@@ -45,6 +45,8 @@ if __name__ == "__main__":
     Trainer.run_stage, Path.replace = noting_stage, counting_rename
     for name, flags in FLAGS.items():
         assert main([*sys.argv[1:], *flags.split(), "--out", name]) == 0
+    refit = "--optimizer adamw --weights default/stages/dense.safetensors --sparsity 0.75"
+    assert main([*sys.argv[1:], *refit.split(), "--dense-epochs", "0", "--out", "refit"]) == 0
     TrainingStep.__call__ = failing_step
     for status in (130, 0):
         assert main([*sys.argv[1:], *FLAGS["snip-it"].split(), "--out", "resumed"]) == status

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from prunery.importers.models.surgery import evaluating
 from prunery.pruning.budget import Budget, Layers
 from prunery.pruning.layer_views import as_matrices, draw_places, inputs_at, outputs_at
-from prunery.pruning.sensitivity import following_norms, hooked, sensitivities, unfit_layers
+from prunery.pruning.sensitivity import first, following_norms, hooked, sensitivities, unfit_layers
 from prunery_runtime.errors import PruneryError, UnsupportedModelError, name_some
 
 # All the images pass through the model together, so their pixels set the memory.
@@ -65,7 +65,7 @@ def cut_and_refit(
         felt = sensitivities(model, modules, images, generator)
         norms = following_norms(model, modules, images)
         layers = {n: _Layer(each, felt[n], norms.get(n), generator) for n, each in modules.items()}
-        with hooked((each.watch, each.note) for each in layers.values()):
+        with hooked((first(each.module), each.note) for each in layers.values()):
             model(images.clone())
         if broken := [name for name, each in layers.items() if not each.harm().isfinite().all()]:
             raise NotFiniteError(
@@ -88,9 +88,6 @@ class _Layer:
         self.mask = self.weight != 0
         self.before = self.fitted = as_matrices(module, self.weight).clone()
         self.felt = felt.view(len(self.before), -1, 1)
-
-    def watch(self, hook: Callable[..., None]) -> Any:
-        return self.module.register_forward_hook(hook, prepend=True)
 
     def note(self, _: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> None:
         most = min(_MOST_PLACES, _PLACES_FOR_A_COLUMN * self.before.shape[2])

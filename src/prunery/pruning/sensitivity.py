@@ -30,30 +30,51 @@ def hooked(hooks: Iterable[tuple[Callable[..., Any], Callable[..., Any]]]) -> It
         yield
 
 
-def unfit_layers(model: nn.Module, weights: Layers, images: Tensor) -> list[str]:
+def first(layer: nn.Module) -> Callable[..., Any]:
+    """Registers a hook that sees the layer's outputs before the model's own hooks do."""
+    return partial(layer.register_forward_hook, prepend=True)
+
+
+def unfit_layers(model: nn.Module, weights: Layers, example: Tensor) -> list[str]:
     """Those that are not one plain product of their own weights, run once, on the way to the
-    answers. Two of the images are enough to tell."""
+    answers. The `example` gives only the images' shape and device."""
     owners = Counter(id(each) for _, each in model.named_parameters(remove_duplicate=False))
     layers = {name: model.get_submodule(name) for name in weights}
-    plain = {
-        name: layer
+    unfit = {
+        name
         for name, layer in layers.items()
-        if _is_plain(layer)
-        and layer.weight is weights[name]
-        and weights[name][0].numel() <= MOST_COLUMNS
-        and all(owners[id(each)] == 1 for each in layer.parameters())
+        if not isinstance(layer, nn.Conv2d | nn.Linear)
+        or getattr(layer, "parametrizations", None)
+        or layer._forward_pre_hooks
+        or weights[name][0].numel() > MOST_COLUMNS
+        or any(owners[id(each)] > 1 for each in layer.parameters())
     }
-    if len(plain) < len(layers):
-        return [name for name in layers if name not in plain]
+    if unfit:
+        return sorted(unfit)
+
+    def check(name: str, layer: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> None:
+        if not _is_plain_product(layer, inputs, outputs):
+            unfit.add(name)
+
+    generator = torch.Generator()
+    images = torch.randn(2, *example.shape[1:], generator=generator).to(example.device)
     with evaluating(model):
-        runs = _gradients(model, layers, images[:2], torch.Generator())
+        with torch.no_grad(), hooked((first(e), partial(check, n)) for n, e in layers.items()):
+            model(images.clone())
+        if unfit:
+            return sorted(unfit)
+        runs = _gradients(model, layers, images, generator)
     return [name for name in layers if len(runs[name]) != 1]
 
 
-def _is_plain(layer: Any) -> bool:
-    """A subclass or a hook may pad the inputs, standardise the weights or scale the outputs."""
-    own = getattr(layer.forward, "__func__", None) in (nn.Conv2d.forward, nn.Linear.forward)
-    return own and isinstance(layer.bias, nn.Parameter | None) and not layer._forward_pre_hooks
+def _is_plain_product(layer: Any, inputs: tuple[Tensor, ...], outputs: Tensor) -> bool:
+    """A subclass may pad the inputs, standardise the weights or scale the outputs."""
+    kind = nn.Conv2d if isinstance(layer, nn.Conv2d) else nn.Linear
+    try:
+        torch.testing.assert_close(outputs, kind.forward(layer, *inputs), equal_nan=True)
+    except (AssertionError, RuntimeError, TypeError):
+        return False
+    return kind is nn.Linear or outputs.ndim == 4
 
 
 def sensitivities(
@@ -71,7 +92,7 @@ def sensitivities(
 def _gradients(
     model: nn.Module, layers: dict[str, nn.Module], images: Tensor, generator: torch.Generator
 ) -> dict[str, list[Tensor]]:
-    """Squared and by filter, once for each time that the layer has a part in the answers."""
+    """Squared and by filter. A layer has exactly one if it ran once, and the answers felt it."""
     found: dict[str, list[Tensor]] = {name: [] for name in layers}
     # Every output depends on this, even in a frozen model or where no image reaches the layer.
     zero = images.new_zeros((), requires_grad=True)
@@ -81,18 +102,14 @@ def _gradients(
         squares = channels_last(layers[name], gradient).square()
         found[name].append(squares.reshape(-1, squares.shape[-1]).sum(0))
 
-    def watch(name: str, _: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
-        # The other hooks do not see an input that is given by keyword.
-        calls[name] += bool(inputs)
+    def watch(name: str, _: nn.Module, __: object, outputs: Tensor) -> Tensor:
+        calls[name] += 1
         outputs = outputs + zero
         if outputs.requires_grad:
             outputs.register_hook(partial(note, name))
         return outputs
 
-    with hooked(
-        (partial(layer.register_forward_hook, prepend=True), partial(watch, name))
-        for name, layer in layers.items()
-    ):
+    with hooked((first(layer), partial(watch, name)) for name, layer in layers.items()):
         logits = model(images.clone()).flatten(1)
     if logits.shape[1] == 1:
         logits = functional.pad(logits, (1, 0))
@@ -125,7 +142,7 @@ def following_norms(
 
     norms = [each for each in model.modules() if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d)]
     with (
-        hooked((each.register_forward_hook, partial(wrote, n)) for n, each in layers.items()),
+        hooked((first(each), partial(wrote, n)) for n, each in layers.items()),
         hooked((each.register_forward_pre_hook, reads) for each in norms),
     ):
         model(images[:2].clone())

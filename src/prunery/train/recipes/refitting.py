@@ -21,7 +21,7 @@ class Refitter:
         self.weights = prunable_weights(self.model, exclude)
 
     def takes_model(self) -> bool:
-        return not unfit_layers(self.model, self.weights, torch.cat(2 * [self.feed.example()]))
+        return not unfit_layers(self.model, self.weights, self.feed.example())
 
     @true_float32()
     def cut(self, budget: Budget, removed: float, ranking: Ranking = by_harm) -> None:
