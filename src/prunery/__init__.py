@@ -7,7 +7,7 @@ from prunery_runtime import __version__
 from prunery_runtime.errors import PruneryError, PruneryWarning, RunFailedError
 
 if TYPE_CHECKING:
-    from prunery.commands.api import prune
+    from prunery.commands.api import fit, prune
     from prunery.commands.modules import compact, count_macs, load, save
     from prunery.objectives import contrastive_loss
     from prunery.pruning.one_shot import prune_filters, prune_weights
@@ -24,6 +24,7 @@ __all__ = [
     "compact",
     "contrastive_loss",
     "count_macs",
+    "fit",
     "load",
     "prune",
     "prune_filters",
@@ -36,6 +37,7 @@ _HOMES = dict.fromkeys(("compact", "count_macs", "load", "save"), "prunery.comma
     "Engine": "prunery_runtime",
     "Preprocess": "prunery_runtime",
     "contrastive_loss": "prunery.objectives",
+    "fit": "prunery.commands.api",
     "prune": "prunery.commands.api",
     "prune_filters": "prunery.pruning.one_shot",
     "prune_weights": "prunery.pruning.one_shot",

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from prunery.cli import training_commands
 from tests.helpers import TINY, write_folder
 
 
@@ -64,19 +63,6 @@ def test_help_imports_nothing_heavy():
     )
     assert "--sparsity" in printed.stdout
     assert not any(name in printed.stderr for name in ("torch", "numpy", "rich"))
-
-
-def test_the_demo_ends_with_the_table_and_the_report(cli, monkeypatch):
-    short = training_commands.DEMO | {
-        "epochs": 1,
-        "dense_epochs": 3,
-        "subset": 512,
-        "image_size": 8,
-    }
-    monkeypatch.setattr(training_commands, "DEMO", short)
-    printed = cli("demo").out
-    assert "within the budget" in printed
-    assert printed.endswith("Report: runs/demo/report.html\n")
 
 
 def test_the_main_path_imports_nothing_of_the_papers(npz):

@@ -35,7 +35,7 @@ def test_help_is_one_screen_with_an_example_that_parses(command, capsys):
     lines = printed_by(f"{command} --help", capsys).splitlines()
     assert len(lines) <= 50
     assert max(map(len, lines)) <= 80
-    assert build_parser()[0].parse_args(shlex.split(lines[-1])[1:]).command == (command or "demo")
+    assert build_parser()[0].parse_args(shlex.split(lines[-1])[1:]).command == (command or "fit")
 
 
 @pytest.mark.parametrize("command", ["prune", "train"])

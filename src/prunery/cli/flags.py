@@ -3,6 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
+from prunery.runs.settings.fit import FitSettings
 from prunery.runs.settings.run import ONNX_SETTINGS
 from prunery.runs.settings.schema import Setting, flag
 from prunery.runs.settings.yaml_file import read_yaml
@@ -52,9 +53,7 @@ class Parser(argparse.ArgumentParser):
 
 def add_settings(parser: Parser, command: str, papers: bool, everything: bool) -> None:
     """Without `everything`, the help shows only the flags that most runs need."""
-    add = parser.add_argument
-    add("--out", type=user_path, metavar="DIR", help="the run folder (default: under runs/)")
-    add("--config", type=user_path, metavar="FILE", help="settings as YAML; flags override them")
+    _add_files(parser)
     groups: dict[str, Any] = {}
     every, recipes = declared(command, papers), RECIPES[command]
     for name in dict.fromkeys([*(name for name in _COMMON if name in every), *every]):
@@ -74,6 +73,22 @@ def add_settings(parser: Parser, command: str, papers: bool, everything: bool) -
         parser.add_argument_group(f"--recipe {name}", f"{recipe.about}. Defaults: {defaults}.")
 
 
+def add_fit_settings(parser: Parser) -> None:
+    parser.usage = "%(prog)s PHOTOS [options]"
+    for name, setting in FitSettings.declared().items():
+        if name in FitSettings.positional:
+            parser.add_argument(name, nargs="?", **_options(setting) | {"metavar": "PHOTOS"})
+        else:
+            parser.add_argument(flag(name), dest=name, **_options(setting))
+    _add_files(parser)
+
+
+def _add_files(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--out", type=user_path, metavar="DIR", help="the run folder (default: under runs/)")
+    add("--config", type=user_path, metavar="FILE", help="settings as YAML; flags override them")
+
+
 def add_onnx_settings(parser: Parser) -> None:
     group, every = parser.add_argument_group("for an ONNX file"), TrainSettings.declared()
     for name in ONNX_SETTINGS:
@@ -84,7 +99,7 @@ def _options(setting: Setting) -> dict[str, Any]:
     about = setting.about
     if setting.choices and not setting.many:
         about += f": {', '.join(map(str, setting.choices))}"
-    if setting.default not in (None, ()) and setting.default is not False:
+    if setting.default not in (None, (), "") and setting.default is not False:
         shown = setting.default if setting.many else [setting.default]
         about += f" (default: {' '.join(map(str, shown))})"
     options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": about.replace("%", "%%")}
@@ -94,7 +109,7 @@ def _options(setting: Setting) -> dict[str, Any]:
     return options | ({"nargs": "+", "action": "extend"} if setting.many else {})
 
 
-def given_settings(arguments: argparse.Namespace) -> TrainSettings | Recipe:
+def given_settings(arguments: argparse.Namespace) -> TrainSettings | Recipe | FitSettings:
     values = read_yaml(arguments.config) if arguments.config else {}
     out = values.pop("out", None)
     arguments.out = arguments.out or (out and user_path(str(out)))
@@ -102,4 +117,6 @@ def given_settings(arguments: argparse.Namespace) -> TrainSettings | Recipe:
     for name, value in typed.items():
         # One word may hold a whole list, with commas.
         values[name] = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if arguments.command == FitSettings.command:
+        return FitSettings.parse(values)
     return settings_for(arguments.command, values, typed)

@@ -11,19 +11,21 @@ from contextlib import nullcontext
 
 from prunery_runtime.errors import PruneryError, PruneryWarning, is_out_of_memory, suggestion
 
-_MODULES = dict.fromkeys(("demo", "prune", "train"), "training_commands")
+_MODULES = dict.fromkeys(("fit", "demo", "prune", "train"), "training_commands")
 _MODULES |= dict.fromkeys(("eval", "predict", "bench", "quantize"), "model_commands")
 _MODULES["export"] = "export_command"
 _MODULES["report"] = "report_command"
 _MODULES |= dict.fromkeys(("sweep", "flops"), "paper_commands")
 _PACKAGES = {"PIL": "pillow", "yaml": "pyyaml"}
-_RESUME = "Finished epochs are kept: give the same command again to go on."
+_RESUME = "What it has finished is kept: give the same command again to go on."
 
 
 def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else list(words)
     resumable = (
-        f" {_RESUME}" if words[:1] and words[0] in ("demo", "prune", "train", "sweep") else ""
+        f" {_RESUME}"
+        if words[:1] and words[0] in ("fit", "demo", "prune", "train", "sweep")
+        else ""
     )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -4,11 +4,12 @@ import argparse
 from pathlib import Path
 
 from prunery import __version__
-from prunery.cli.flags import Parser, add_onnx_settings, add_settings
+from prunery.cli.flags import Parser, add_fit_settings, add_onnx_settings, add_settings
 from prunery_runtime.paths import user_path
 
 COMMANDS = {
-    "demo": "prune a small model on built-in images, in a few minutes",
+    "fit": "make the best model for your photos and your budget, in minutes",
+    "demo": "run `fit` on built-in images, for five minutes",
     "prune": "make a model smaller and faster, and report what that cost",
     "train": "train a model, with mixup, cutout or soft filter pruning if asked",
     "eval": "score a model on labelled images",
@@ -21,6 +22,7 @@ COMMANDS = {
     "report": "write the report of a run, or set several side by side",
 }
 _EXAMPLES = {
+    "fit": "photos --max-size 300KB",
     "demo": "",
     "prune": "--arch timm:resnet18 --pretrained --dataset photos --for speed",
     "train": "--arch resnet20 --dataset cifar10 --augment --prune soft_filter",
@@ -43,8 +45,8 @@ class _HelpAll(argparse.Action):
 
 def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser, dict[str, Parser]]:
     """With the `papers`' flags or without them. The help shows `everything`, or the usual flags."""
-    about = "Make an image classifier really smaller and faster."
-    parser = Parser("prunery", description=about, epilog="example:\n  prunery demo")
+    about = "Make the smallest, fastest image classifier that does the job."
+    parser = Parser("prunery", description=about, epilog="example:\n  prunery fit photos")
     parser.add_argument("--version", action="version", version=f"prunery {__version__}")
     group = parser.add_subparsers(dest="command", metavar="COMMAND", parser_class=Parser)
     sub = {}
@@ -58,6 +60,7 @@ def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser,
         if has_more:
             sub[name].usage = "%(prog)s [options]"
             add_settings(sub[name], name, papers, everything)
+    add_fit_settings(sub["fit"])
     for name in ("eval", "predict", "bench", "quantize", "export"):
         sub[name].add_argument(
             "model", type=user_path, metavar="MODEL", help="a model file, a run folder or FILE.onnx"

@@ -1,38 +1,44 @@
 """demo, prune and train."""
 
+import time
 from argparse import Namespace
 
 from prunery.cli.flags import given_settings
 from prunery.cli.output import print_json, print_line, print_table
 from prunery.runs.folder import RunFolder, versioned
 from prunery.runs.result import Result
+from prunery.runs.settings.fit import FitSettings
 from prunery.terminal import say
 from prunery.train.recipes.recipe import Recipe
-from prunery.train.recipes.registry import settings_for
 from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import RunFailedError
 
-DEMO = {"arch": "resnet20", "dataset": "fashion-sample", "batch_size": 64, "seed": 1}
-DEMO |= {"goal": "speed", "epochs": 5, "dense_epochs": 8, "dense_lr": 0.1}
+DEMO = {"dataset": "fashion-sample", "minutes": 5, "seed": 1}
 
 
 def demo_command(arguments: Namespace) -> int:
-    return _run(settings_for("prune", DEMO), arguments)
+    return _run(FitSettings.parse(DEMO), arguments)
 
 
 def prune_command(arguments: Namespace) -> int:
     return _run(given_settings(arguments), arguments)
 
 
-train_command = prune_command
+fit_command = train_command = prune_command
 
 
-def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> int:
+def _run(settings: TrainSettings | Recipe | FitSettings, arguments: Namespace) -> int:
+    # Loading torch is part of the wait.
+    began = time.monotonic()
+    from prunery.commands.fit import run_fit
     from prunery.commands.prune import run_prune
     from prunery.commands.train import run_train
     from prunery.runs.report.verdict import require_success
 
-    if isinstance(settings, Recipe):
+    folder: RunFolder | None
+    if isinstance(settings, FitSettings):
+        folder = run_fit(settings, arguments.out, began)
+    elif isinstance(settings, Recipe):
         folder = run_prune(settings, arguments.out)
     else:
         folder = run_train(settings, arguments.out)
@@ -49,17 +55,17 @@ def _run(settings: TrainSettings | Recipe, arguments: Namespace) -> int:
         # Not raised on, since the JSON is still to be printed.
         say(f"Error: {error}")
         return 1
-    return 0
+    return 130 if result.fit and result.fit["stopped"] else 0
 
 
 def _show(folder: RunFolder, result: Result) -> None:
-    from prunery.runs.report import summary
+    from prunery.runs.report.run_page import headline_tables, table_note
 
+    for header, rows in headline_tables(result):
+        print_line()
+        print_table(header, rows)
     if not result.found_nothing:
-        for header, rows in summary.tables(result):
-            print_line()
-            print_table(header, rows)
-        print_line(summary.timing_note(result))
+        print_line(table_note(result))
     print_line()
     print_line(result.verdict["headline"])
     for reason in result.verdict["reasons"]:

@@ -1,4 +1,4 @@
-"""The main job, from Python."""
+"""The main jobs, from Python."""
 
 import warnings
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from prunery.commands.fit import run_fit
 from prunery.commands.inputs.gather import Given
 from prunery.commands.modules import load
 from prunery.commands.prune import run_prune
@@ -16,8 +17,10 @@ from prunery.importers.models.answers import probe_images
 from prunery.importers.models.build import build_model
 from prunery.importers.models.weights import read_state, restore_state
 from prunery.importers.models.working_copy import copy_of, refresh_computed_weights
-from prunery.runs.folder import versioned
+from prunery.runs.folder import RunFolder, versioned
 from prunery.runs.report.verdict import require_success
+from prunery.runs.result import Result as Figures
+from prunery.runs.settings.fit import FitSettings
 from prunery.runs.settings.yaml_file import read_yaml
 from prunery.train.recipes.registry import settings_for
 from prunery_runtime.errors import PruneryError, PruneryWarning
@@ -33,6 +36,29 @@ class Result(SimpleNamespace):
             f"{self.test_agreement:.2f}% agreement" if unlabelled else f"{self.test_accuracy:.2f}%"
         )
         return f"Result({score} at {self.sparsity:.2%} sparsity, {self.path})"
+
+
+def fit(photos: str | Path, *, out: str | Path | None = None, **settings: Any) -> Result:
+    """The best model for the photos within the limits. Keywords are the settings of `prunery fit`,
+    with `from_run` for --from. A missed limit raises RunFailedError."""
+    values = read_yaml(user_path(settings.pop("config"))) if "config" in settings else {}
+    configured_out = values.pop("out", None)
+    request = FitSettings.parse(values | settings | {"dataset": photos})
+    folder = run_fit(request, out or configured_out)
+    result = folder.read_result()
+    if result.fit and result.fit["stopped"]:
+        raise KeyboardInterrupt
+    _judge(folder, result)
+    channels, height, width = result.input_shape
+    model = build_model(result.arch, len(result.classes), (channels, height, width)).eval()
+    restore_state(model, read_state(folder.weights))
+    return Result(**versioned(result.as_dict()), model=model, path=folder.model, out=folder.path)
+
+
+def _judge(folder: RunFolder, result: Figures) -> None:
+    require_success(folder, result)
+    if result.verdict["level"] == "bad":
+        warnings.warn(result.verdict["headline"], PruneryWarning, stacklevel=3)
 
 
 def prune(
@@ -76,9 +102,7 @@ def prune(
     if folder is None:
         return None
     result = folder.read_result()
-    require_success(folder, result)
-    if result.verdict["level"] == "bad":
-        warnings.warn(result.verdict["headline"], PruneryWarning, stacklevel=2)
+    _judge(folder, result)
     channels, height, width = result.input_shape
     if module is None and is_onnx(parsed.arch):
         module = load(parsed.arch, image_size=(height, width))

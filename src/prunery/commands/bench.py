@@ -15,7 +15,7 @@ from prunery.export.to_onnx import to_onnx
 from prunery.runs.folder import RunFolder
 from prunery.runs.report.accuracy import percent_right
 from prunery_runtime.engine.engine import Engine
-from prunery_runtime.errors import PruneryError, PruneryWarning
+from prunery_runtime.errors import PruneryWarning
 from prunery_runtime.graph.model_file import ModelFile, read_model
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ def bench(
         recorded = None
     dense = dense or (run.dense_model if model == run.model and run.dense_model.exists() else model)
     before = read_model(dense)
-    if (shape := before.graph.input_shape) != engine.input_shape:
-        raise PruneryError(f"{dense} and {model} take images of different shapes.")
+    shape = before.graph.input_shape
     images = own = None
     if dataset:
         images, own = _open_for_both(before, dense, after, model, dataset)
@@ -63,7 +62,9 @@ def bench(
     if model != dense:
         beside["onnxruntime"] = onnx_runtime(to_onnx(read_model(model)), threads)
     options: dict[str, Any] = {"threads": threads, "batch_size": batch_size, "seconds": seconds}
-    measured = measure(after, own, [own.test] if own else [], beside=beside, **options)
+    measured = measure(
+        after, own, [own.test] if own else [], beside=beside, dense_shape=shape, **options
+    )
     accuracy: dict[str, float | None] = {}
     if images and own:
         accuracy["engine"] = percent_right(own.test.labels.numpy(), *measured.predictions)
@@ -96,7 +97,8 @@ def _open_for_both(
     from prunery.data.classes import relabel
 
     images = open_images(before, dense, dataset, model)
-    if (before.classes, before.preprocess) == (after.classes, after.preprocess):
+    takes = [(each.classes, each.preprocess, each.graph.input_shape) for each in (before, after)]
+    if takes[0] == takes[1]:
         return images, images
     own = open_images(after, model, dataset, dense)
     if images.unlabelled:

@@ -76,6 +76,7 @@ def measure(
     splits: "Sequence[Split]" = (),
     *,
     beside: Mapping[str, Runner] | None = None,
+    dense_shape: tuple[int, ...] | None = None,
     threads: int = 1,
     batch_size: int = 1,
     seconds: float | None = None,
@@ -83,14 +84,20 @@ def measure(
     """Scores it on these `splits` of the `images`, and times it in turns with those `beside` it.
 
     `threads` and `batch_size` are for the timing. Scoring takes as many threads as torch does.
+    The dense baselines take images of `dense_shape`, if that is not the model's.
     """
     timed = engine = Engine(model, threads)
     if images and images.threads != threads:
         engine = Engine(model, images.threads)
     found = [images.predictions(engine, split) for split in splits] if images else []
-    noise = np.random.default_rng(0).standard_normal((batch_size, *timed.input_shape), np.float32)
+    ours, theirs = (
+        np.random.default_rng(0).standard_normal((batch_size, *shape), np.float32)
+        for shape in (timed.input_shape, dense_shape or timed.input_shape)
+    )
     runners: dict[str, Runner] = {**(beside or {}), "engine": timed}
-    calls = {name: partial(run, noise) for name, run in runners.items()}
+    calls = {
+        n: partial(run, theirs if n.startswith("dense") else ours) for n, run in runners.items()
+    }
     # A thread's own clock stops while other programs run, but misses the work of other threads,
     # which OpenVINO may use even for one.
     one_thread = threads == 1 and "dense_openvino" not in calls

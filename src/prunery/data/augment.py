@@ -22,6 +22,8 @@ class Augmentation:
     cutout_length: int = 16
     # Photos are then cropped and enlarged, since a pretrained net has never seen black borders.
     zooms: bool = False
+    # The model's, if the crops are taken from larger squares.
+    side: int | None = None
 
 
 class Normalise(nn.Module):
@@ -44,9 +46,13 @@ class Normalise(nn.Module):
 def make_views(images: Tensor, how: Augmentation, normalise: Normalise) -> list[Tensor]:
     if how.simclr_views:
         views = [simclr_view(unit_scale(images)) for _ in range(how.simclr_views)]
-    elif how.crop_and_flip and how.zooms and min(images.shape[2:]) >= _LEAST_ZOOMED_SIDE:
+    elif (
+        how.crop_and_flip
+        and how.zooms
+        and (how.side or min(images.shape[2:]) >= _LEAST_ZOOMED_SIDE)
+    ):
         shares = torch.empty(len(images), 1, device=images.device).uniform_(_LEAST_CROP, 1)
-        views = [enlarged_crop(unit_scale(images), shares.repeat(1, 2))]
+        views = [enlarged_crop(unit_scale(images), shares.repeat(1, 2), how.side)]
     else:
         views = [crop_and_flip(images) if how.crop_and_flip else images]
     return [cutout(normalise(view), how.cutout_holes, how.cutout_length) for view in views]

@@ -17,6 +17,7 @@ from prunery.data.folders import PHOTO_SIZE, folder_source
 from prunery.data.held_out import three_splits
 from prunery.data.history import History
 from prunery.data.names import class_name
+from prunery.data.photo_store import PhotoStore
 from prunery.data.split import CHUNK, Source, Split, image_hash, unit_scale
 from prunery.data.torch_sets import torch_source
 from prunery.data.tree import TABLE_SUFFIXES
@@ -68,6 +69,7 @@ def open_source(
     classes: Iterable[str] = (),
     *,
     needs_labels: bool = True,
+    store: PhotoStore | None = None,
 ) -> Source:
     """`preprocess` says how pictures are fitted; the model's `classes` settle unclear folders."""
     path, preprocess = user_path(name), preprocess or Preprocess()
@@ -82,7 +84,13 @@ def open_source(
     check_dataset_name(name)
     if path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES:
         return folder_source(
-            path.resolve(), channels, size, preprocess, known, needs_labels=needs_labels
+            path.resolve(),
+            channels,
+            size,
+            preprocess,
+            known,
+            needs_labels=needs_labels,
+            store=store,
         )
     if path.suffix.lower() in _NOT_DATASETS:
         raise PruneryError(f"{path} cannot be read as it is. {_NOT_DATASETS[path.suffix.lower()]}")
@@ -106,6 +114,7 @@ def open_parts(
     size: tuple[int, int] | None,
     preprocess: Preprocess | None,
     classes: Iterable[str] = (),
+    store: PhotoStore | None = None,
 ) -> Source:
     """`parts` has `train`, and perhaps `val` and `test`: all of them paths, or all torch's."""
     paths = [isinstance(part, str | Path) for part in parts.values()]
@@ -113,7 +122,9 @@ def open_parts(
         return torch_source(parts, channels, size, preprocess)
     if not all(paths):
         raise PruneryError("data, val and test must be all paths, or all Datasets or DataLoaders.")
-    source = open_source(parts["train"], channels, size, preprocess, classes, needs_labels=False)
+    source = open_source(
+        parts["train"], channels, size, preprocess, classes, needs_labels=False, store=store
+    )
     for part in sorted(parts.keys() - {"train"}):
         other = open_source(
             parts[part],
@@ -122,6 +133,7 @@ def open_parts(
             preprocess,
             source.classes,
             needs_labels=not source.unlabelled,
+            store=store,
         )
         if source.unlabelled and not other.unlabelled:
             raise PruneryError(

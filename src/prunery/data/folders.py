@@ -15,6 +15,7 @@ from prunery.data.known_layouts import by_file_names, divided_by_lists
 from prunery.data.label_tables import stated_labels, table_listings
 from prunery.data.layout import folder_listings, may_be_classes, unlabelled_listings, unwrapped
 from prunery.data.names import part_named
+from prunery.data.photo_store import PhotoStore
 from prunery.data.split import CHUNK, Source, Split, image_hash
 from prunery.data.table_columns import NoLabelsError
 from prunery.data.tree import Listing, Tree
@@ -35,8 +36,10 @@ def folder_source(
     *,
     check: bool = True,
     needs_labels: bool = True,
+    store: PhotoStore | None = None,
 ) -> Source:
-    """With `check`, every image is decoded once, so that a bad one is named before training."""
+    """With `check`, every image is decoded once, so that a bad one is named before training.
+    A `store` keeps them then, and they are read from there."""
     tree = Tree(path if path.is_dir() else path.parent)
     listings = _listings(tree, path, known, needs_labels)
     classes = tuple(listings.get("train") or next(iter(listings.values())))
@@ -49,13 +52,13 @@ def folder_source(
                 f"{name_some(unknown)}.{suggestion(unknown[0], classes)}"
             )
     everything = [file for each in listings.values() for files in each.values() for file in files]
-    sizes = _decoded_sizes(everything) if check or size is None else set()
+    sizes = _decoded_sizes(everything, store) if check or size is None else set()
     if size is None:
         uniform = len(sizes) == 1 and max(*next(iter(sizes))) <= PHOTO_SIZE
         size = sizes.pop() if uniform else (PHOTO_SIZE, PHOTO_SIZE)
     shape = (channels or 3, *size)
     splits = {
-        part: _split(tree, each, number, shape, preprocess, check)
+        part: _split(tree, each, number, shape, preprocess, check, store)
         for part, each in listings.items()
     }
     train = splits.get("train") or Split.whole(torch.empty(0, *shape, dtype=torch.uint8), [])
@@ -137,7 +140,7 @@ def _refuse_near_duplicates(classes: tuple[str, ...], known: Collection[str]) ->
             )
 
 
-def _decoded_sizes(files: list[Path]) -> set[tuple[int, int]]:
+def _decoded_sizes(files: list[Path], store: PhotoStore | None) -> set[tuple[int, int]]:
     whites: dict[int, Path] = {}
 
     def size_or_fault(file: Path) -> tuple[int, int] | str:
@@ -147,6 +150,8 @@ def _decoded_sizes(files: list[Path]) -> set[tuple[int, int]]:
             return str(error)
         if "white" in picture.info:
             whites.setdefault(picture.info["white"], file)
+        if store:
+            store.put(str(file), picture)
         return picture.height, picture.width
 
     found: set[tuple[int, int] | str] = set()
@@ -155,6 +160,8 @@ def _decoded_sizes(files: list[Path]) -> set[tuple[int, int]]:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for start in track(starts, "Checking images", console=messages, disable=quiet):
             found.update(pool.map(size_or_fault, files[start : start + CHUNK]))
+            if store:
+                store.watch(min(start + CHUNK, len(files)), len(files))
     if faults := sorted(each for each in found if isinstance(each, str)):
         more = f" So it is with {len(faults) - 5} more." if len(faults) > 5 else ""
         raise PruneryError(f"{' '.join(faults[:5])}{more} Remove or replace, then run again.")
@@ -173,11 +180,14 @@ def _split(
     shape: ImageShape,
     preprocess: Preprocess,
     check: bool,
+    store: PhotoStore | None,
 ) -> Split:
     files = [str(file) for each in listing.values() for file in each]
     labels = np.repeat([number[name] for name in listing], [*map(len, listing.values())])
 
     def read(rows: list[int]) -> torch.Tensor:
+        if store:
+            return store.read([files[row] for row in rows])
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             pictures = pool.map(lambda row: preprocess.fit(files[row], shape), rows)
             return torch.from_numpy(np.stack(list(pictures)))

@@ -32,13 +32,14 @@ def _resized_crop_and_flip(images: Tensor) -> Tensor:
     return enlarged_crop(images, sides)
 
 
-def enlarged_crop(images: Tensor, sides: Tensor) -> Tensor:
+def enlarged_crop(images: Tensor, sides: Tensor, square: int | None = None) -> Tensor:
     """A part of each image, anywhere in it, and mirrored for half. `sides` are shares of its
-    width and height."""
+    width and height. It comes at the image's size, or with the side `square`."""
     centre = (2 * torch.rand_like(sides) - 1) * (1 - sides)
     sides[:, 0] *= 1 - 2 * (torch.rand(len(images), device=images.device) < 0.5).float()
     theta = torch.cat([torch.diag_embed(sides), centre[:, :, None]], dim=2)
-    grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
+    shape = [*images.shape[:2], *(square or each for each in images.shape[2:])]
+    grid = functional.affine_grid(theta, shape, align_corners=False)
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 

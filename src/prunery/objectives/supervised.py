@@ -47,8 +47,12 @@ class CrossEntropy(Objective):
         losses = {"cross_entropy": loss}
         for teacher in self.teachers:
             with torch.no_grad():
-                target = (teacher(images).float() / self.temperature).log_softmax(1)
-            student = (logits / self.temperature).log_softmax(1)
-            divergence = functional.kl_div(student, target, reduction="batchmean", log_target=True)
-            losses["distillation"] = divergence * self.temperature**2
+                answers = teacher(images)
+            losses["distillation"] = distillation(logits, answers, self.temperature)
         return losses
+
+
+def distillation(logits: Tensor, teachers: Tensor, temperature: float) -> Tensor:
+    student, target = ((each.float() / temperature).log_softmax(1) for each in (logits, teachers))
+    divergence = functional.kl_div(student, target, reduction="batchmean", log_target=True)
+    return divergence * temperature**2

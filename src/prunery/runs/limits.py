@@ -27,6 +27,7 @@ class Limits(NamedTuple):
     max_class_drop: float | None = None
     max_ms: float | None = None
     max_size: int | None = None
+    min_accuracy: float | None = None
 
     @classmethod
     def of(cls, values: Figures) -> Self:
@@ -39,15 +40,21 @@ class Limits(NamedTuple):
         return {name: most for name, most in both.items() if most is not None}
 
     @property
+    def bound_accuracy(self) -> bool:
+        """Then a search looks for the cheapest model, and otherwise for the most accurate."""
+        return bool(self.on_accuracy or self.min_accuracy)
+
+    @property
     def on_cost(self) -> dict[str, float]:
         """Those that are set, by goal."""
         both = {goal: getattr(self, name) for goal, name in COST_SETTINGS.items()}
         return {goal: most for goal, most in both.items() if most is not None}
 
     def points_over(self, model: Figures) -> float:
-        """By how much its `drop` or `class_drop` is over the limit."""
+        """By how much its `drop` or `class_drop` is over the limit, or its accuracy under."""
         over = (model[name.removeprefix("max_")] - most for name, most in self.on_accuracy.items())
-        return max(over, default=-math.inf)
+        short = self.min_accuracy - model["val_accuracy"] if self.min_accuracy else -math.inf
+        return max([short, *over])
 
     def cost_ratio(self, model: Figures) -> float:
         """Its latency or size over the limit, whichever is worse. Above 1, it does not fit."""

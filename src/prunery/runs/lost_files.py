@@ -77,6 +77,19 @@ def reopen(folder: RunFolder) -> None:
         write_run_page(folder, result)
 
 
+def clear_to_go_on(folder: RunFolder) -> None:
+    """Make a run unfinished, to search on. What its stages can make again is deleted."""
+    own = {*Record.read(folder).model_digests.values()}
+    own |= {*map(_digest, folder.stages.glob("*.prunery"))}
+    for path in folder.result, folder.checkpoint:
+        path.unlink(missing_ok=True)
+    for path in filter(Path.exists, (folder.model, folder.dense_model, folder.weights)):
+        if _digest(path) in own:
+            path.unlink()
+        else:
+            set_aside(path)
+
+
 def set_aside(*paths: Path) -> None:
     """Before a run writes these again. One may be the user's own, or from another release."""
     for path in filter(Path.exists, paths):

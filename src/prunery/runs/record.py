@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from prunery.runs.folder import RunFolder, damaged, read_versioned, write_versioned
-from prunery.runs.settings.run import PATHS, RunSettings
+from prunery.runs.settings.run import RunSettings
 from prunery.runs.settings.schema import flag
 from prunery.runs.settings.yaml_file import read_yaml
 from prunery.terminal import say
@@ -71,14 +71,14 @@ class Record:
         if self.command != like.command:
             raise PruneryError(f"{folder.path} holds a `{self.command}` run. Choose another --out.")
         values, declared = self.values(folder), like.declared()
-        if (recipe := values.get(like.chosen_by)) != like.name:
+        if (recipe := values.get(like.chosen_by, "")) != like.name:
             raise other_settings(folder, [f"{flag(like.chosen_by)} was {recipe}, now {like.name}"])
         blank = replace(like, given={}, fixed={}, **{n: s.default for n, s in declared.items()})
         return blank.fixing(**{n: declared[n].parse(values[n]) for n in values if n in declared})
 
 
 def names_given(settings: RunSettings) -> list[str]:
-    return sorted(settings.given.keys() & {*settings.binding(), *PATHS})
+    return sorted(settings.given.keys() & {*settings.binding(), *settings.paths})
 
 
 def other_settings(folder: RunFolder, differences: list[str]) -> PruneryError:

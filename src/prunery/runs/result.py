@@ -97,6 +97,15 @@ class Candidate(Measured):
     # With no goal: its name again, and the value of the setting that is searched.
     stage: NotRequired[str]
     amount: NotRequired[float]
+    # In `fit`: its net and picture, the candidate that it was cut from, and how far below the
+    # baseline's cost it aimed. `val_loss` ranks models more surely than a count does, and `margin`
+    # is the points by which it should clear the least accuracy, lest luck have chosen it.
+    arch: NotRequired[str]
+    side: NotRequired[int]
+    parent: NotRequired[str | None]
+    level: NotRequired[float]
+    val_loss: NotRequired[float]
+    margin: NotRequired[float]
 
 
 class Search(TypedDict):
@@ -118,6 +127,7 @@ class Goal(TypedDict):
     max_class_drop: float | None
     max_ms: float | None
     max_size: int | None
+    min_accuracy: NotRequired[float | None]
     val_images: int
     points: list[Candidate]
     # The stages that led to the delivered model, which is the last. None of them if it is dense.
@@ -200,6 +210,16 @@ class NextStep(TypedDict):
     command: str | None
 
 
+class Fit(TypedDict):
+    minutes: float
+    # Whether Ctrl-C ended the search.
+    stopped: bool
+    # Then the least accuracy is the baseline's.
+    against_baseline: bool
+    # Photos that a teacher labelled.
+    taught_images: int
+
+
 class JobFacts(TypedDict, total=False):
     """The fields of a Result that a job or its recipe gives."""
 
@@ -211,6 +231,10 @@ class JobFacts(TypedDict, total=False):
     search: Search
     goal: Goal
     filters: KeptFilters
+    arch: str
+    start_may_know_test: bool
+    given_nonzero_weights: None
+    fit: Fit
 
 
 @dataclass(kw_only=True)
@@ -236,6 +260,7 @@ class Result:
     search: Search | None = None
     goal: Goal | None = None
     filters: KeptFilters | None = None
+    fit: Fit | None = None
     experiment: bool | None = None
     stage: str
     epochs: dict[str, int]
@@ -275,6 +300,11 @@ class Result:
     int8_test_accuracy: float | None = None
     int8_file_bytes: int | None = None
     int8_error: str | None = None
+    baseline_number: str | None = None
+    baseline_test_accuracy: float | None = None
+    baseline_file_bytes: int | None = None
+    baseline_latency_ms: float | None = None
+    balanced_accuracy: float | None = None
     processor: str
     isa: str
     verdict: Verdict

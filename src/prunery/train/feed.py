@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
@@ -45,6 +46,12 @@ class Feed:
         except torch.OutOfMemoryError:
             return self.data.train
 
+    def train_on(self, pool: Split, steps: int) -> None:
+        """In epochs of so many steps, which may take a part of `pool`, or all of it many times."""
+        repeats = math.ceil(steps * self.rank_batch * self.hardware.ranks / len(pool))
+        self.train = pool.select(torch.arange(len(pool)).repeat(repeats))
+        self.steps_per_epoch = steps
+
     def check_batch_norm(self, model: nn.Module) -> None:
         has_norm = any(isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d) for m in model.modules())
         if has_norm and self.rank_batch < 2:
@@ -56,7 +63,7 @@ class Feed:
     def epoch(self, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
         """This rank's share of each batch. All ranks must give the same seed."""
         generator = torch.Generator().manual_seed(seed)
-        labels = self.data.train.labels
+        labels = self.train.labels.cpu()
         if self.balanced:
             order = torch.multinomial(
                 1 / labels.bincount()[labels], len(labels), True, generator=generator

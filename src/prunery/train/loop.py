@@ -6,6 +6,7 @@ import math
 import time
 import zipfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,10 @@ class Trainer:
             for epoch in (self.saved["history"] if self.saved else folder.read_metrics())
             if epoch["stage"] == under_way or folder.stage_weights(epoch["stage"]).exists()
         ]
+
+    def turn_to(self, model: nn.Module, feed: Feed) -> None:
+        """For a run whose stages train different nets."""
+        self.model, self.feed, self.weights = model, feed, prunable_weights(model)
 
     def run_stage(self, stage: str, phases: Sequence[Phase]) -> None:
         """Leave the model as the stage ends it, training only what has not been trained."""
@@ -110,6 +115,7 @@ class Trainer:
             epoch, best, recoveries = saved["epoch"], saved["best"], saved.get("recoveries", 0)
         else:
             pruner.end_epoch(0)
+        began = time.perf_counter()
         while epoch < phase.epochs and not _out_of_patience(phase, epoch, best):
             epoch += 1
             started = time.perf_counter()
@@ -128,6 +134,7 @@ class Trainer:
                 self.check_folder()
                 write_checkpoint(self.folder.checkpoint, state | {"history": self.history})
                 self._write_metrics()
+            phase = _kept_to_time(phase, epoch, began, started)
             self.monitor.epoch(record, phase.epochs, len(self.history))
         if best:
             restore_state(self.model, best["model"])
@@ -191,6 +198,13 @@ class Trainer:
     def _dense_start_hint(self) -> str:
         dense = self.folder.stage_weights("dense")
         return f"; --weights {dense} reuses the dense model." if dense.exists() else "."
+
+
+def _kept_to_time(phase: Phase, epoch: int, began: float, last_began: float) -> Phase:
+    """With as many epochs as fit at the last one's pace; but one more, in which the rate falls."""
+    now = time.perf_counter()
+    room = (phase.seconds - (now - began)) / (now - last_began)
+    return replace(phase, epochs=round(min(phase.epochs, epoch + max(1, room))))
 
 
 def _out_of_patience(phase: Phase, epoch: int, best: dict[str, Any] | None) -> bool:

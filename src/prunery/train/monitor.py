@@ -25,6 +25,8 @@ class Monitor:
     """This base shows nothing, as on every rank but the first."""
 
     steps = done = 0
+    # By time.monotonic: when the whole run is to end, if that is set.
+    deadline: float | None = None
 
     @property
     def steps_left(self) -> int:
@@ -50,6 +52,8 @@ class _LiveMonitor(Monitor):
         self.started = self.last_line = time.monotonic()
 
     def _time_left(self) -> str:
+        if self.deadline:
+            return f"{duration(max(0, self.deadline - time.monotonic()))} left"
         pace = (time.monotonic() - self.started) / self.done
         return f"{duration(pace * self.steps_left)} left"
 

@@ -58,3 +58,5 @@ class Phase:
     patience: int | None = None
     # In validation, for a phase that is to build on it. Losing much of it counts as diverging.
     start_accuracy: float = 0.0
+    # It takes fewer epochs if they would last longer.
+    seconds: float = math.inf

@@ -21,15 +21,21 @@ from prunery.compress.measure import Measurement, measure
 from prunery.compress.peers import baselines, onnx_runtime
 from prunery.compress.quantization.int8 import QuantizerError, static_int8
 from prunery.data.dataset import Data, find_copies
-from prunery.data.split import Split
 from prunery.export.destination import exported_bytes
 from prunery.export.to_onnx import to_onnx
 from prunery.importers.models.weights import state_digest, write_state
 from prunery.runs.folder import RunFolder, write_versioned
 from prunery.runs.lost_files import drop_equal_copies, note_digests, set_aside
-from prunery.runs.report.accuracy import at_chance, class_table, has_collapsed, percent_right
+from prunery.runs.report.accuracy import (
+    at_chance,
+    balanced_accuracy,
+    class_table,
+    has_collapsed,
+    percent_right,
+)
 from prunery.runs.report.doubts import doubts, picture_doubts
 from prunery.runs.report.run_page import write_run_page
+from prunery.runs.report.summary import int8_is_as_good
 from prunery.runs.report.verdict import deciding, failures, verdict
 from prunery.runs.result import Copies, JobFacts, Result, delivered_candidate, stages_to
 from prunery.runs.settings.run import RunSettings
@@ -55,6 +61,8 @@ class Outcome:
     stage: str
     dense: nn.Module | None
     facts: JobFacts
+    # The same images as `dense` takes them, if it is another net: the baseline of `fit`.
+    dense_data: Data | None = None
 
 
 class _Answers(NamedTuple):
@@ -70,6 +78,7 @@ class Int8Baseline:
 
     proto: ModelProto | None = None
     test_accuracy: float | None = None
+    val_accuracy: float | None = None
     error: str | None = None
 
 
@@ -80,24 +89,30 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     set_aside(*_model_files(folder))
     write_state(trainer.model, folder.weights)
     built = checked_build(trainer.model, data, settings.quantize == "int16", folder.weights)
-    dense = unshrunk(trainer.model if outcome.dense is None else outcome.dense, data)
+    dense_data = outcome.dense_data or data
+    dense = unshrunk(trainer.model if outcome.dense is None else outcome.dense, dense_data)
     shrank = dense.graph.macs() != built.float32.graph.macs()
     has_baseline = outcome.dense is not None or shrank or settings.quantize != "none"
     if has_baseline:
         write_model(dense, folder.dense_model)
     images = LabelledImages.of_run(data)
-    measured, int8 = measure_beside(built.model, dense, images, alone=not has_baseline)
-    val, test = (
-        _Answers(split.labels.numpy(), found, _dense_answers(split, outcome.dense, trainer))
-        for split, found in zip((data.val, data.test), measured.predictions, strict=True)
+    measured, int8 = measure_beside(
+        built.model, dense, images, LabelledImages.of_run(dense_data), alone=not has_baseline
     )
+    before = _dense_answers(outcome.dense, dense_data, trainer)
+    labels = data.val.labels.numpy(), data.test.labels.numpy()
+    val, test = map(_Answers, labels, measured.predictions, before)
     if test.before is not None:
         write_versioned(folder.changes, changed_images(data, test.before, test.found))
-    result = Result(
+    figures = {
         **_about_the_run(settings, trainer, outcome),
         **_about_the_file(built, dense, images),
         **_about_the_weights(settings, trainer, built),
         **_about_the_answers(settings, data, val, test),
+        **outcome.facts,
+    }
+    result = Result(
+        **figures,
         **measured.timing(_judged_ms(outcome)),
         file_bytes=measured.file_bytes,
         picture_check=check_pictures(measured.engine, data, test.found),
@@ -107,6 +122,8 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         verdict={"level": "", "headline": "", "reasons": []},
     )
     result.collapsed = result.ignores_input or result.collapsed
+    if result.fit:
+        _add_baseline(result, to_onnx(dense).ByteSize(), int8)
     _deliver(settings, folder, built.model, result)
 
 
@@ -122,16 +139,22 @@ def checked_build(model: nn.Module, data: Data, int16: bool, weights: Path) -> B
 
 
 def measure_beside(
-    model: ModelFile, dense: ModelFile, images: LabelledImages, *, alone: bool = False
+    model: ModelFile,
+    dense: ModelFile,
+    images: LabelledImages,
+    dense_images: LabelledImages,
+    *,
+    alone: bool,
 ) -> tuple[Measurement, Int8Baseline]:
     """On the validation and test images, and against the dense model in ONNX Runtime. A model
     that is `alone` is that dense model itself."""
     dense_onnx = to_onnx(dense)
-    int8 = int8_baseline(dense_onnx, images)
+    int8 = int8_baseline(dense_onnx, dense_images)
     beside = baselines(dense_onnx, int8.proto)
     if not alone:
         beside["onnxruntime"] = onnx_runtime(to_onnx(model))
-    return measure(model, images, (images.val, images.test), beside=beside), int8
+    splits, shape = (images.val, images.test), dense.graph.input_shape
+    return measure(model, images, splits, beside=beside, dense_shape=shape), int8
 
 
 def int8_baseline(dense: ModelProto, images: LabelledImages) -> Int8Baseline:
@@ -139,7 +162,26 @@ def int8_baseline(dense: ModelProto, images: LabelledImages) -> Int8Baseline:
         proto = static_int8(dense, images.calibration())
     except QuantizerError as error:
         return Int8Baseline(error=str(error))
-    return Int8Baseline(proto, images.accuracy(onnx_runtime(proto, images.threads), images.test))
+    run = onnx_runtime(proto, images.threads)
+    return Int8Baseline(proto, images.accuracy(run, images.test), images.accuracy(run, images.val))
+
+
+def _add_baseline(result: Result, float32_bytes: int, int8: Int8Baseline) -> None:
+    """In int8 if that is the faster, and as good in validation."""
+    latency, result.dense_bytes = result.latency_ms, float32_bytes
+    figures = (
+        "float32",
+        result.dense_test_accuracy,
+        result.dense_bytes,
+        latency["dense_onnxruntime"],
+    )
+    if int8.val_accuracy and int8_is_as_good(int8.val_accuracy, result.dense_val_accuracy or 0):
+        ms = latency["dense_onnxruntime_int8"]
+        if ms < latency["dense_onnxruntime"]:
+            figures = "int8", int8.test_accuracy, result.int8_file_bytes or 0, ms
+    result.baseline_number, result.baseline_test_accuracy = figures[:2]
+    result.baseline_file_bytes, result.baseline_latency_ms = figures[2:]
+    result.balanced_accuracy = balanced_accuracy(result.by_class, "correct")
 
 
 def _deliver(settings: RunSettings, folder: RunFolder, model: ModelFile, result: Result) -> None:
@@ -176,7 +218,6 @@ def _about_the_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) ->
         "input_shape": list(data.shape),
         "train_images": len(data.train),
         "unlabelled": data.unlabelled or None,
-        **outcome.facts,
         "experiment": _is_experiment(settings) or None,
         "stage": outcome.stage,
         "epochs": dict(Counter(phases)),
@@ -286,15 +327,19 @@ def _voice_doubts(result: Result) -> None:
             say(doubt.reason)
 
 
-def _dense_answers(split: Split, dense: nn.Module | None, trainer: Trainer) -> np.ndarray | None:
-    feed = trainer.feed
+def _dense_answers(
+    dense: nn.Module | None, data: Data, trainer: Trainer
+) -> list[np.ndarray | None]:
+    """On the validation and the test images."""
     if dense is None:
-        return None
-    if feed.data.unlabelled and split is feed.data.test:
-        return split.labels.numpy()
-    alone = Hardware(trainer.hardware.device)
-    feed = Feed(feed.data, alone, feed.rank_batch, False, feed.normalise.layout)
-    return feed.predict(dense, split).numpy()
+        return [None, None]
+    alone, feed = Hardware(trainer.hardware.device), trainer.feed
+    feed = Feed(data, alone, feed.rank_batch, False, feed.normalise.layout)
+    val = feed.predict(dense, data.val)
+    return [
+        val.numpy(),
+        (data.test.labels if data.unlabelled else feed.predict(dense, data.test)).numpy(),
+    ]
 
 
 def _copies(data: Data, found: np.ndarray) -> Copies:

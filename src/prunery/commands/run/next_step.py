@@ -22,6 +22,8 @@ def next_step(step: Step, settings: RunSettings, folder: RunFolder, result: Resu
         changes = _changes(step, settings)
         if _is_on_disk(settings):
             commands = [[settings.command, *_flags(settings, changes)]]
+            if not changes.keys() & settings.binding():
+                commands[0] += ["--out", str(folder.path)]
         else:
             keywords = ", ".join(f"{name}={value!r}" for name, value in changes.items())
             text += f" Call prunery.prune again with {keywords}, and another `out`."
@@ -48,7 +50,8 @@ def _changes(step: Step, settings: RunSettings) -> dict[str, Any]:
 def _is_on_disk(settings: RunSettings) -> bool:
     """A module or a Dataset from Python has only its type's name here."""
     with suppress(PruneryError):
-        check_arch(settings.arch)
+        if settings.command != "fit":
+            check_arch(settings.arch)
         check_dataset_name(settings.dataset)
         return True
     return False
@@ -59,7 +62,9 @@ def _flags(settings: RunSettings, changes: dict[str, Any]) -> list[str]:
     names = [name for name in settings.declared() if name in settings.given or name == "seed"]
     words = []
     for name, value in ({name: getattr(settings, name) for name in names} | changes).items():
-        if isinstance(value, bool):
+        if name in settings.positional:
+            words.append(value)
+        elif isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         elif value not in (None, ()):
             items = [str(each) for each in value] if isinstance(value, tuple) else [str(value)]

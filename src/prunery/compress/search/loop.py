@@ -45,7 +45,7 @@ def search(
         tried.append(candidate := build(proposal))
         if proposal.probe:
             continue
-        if limits.on_accuracy:
+        if limits.bound_accuracy:
             candidate["fits"] = limits.allow(candidate)
         if announce:
             say(_announcement(candidate, limits))
@@ -53,16 +53,22 @@ def search(
 
 
 def pick(candidates: Sequence[Candidate], limits: Limits) -> Candidate | None:
-    """Within limits on accuracy the cheapest, and within others the most accurate.
+    """Within limits on accuracy the cheapest, and within others the most accurate. So it is too
+    if none clears the limits on accuracy by its margin.
 
     If a time or a size is missed, it is the last candidate, so that the run can say by how much.
     """
     fitting = [each for each in candidates if limits.allow(each)]
-    if not limits.on_accuracy:
-        return min(fitting or candidates[-1:], key=lambda each: each["drop"], default=None)
-    least = min((each["cost_kept"] for each in fitting), default=0)
-    cheapest = (each for each in fitting if each["cost_kept"] <= _SAME_COST * least)
-    return min(cheapest, key=lambda each: each["drop"], default=None)
+    if not limits.bound_accuracy:
+        return min(fitting or candidates[-1:], key=_loss, default=None)
+    clear = [each for each in fitting if limits.points_over(each) + each.get("margin", 0) <= 1e-9]
+    least = min((each["cost_kept"] for each in clear), default=0)
+    cheapest = [each for each in clear if each["cost_kept"] <= _SAME_COST * least]
+    return min(cheapest or fitting, key=_loss, default=None)
+
+
+def _loss(candidate: Candidate) -> float:
+    return candidate.get("val_loss", candidate["drop"])
 
 
 def _announcement(candidate: Candidate, limits: Limits) -> str:

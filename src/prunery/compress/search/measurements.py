@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from prunery.compress.build import build_for_run, draft, unshrunk
 from prunery.compress.labelled import LabelledImages
-from prunery.compress.measure import measure
+from prunery.compress.measure import Measurement, measure
+from prunery.data.dataset import Data
+from prunery.data.split import Split
 from prunery.pruning.costs import Costs, size_costs, time_costs
 from prunery.pruning.scope import sparsity_of
 from prunery.runs.folder import read_versioned, write_versioned
@@ -19,6 +21,7 @@ from prunery.runs.result import Candidate, Measured
 from prunery.train.loop import Trainer
 from prunery_runtime.engine.lowering.geometry import FLOAT32, INT16
 from prunery_runtime.engine.target import host_targets
+from prunery_runtime.graph.graph import Graph
 from prunery_runtime.graph.model_file import ModelFile, write_model
 from prunery_runtime.graph.shrink import ignores_input
 
@@ -41,17 +44,22 @@ class Measurements:
         quantized: bool,
         goal: str | None,
     ) -> None:
-        self.trainer, self.data, self.goal = trainer, trainer.feed.data, goal
+        self.trainer, self.goal = trainer, goal
         self.dense_found, self.quantized = dense_found, quantized
         hardware, path = trainer.hardware, trainer.folder.goal
         stored: dict[str, Any] = {}
         if hardware.leads and path.exists():
             stored = read_versioned(path, "costs", "points", cure=" Delete it and run again.")
         elif hardware.leads:
-            stored = {"costs": self._formulas(dense) if goal else {}, "points": {}}
+            formulas = self.formulas(unshrunk(dense, self.data).graph) if goal else {}
+            stored = {"costs": {n: asdict(each) for n, each in formulas.items()}, "points": {}}
         self.stored = hardware.from_leader(stored)
         self.costs = {name: Costs.from_dict(each) for name, each in self.stored["costs"].items()}
-        self._write()
+        self.write()
+
+    @property
+    def data(self) -> Data:
+        return self.trainer.feed.data
 
     @property
     def goal_costs(self) -> Costs:
@@ -71,26 +79,23 @@ class Measurements:
             with torch.random.fork_rng(devices=[]):
                 record = self._record(name, settled) if hardware.leads else None
             records[name] = hardware.from_leader(record)
-            self._write()
+            self.write()
         # An earlier release stored an estimate as the drop.
         return records[name] | {"drop": records[name]["counted_drop"], **(facts or {})}
 
     def named(self, prefix: str) -> list[Candidate]:
         return [each for name, each in self.stored["points"].items() if name.startswith(prefix)]
 
-    def _write(self) -> None:
+    def write(self) -> None:
         if self.trainer.hardware.leads:
             self.trainer.check_folder()
             write_versioned(self.trainer.folder.goal, self.stored)
 
-    def _formulas(self, dense: nn.Module) -> dict[str, object]:
-        graph, layers = unshrunk(dense, self.data).graph, self.trainer.weights
-        number = INT16 if self.quantized else FLOAT32
+    def formulas(self, folded: Graph) -> dict[str, Costs]:
+        number, layers = INT16 if self.quantized else FLOAT32, self.trainer.weights
         vector_bytes = next(iter(host_targets().values())).vector_bytes
-        return {
-            "speed": asdict(time_costs(graph, layers, number, vector_bytes)),
-            "size": asdict(size_costs(layers, number)),
-        }
+        speed = time_costs(folded, layers, number, vector_bytes)
+        return {"speed": speed, "size": size_costs(layers, number)}
 
     def _record(self, name: str, settled: bool) -> dict[str, Any]:
         if settled:
@@ -122,15 +127,19 @@ class Measurements:
     def _measure(self, model: ModelFile, most_images: int) -> Measured:
         some = self.data.val.spread(most_images)
         val = self.data.val.select(some)
-        measured = measure(model, LabelledImages.of_run(self.data), [val])
+        measured, latency_ms = self._timed(model, val)
         labels, (found,) = val.labels.numpy(), measured.predictions
         table = class_table(self.data.classes, labels, found, self.dense_found[some.numpy()])
         change = Change.of(table)
         return Measured(
             file_bytes=measured.file_bytes,
-            latency_ms=measured.latency_ms,
+            latency_ms=latency_ms,
             val_accuracy=percent_right(labels, found),
             drop=change.drop,
             drop_error=change.error,
             class_drop=worst_class_drop(table),
         )
+
+    def _timed(self, model: ModelFile, val: Split) -> tuple[Measurement, float]:
+        measured = measure(model, LabelledImages.of_run(self.data), [val])
+        return measured, measured.latency_ms

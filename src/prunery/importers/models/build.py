@@ -26,6 +26,8 @@ from prunery_runtime.paths import is_onnx, user_path
 _FORMS = (
     " Others are named FILE.onnx, hf:NAME, timm:NAME, torchvision:NAME or package.module:factory."
 )
+# `headless:` names one of timm's MobileNets, without the hidden layer before its classifier.
+_TIMM = ("timm", "headless")
 _IMAGENET = PIXELS["imagenet"]
 # torchvision's efficientnet_v2_l alone takes these. Its depth tells it from its siblings.
 _HALVES, _EFFICIENTNET_V2_L_BLOCKS = Preprocess((0.5,) * 3, (0.5,) * 3), 79
@@ -47,11 +49,12 @@ def check_arch(arch: str) -> None:
         import torchvision
 
         known = [f"torchvision:{n}" for n in torchvision.models.list_models(torchvision.models)]
-    elif library == "timm":
+    elif library in _TIMM:
         import timm
 
-        names = timm.list_pretrained() if "." in name else timm.list_models()
-        known = [f"timm:{each}" for each in names]
+        pattern = "mobilenetv[34]*" if library == "headless" else ""
+        names = timm.list_pretrained(pattern) if "." in name else timm.list_models(pattern)
+        known = [f"{library}:{each}" for each in names]
     else:
         _factory(library, name)
         return
@@ -78,7 +81,7 @@ def _how_to_give(arch: str) -> str:
 
 
 def is_from_library(arch: str) -> bool:
-    return arch.partition(":")[0] in ("torchvision", "timm")
+    return arch.partition(":")[0] in ("torchvision", *_TIMM)
 
 
 def library_normalisation(arch: str, trained: bool = True) -> Preprocess:
@@ -87,7 +90,7 @@ def library_normalisation(arch: str, trained: bool = True) -> Preprocess:
     if library == "torchvision" and trained:
         published = _torchvision_weights(name).transforms()
         return Preprocess(published.mean, published.std)
-    if library != "timm":
+    if library not in _TIMM:
         return _IMAGENET
     import timm
 
@@ -173,10 +176,8 @@ def pretrained_state(arch: str, local_copy: str | None) -> State:
     if arch in (f"resnet{depth}" for depth in resnet.FOUR_STAGE_BLOCKS):
         library, name = "torchvision", arch
     try:
-        if library == "timm":
-            import timm
-
-            return timm.create_model(name, pretrained=True).state_dict()
+        if library in _TIMM:
+            return _from_timm(arch, pretrained=True).state_dict()
         if library == "torchvision":
             import torchvision
 
@@ -198,11 +199,11 @@ def _construct(arch: str, classes: int, shape: ImageShape, large_images: bool) -
     if not colon:
         preact, depth = arch.startswith("pre"), int(arch.rpartition("resnet")[2])
         return resnet.ResNet(depth, classes, shape[0], preact=preact, large_images=large_images)
-    if library == "timm":
+    if library in _TIMM:
         import timm
 
         fixed = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
-        return timm.create_model(name, num_classes=classes, img_size=shape[1:] if fixed else None)
+        return _from_timm(arch, num_classes=classes, img_size=shape[1:] if fixed else None)
     if library == "torchvision":
         import torchvision
 
@@ -227,6 +228,17 @@ def _construct(arch: str, classes: int, shape: ImageShape, large_images: bool) -
     if not isinstance(model, nn.Module):
         raise PruneryError(f"{arch} returned a {type(model).__name__}, not a torch.nn.Module.")
     return working_copy(model)
+
+
+def _from_timm(arch: str, **options: Any) -> nn.Module:
+    import timm
+
+    library, _, name = arch.partition(":")
+    model: Any = timm.create_model(name, **options)
+    if library == "headless":
+        model.conv_head, model.norm_head, model.act2 = nn.Identity(), nn.Identity(), nn.Identity()
+        model.classifier = nn.Linear(model.num_features, model.num_classes)
+    return model
 
 
 def _factory(module_name: str, name: str) -> Any:

@@ -1,8 +1,9 @@
 """Accuracy, overall and by class, with its uncertainty."""
 
 import math
+import statistics
 from collections.abc import Sequence
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy.special import bdtr, bdtrc
@@ -63,6 +64,16 @@ def class_table(
         cast(ClassRow, {"name": name} | {key: int(counts[key][n]) for key in counts})
         for n, name in enumerate(classes)
     ]
+
+
+def class_scores(table: Sequence[ClassRow], column: str) -> dict[str, float]:
+    """In percent, for the classes that have images. `column` counts the right answers."""
+    rows = cast(Sequence[dict[str, Any]], table)
+    return {row["name"]: 100 * row[column] / row["images"] for row in rows if row["images"]}
+
+
+def balanced_accuracy(table: Sequence[ClassRow], column: str) -> float:
+    return statistics.fmean(class_scores(table, column).values())
 
 
 def class_drop(row: ClassRow) -> float:

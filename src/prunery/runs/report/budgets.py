@@ -135,7 +135,7 @@ def _over_the_budget(result: Result) -> Iterator[Finding]:
         "drop": (result.dense_val_accuracy or 0) - result.val_accuracy,
         "class_drop": worst_class_drop(result.val_by_class) if result.val_by_class else 0,
     }
-    if not result.limits.allow_loss(lost):
+    if result.limits.on_accuracy and not result.limits.allow_loss(lost):
         reason, step = _reachable(result, lost)
         yield Finding(reason, Call.STOP, "the model lost more than the budget allows.", step)
 

@@ -16,10 +16,9 @@ _HEADER = ("Model", "Sparsity", "Time", "File", "Change", "Worst class", "Fits")
 
 def candidate_table(folder: RunFolder, result: Result) -> tuple[_Row, list[_Row]]:
     """The finished models, largest first. The run folder keeps each sound one."""
-    settled = [each for each in result.candidates if each["settled"]]
     return _HEADER, [
         (
-            _label_and_file(folder, each["name"]),
+            f"{number}. " * bool(result.fit) + _label_and_file(folder, each["name"]),
             f"{each['sparsity']:.2%}" if "sparsity" in each else "-",
             ms_text(each["latency_ms"]),
             size_text(each["file_bytes"]),
@@ -27,8 +26,13 @@ def candidate_table(folder: RunFolder, result: Result) -> tuple[_Row, list[_Row]
             f"{0 - each['class_drop']:+.1f}",
             _FITS[each.get("fits")],
         )
-        for each in sorted(settled, key=lambda each: -each["file_bytes"])
+        for number, each in enumerate(_largest_first(result), 1)
     ]
+
+
+def _largest_first(result: Result) -> list[Candidate]:
+    settled = [each for each in result.candidates if each["settled"]]
+    return sorted(settled, key=lambda each: -each["file_bytes"])
 
 
 def _label_and_file(folder: RunFolder, name: str) -> str:
@@ -39,7 +43,10 @@ def candidate_plot(result: Result) -> Figure:
     label = f"Change in {result.metric}, points"
     figure, (time, size) = new_plot(("Time for an image, ms", label), ("File, KB", label))
     baselines = [("dense", result.latency_ms["dense_onnxruntime"], result.bytes_before, 0.0, "o")]
-    if result.int8_file_bytes and result.int8_test_accuracy is not None:
+    if result.fit:
+        ms, count = result.baseline_latency_ms or 0, result.baseline_file_bytes or 0
+        baselines = [("baseline", ms, count, 0.0, "o")]
+    elif result.int8_file_bytes and result.int8_test_accuracy is not None:
         change = result.int8_test_accuracy - (result.dense_test_accuracy or 0)
         ms = result.latency_ms["dense_onnxruntime_int8"]
         baselines.append(("dense int8", ms, result.int8_file_bytes, change, "s"))
@@ -51,23 +58,28 @@ def candidate_plot(result: Result) -> Figure:
     for number, each in enumerate(candidates):
         # To either side in turn, since a second try lands on the candidate before it.
         side = 1 if number % 2 else -1
-        _draw(time, each["latency_ms"], each, each is chosen, side)
-        _draw(size, each["file_bytes"] / 1e3, each, each is chosen, side)
+        name = str(each.get("amount", stage_label(each["name"])))
+        name = str(_largest_first(result).index(each) + 1) if result.fit else name
+        _draw(time, each["latency_ms"], each, name, each is chosen, side)
+        _draw(size, each["file_bytes"] / 1e3, each, name, each is chosen, side)
     for panel, limit in (time, limits.max_ms), (size, limits.max_size and limits.max_size / 1e3):
         if limit:
             panel.axvline(limit, ls="--", color="grey")
         if limits.max_drop is not None:
             panel.axhline(-limits.max_drop, ls="--", color="grey")
+        if limits.min_accuracy:
+            change = limits.min_accuracy - (result.dense_val_accuracy or 0)
+            panel.axhline(change, ls="--", color="grey")
         log_x_axis(panel)
     figure.legend(frameon=False, loc="outside upper right", ncols=len(baselines))
     return figure
 
 
-def _draw(panel: Axes, x: float, candidate: Candidate, chosen: bool, side: int) -> None:
+def _draw(panel: Axes, x: float, candidate: Candidate, name: str, chosen: bool, side: int) -> None:
     colour, change = _COLOURS[candidate.get("fits")], -candidate["drop"]
     if "fits" in candidate:
         panel.annotate(
-            str(candidate.get("amount", stage_label(candidate["name"]))),
+            name,
             (x, change),
             (8 * side, 0),
             textcoords="offset points",

@@ -30,6 +30,7 @@ class Step(NamedTuple):
 
 
 SERVE = Step("Check its speed, and copy model.prunery to where it will serve.", "bench")
+MORE_MINUTES = Step("Let the search go on for longer.", "again", longer=("minutes",))
 
 
 class Finding(NamedTuple):
@@ -53,6 +54,8 @@ def score_new_images(count: int | None = None) -> Step:
 
 def learn_more(result: Result) -> Step:
     """For a model that was poor before any pruning."""
+    if result.fit:
+        return MORE_MINUTES
     if result.command == "train":
         text = "Train for longer, at the default rate."
         return Step(text, "again", {"lr": None}, ("epochs",))
@@ -67,7 +70,7 @@ def learn_more(result: Result) -> Step:
 
 def lose_less(result: Result, **budgets: float) -> Step:
     """For a model that pruning has harmed. A budget that let that through is halved."""
-    if result.command == "train":
+    if result.command != "prune":
         return learn_more(result)
     given = result.limits.on_accuracy
     changes: dict[str, Any] = dict.fromkeys(("sparsity", "keep", "max_ms", "max_size", "lr"))

@@ -33,6 +33,9 @@ def loss_findings(result: Result) -> Iterator[Finding]:
     if result.dense_test_accuracy is not None:
         yield from _change(result)
     yield from _score(result)
+
+
+def absent_classes(result: Result) -> Iterator[Finding]:
     if absent := [row["name"] for row in result.by_class if not row["images"]]:
         yield Finding(
             f"Not in the test images, so not judged: {name_some(absent)}.",

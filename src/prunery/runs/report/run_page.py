@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from prunery.runs.folder import RunFolder
 from prunery.runs.report import accuracy, summary
+from prunery.runs.report.baseline import BASELINE_NOTE, baseline_table
 from prunery.runs.report.candidates import candidate_plot, candidate_table
 from prunery.runs.report.pages import data_uri, new_plot, render
 from prunery.runs.result import Result, stage_label, stages_to
@@ -24,8 +25,8 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
         result=result,
         epochs={stage_label(phase): count for phase, count in result.epochs.items()},
         dataset=Path(result.dataset).name,
-        tables=[] if result.found_nothing else summary.tables(result),
-        timing_note=summary.timing_note(result),
+        tables=headline_tables(result),
+        timing_note=table_note(result),
         classes=_class_rows(result),
         pictures=[change for change in changes if "png" in change],
         counts=Counter(change["kind"] for change in changes),
@@ -38,6 +39,16 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
         config=folder.read_config(),
     )
     write_atomically(target or folder.report, page)
+
+
+def headline_tables(result: Result) -> list[tuple[summary.Row, list[summary.Row]]]:
+    if result.fit:
+        return [baseline_table(result)]
+    return [] if result.found_nothing else summary.tables(result)
+
+
+def table_note(result: Result) -> str:
+    return f"{BASELINE_NOTE} " * bool(result.fit) + summary.timing_note(result)
 
 
 def _class_rows(result: Result) -> list[dict[str, Any]]:

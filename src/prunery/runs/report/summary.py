@@ -70,10 +70,10 @@ def _before_and_after(result: Result) -> list[Row]:
         rows.append(("Numbers", "float32", "int16", ""))
     labels = {"engine": "Time, engine", "onnxruntime": "Time, ONNX Runtime"}
     timed = [name for name in labels if name in result.latency_ms]
-    return rows + [_time_row(result, labels[name], "dense_onnxruntime", name) for name in timed]
+    return rows + [time_row(result, labels[name], "dense_onnxruntime", name) for name in timed]
 
 
-def _time_row(result: Result, label: str, baseline: str, name: str) -> Row:
+def time_row(result: Result, label: str, baseline: str, name: str) -> Row:
     latency = result.latency_ms
     ratio = claimed_speedup(latency, result.speedup_intervals, baseline, name)
     change = _ratio(ratio, "faster", "slower") if ratio else "within noise"
@@ -87,7 +87,7 @@ def tables(result: Result) -> list[tuple[Row, list[Row]]]:
         rows = [
             accuracy_row(result.int8_test_accuracy, result.test_accuracy, result.metric),
             file_row(result.int8_file_bytes, result.file_bytes),
-            _time_row(result, "Time", "dense_onnxruntime_int8", "engine"),
+            time_row(result, "Time", "dense_onnxruntime_int8", "engine"),
         ]
         found.append((("", "Dense int8", "After", "Change"), rows))
     return found
@@ -95,8 +95,9 @@ def tables(result: Result) -> list[tuple[Row, list[Row]]]:
 
 def timing_note(result: Result) -> str:
     unsteady = is_unsteady(result.speedup_intervals)
+    against = "" if result.fit else "against the dense model in ONNX Runtime, "
     return (
-        "Times are for one image on one thread, against the dense model in ONNX Runtime, "
+        f"Times are for one image on one thread, {against}"
         f"on {result.processor}.{f' {_UNSTEADY}' if unsteady else ''}"
     )
 

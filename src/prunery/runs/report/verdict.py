@@ -3,11 +3,17 @@
 from collections.abc import Iterator
 
 from prunery.runs.folder import RunFolder
+from prunery.runs.report.baseline import baseline_findings, missed_accuracy
 from prunery.runs.report.budgets import budget_failures, budget_findings
 from prunery.runs.report.doubts import doubts
 from prunery.runs.report.findings import Call, Finding, Step, learn_more, lose_less
 from prunery.runs.report.gains import beaten_by_int8, gain_findings, int8_reasons
-from prunery.runs.report.losses import agreement_findings, loss_findings, missed_classes
+from prunery.runs.report.losses import (
+    absent_classes,
+    agreement_findings,
+    loss_findings,
+    missed_classes,
+)
 from prunery.runs.report.summary import quantization_reasons
 from prunery.runs.result import Result, Verdict
 from prunery_runtime.errors import RunFailedError, name_some
@@ -42,8 +48,13 @@ def _findings(result: Result) -> Iterator[Finding]:
     if result.found_nothing:
         yield from budget_findings(result)
         return
+    if result.fit:
+        for findings in baseline_findings, absent_classes, missed_classes, budget_findings:
+            yield from findings(result)
+        return
     yield from beaten_by_int8(result)
-    yield from (agreement_findings if result.unlabelled else loss_findings)(result)
+    for findings in [agreement_findings] if result.unlabelled else [loss_findings, absent_classes]:
+        yield from findings(result)
     yield from missed_classes(result)
     yield from budget_findings(result)
     if filters := result.filters:
@@ -82,6 +93,7 @@ def failures(result: Result) -> Iterator[Finding]:
     if result.collapsed and not (result.experiment and _dense_was_sound(result)):
         yield _collapse(result)
     yield from budget_failures(result)
+    yield from missed_accuracy(result)
 
 
 def require_success(folder: RunFolder, result: Result) -> None:
@@ -101,7 +113,8 @@ def _dense_was_sound(result: Result) -> bool:
 def _collapse(result: Result) -> Finding:
     reason = f"Its {result.metric} is {result.val_accuracy:.1f}% in validation"
     if result.dense_val_accuracy is not None:
-        reason += f", against the dense model's {result.dense_val_accuracy:.1f}%"
+        before = "baseline" if result.fit else "dense model"
+        reason += f", against the {before}'s {result.dense_val_accuracy:.1f}%"
     headline = "the model is no better than chance."
     if not (result.at_chance or result.ignores_input):
         headline = "the model has collapsed."

@@ -53,6 +53,8 @@ class RunSettings:
     # The setting that chooses this class among the command's, and the value that does.
     chosen_by: ClassVar[str]
     name: ClassVar[str]
+    # Those that the command line takes without a flag.
+    positional: ClassVar[tuple[str, ...]] = ()
 
     # What the user asked for, with any settings that this class has no use for.
     given: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)

@@ -16,8 +16,8 @@ from prunery_runtime.errors import PruneryError, suggestion
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 _BYTES_IN = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-# `for` is a keyword in Python.
-_FLAG_WORDS = {"goal": "for"}
+# Keywords in Python.
+_FLAG_WORDS = {"goal": "for", "from_run": "from"}
 
 # In place of an interval: a whole number of bytes, which may be written with a unit.
 BYTES = "bytes"

@@ -1,0 +1,1 @@
+"""What `fit` gives the search: nets to start from, a clock, and the way to each candidate."""

@@ -1,0 +1,60 @@
+"""Which start should do best within limits, judged with no training."""
+
+from collections.abc import Sequence
+
+from prunery.compress.build import draft
+from prunery.compress.fit.building import Builder
+from prunery.compress.fit.starts import BASELINE, Start, loss_from_cutting
+from prunery.runs.limits import Limits
+from prunery.train.linear_probe import fit_classifier
+from prunery_runtime.graph.model_file import encode_model
+
+# Starts whose prior is further behind the best are not tried, and never more than so many.
+_PRIOR_SLACK, _MOST_TRIED = 1.2, 4
+# A linear head takes about as long as this many steps of training.
+_STEPS_FOR_A_HEAD = 20
+_PHOTOS_WORTH_THE_PRIOR, _NOISE_IN_A_LOSS = 150, 0.05
+
+
+class Ranking:
+    """A linear head on the frozen net gives the loss, and the engine the time."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder, self.measurements, self.clock = builder, builder.measurements, builder.clock
+        self.costs: dict[str, list[float]] = self.measurements.notes.setdefault("nets", {})
+        self.losses: dict[str, float] = self.measurements.notes.setdefault("linear_heads", {})
+
+    def best(self, starts: Sequence[Start], limits: Limits, seconds: float) -> Start:
+        """New linear heads may take about `seconds`."""
+        if len(starts) == 1:
+            return starts[0]
+        priors = {start: start.prior_loss * self._penalty(start, limits) for start in starts}
+        likely = sorted(starts, key=priors.__getitem__)[:_MOST_TRIED]
+        likely = [start for start in likely if priors[start] <= _PRIOR_SLACK * priors[likely[0]]]
+        for start in likely:
+            needed = _STEPS_FOR_A_HEAD * self.clock.step_seconds(start)
+            if start.name not in self.losses and (needed <= seconds or start == likely[0]):
+                seconds -= needed
+                fit_classifier(model := self.builder.enter(start), self.builder.trainer.feed)
+                self.losses[start.name] = self.measurements.val_loss(model)
+        photos = len(self.measurements.data.val)
+        trust = photos / (photos + _PHOTOS_WORTH_THE_PRIOR)
+
+        def expected(start: Start) -> float:
+            measured = (self.losses[start.name] + _NOISE_IN_A_LOSS) / start.prior_loss
+            return priors[start] * measured**trust
+
+        return min((start for start in likely if start.name in self.losses), key=expected)
+
+    def must_cut(self, start: Start, limits: Limits) -> bool:
+        return self._penalty(start, limits) > 1
+
+    def _penalty(self, start: Start, limits: Limits) -> float:
+        if start.arch not in self.costs:
+            model = self.builder.enter(start._replace(side=BASELINE.side))
+            file = draft(model, self.measurements.data, int16=True)
+            self.costs[start.arch] = [self.measurements.latency_ms(file), len(encode_model(file))]
+        ms, size = self.costs[start.arch]
+        # A net's last layers take the same time at any size.
+        ms *= 0.15 + 0.85 * start.pixels
+        return loss_from_cutting((limits.max_ms or ms) / ms, (limits.max_size or size) / size)

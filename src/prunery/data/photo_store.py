@@ -1,0 +1,58 @@
+"""Photos decoded once and kept on the disk, so that memory does not grow with their number."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from prunery.data.split import Split
+from prunery_runtime.images.preprocess import Preprocess
+
+
+class PhotoStore:
+    """Their centred squares, in a file in `folder` that goes when it is closed.
+
+    `watch` is told from time to time how many have been decoded, and of how many.
+    """
+
+    def __init__(
+        self, side: int, folder: Path, watch: Callable[[int, int], None] = lambda *_: None
+    ) -> None:
+        self.side, self.watch = side, watch
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._places: dict[Hashable, int] = {}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def put(self, key: Hashable, picture: Image.Image) -> None:
+        pixels = Preprocess().fit(picture, (3, self.side, self.side)).transpose(1, 2, 0).tobytes()
+        with self._lock:
+            self._file.seek(self._places.setdefault(key, len(self._places) * len(pixels)))
+            self._file.write(pixels)
+
+    def read(self, keys: Sequence[Hashable]) -> Tensor:
+        pixels = np.empty((len(keys), self.side, self.side, 3), np.uint8)
+        with self._lock:
+            for key, each in zip(keys, pixels, strict=True):
+                self._file.seek(self._places[key])
+                self._file.readinto(each.data)
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+
+def at_side(split: Split, side: int) -> Split:
+    """Its square images, scaled as they are read."""
+
+    def read(rows: list[int]) -> Tensor:
+        images = split.source[rows] if isinstance(split.source, Tensor) else split.source(rows)
+        return functional.interpolate(images, side, mode="bilinear", antialias=True)
+
+    return replace(split, source=read)

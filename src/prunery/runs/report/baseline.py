@@ -1,0 +1,132 @@
+"""A run of `fit` beside its baseline: the table, and what it means."""
+
+from collections.abc import Iterator
+
+from prunery.runs.report.accuracy import Change, balanced_accuracy, class_scores, wilson_interval
+from prunery.runs.report.findings import MORE_MINUTES, Call, Finding, Step, score_new_images
+from prunery.runs.report.noise import claimed_speedup
+from prunery.runs.report.summary import Row, file_row, speed_words, time_row
+from prunery.runs.result import Result
+
+BASELINE_NOTE = (
+    "The baseline is what you would have without prunery: MobileNetV3-small at 128 pixels, "
+    "plainly fine-tuned on the same photos, in ONNX Runtime."
+)
+# In points. Against the baseline, the loss that must be ruled out; under a limit, a heavy one.
+_SLIGHT_LOSS, _HEAVY_LOSS = 3.0, 10.0
+_VAGUE_SCORE = 7.0
+
+
+def _runtime(result: Result) -> str:
+    return "dense_onnxruntime" + "_int8" * (result.baseline_number == "int8")
+
+
+def _interval(accuracy: float, photos: int) -> tuple[float, float]:
+    return wilson_interval(round(photos * accuracy / 100), photos)
+
+
+def baseline_table(result: Result) -> tuple[Row, list[Row]]:
+    scores = result.baseline_test_accuracy or 0, result.test_accuracy
+    shown = [
+        "{:.1f}% ({:.1f} to {:.1f})".format(s, *_interval(s, result.test_images)) for s in scores
+    ]
+    columns = "dense_correct", "correct"
+    before, after = (balanced_accuracy(result.by_class, each) for each in columns)
+    worst = [
+        "{0[1]:.0f}%, {0[0]}".format(
+            min(class_scores(result.by_class, each).items(), key=lambda pair: pair[1])
+        )
+        for each in columns
+    ]
+    return ("", f"Baseline, {result.baseline_number}", "This model, int16", "Change"), [
+        ("Test accuracy (95%)", shown[0], shown[1], f"{scores[1] - scores[0]:+.1f} points"),
+        ("Mean of the classes", f"{before:.1f}%", f"{after:.1f}%", f"{after - before:+.1f} points"),
+        ("Worst class", worst[0], worst[1], ""),
+        time_row(result, "Time", _runtime(result), "engine"),
+        file_row(result.baseline_file_bytes or 0, result.file_bytes),
+        ("Picture", "128 pixels", f"{result.input_shape[-1]} pixels", ""),
+    ]
+
+
+def missed_accuracy(result: Result) -> Iterator[Finding]:
+    least = result.limits.min_accuracy or 0
+    if result.fit and not result.fit["against_baseline"] and result.val_accuracy < least - 1e-9:
+        within = " within the other limits" * bool(result.limits.on_cost)
+        yield Finding(
+            f"The nearest that it came is {result.val_accuracy:.1f}% in validation, with "
+            f"stages/{result.stage}.prunery.",
+            Call.STOP,
+            f"no model reaches --min-accuracy {least:g}{within}.",
+            MORE_MINUTES,
+        )
+
+
+def baseline_findings(result: Result) -> Iterator[Finding]:
+    assert result.fit and result.goal
+    yield _accuracy(result, result.fit["against_baseline"])
+    speedup = claimed_speedup(
+        result.latency_ms, result.speedup_intervals, _runtime(result), "engine"
+    )
+    reason = f"In the engine it {speed_words(speedup, 'the baseline')}."
+    if result.fit["against_baseline"] and (speedup or 1) <= 1:
+        yield Finding(
+            reason, Call.SHIP_WITH_CARE, "it is no faster than the baseline.", MORE_MINUTES
+        )
+    else:
+        yield Finding(reason)
+    yield Finding(
+        f"{result.goal['val_images']:,} validation photos chose it from {len(result.candidates)} "
+        f"models, which flatters its {result.val_accuracy:.1f}% there. Test photos chose nothing."
+    )
+    if taught := result.fit["taught_images"]:
+        yield Finding(f"It also learnt from {taught:,} photos that a teacher labelled.")
+    if result.fit["stopped"]:
+        yield Finding("The search was stopped early. The same command goes on with it.")
+
+
+def _accuracy(result: Result, against_baseline: bool) -> Finding:
+    change, score, photos = Change.of(result.by_class), result.test_accuracy, result.test_images
+    low, high = _interval(score, photos)
+    reason = (
+        f"On {photos:,} test photos it is {0 - change.drop:+.1f} points from the float32 "
+        f"baseline (95% interval {-change.most:+.1f} to {-change.least:+.1f})."
+    )
+    scores = f"it scores {score:.1f}%, and the baseline {result.baseline_test_accuracy:.1f}%"
+    least = None if against_baseline else result.limits.min_accuracy
+    if high < 50:
+        step = Step("Check the labels, and add photos of the classes that it gets wrong.")
+        return Finding(
+            reason, Call.STOP, f"at {score:.1f}%, the model is wrong more often than right.", step
+        )
+    if least and high < least:
+        return Finding(
+            reason,
+            Call.STOP,
+            f"it scores {score:.1f}% on the test photos, surely under {least:g}.",
+            MORE_MINUTES,
+        )
+    if against_baseline and change.least > 0:
+        step = Step(
+            "Ask for a larger model.",
+            "again",
+            {"max_ms": float(f"{(result.baseline_latency_ms or 0) / 2:.2g}")},
+        )
+        return Finding(reason, Call.STOP, f"{scores}, which is surely more.", step)
+    if score - low > _VAGUE_SCORE:
+        return Finding(
+            reason,
+            Call.MEASURE,
+            f"{scores}, but on only {photos:,} test photos.",
+            score_new_images(),
+        )
+    if least and score < least:
+        headline = f"it scores {score:.1f}% in the test, and may not reach {least:g}."
+        return Finding(reason, Call.MEASURE, headline, score_new_images())
+    if against_baseline and change.drop > 0 and change.most > _SLIGHT_LOSS:
+        step = score_new_images(change.images_to_tell(_SLIGHT_LOSS))
+        return Finding(
+            reason, Call.MEASURE, f"{scores}; it may be {change.most:.1f} points behind.", step
+        )
+    return Finding(
+        reason, Call.SHIP_WITH_CARE if change.drop > _HEAVY_LOSS else Call.SHIP, f"{scores}."
+    )
