@@ -77,7 +77,8 @@ def add_fit_settings(parser: Parser) -> None:
     parser.usage = "%(prog)s PHOTOS [options]"
     for name, setting in FitSettings.declared().items():
         if name in FitSettings.positional:
-            parser.add_argument(name, nargs="?", **_options(setting) | {"metavar": "PHOTOS"})
+            options: dict[str, Any] = _options(setting) | {"metavar": "PHOTOS", "nargs": "?"}
+            parser.add_argument(name, **options)
         else:
             parser.add_argument(flag(name), dest=name, **_options(setting))
     _add_files(parser)

@@ -14,7 +14,8 @@ _IMAGES, _IMAGES_A_CLASS, _MOST_IMAGES = 1024, 24, 16_384
 # On the squared weights, against the summed loss, for features of unit length.
 _PENALTY, _SMOOTHING = 0.03, 0.1
 # At full size it would be sure of every training image, and leave the features nothing to learn.
-_TIMIDITY = 0.25
+# That is right only up to so many images, from which they would learn noise.
+_LEAST_SIZE, _IMAGES_AT_FULL_SIZE = 0.25, 100
 
 
 def fit_classifier(model: nn.Module, feed: Feed) -> None:
@@ -40,7 +41,8 @@ def fit_classifier(model: nn.Module, feed: Feed) -> None:
         features = functional.pad((features - centre) / length, (0, 1), value=bias is not None)
         fitted = _logistic(features, sample.labels.to(weight.device), classes, feed.balanced)
         # A single score speaks for the second of two classes.
-        fitted = _TIMIDITY * (fitted if len(weight) > 1 else fitted.diff(dim=0))
+        fitted = fitted if len(weight) > 1 else fitted.diff(dim=0)
+        fitted *= min(1, max(_LEAST_SIZE, (_IMAGES_AT_FULL_SIZE / len(feed.data.train)) ** 0.5))
         rows = fitted[:, :-1] / length
         weight.copy_(rows.view(weight.shape))
         if bias is not None:

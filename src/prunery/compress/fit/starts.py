@@ -9,7 +9,7 @@ from prunery.importers.models.weights import State
 from prunery.terminal import say
 from prunery_runtime.errors import PruneryError, name_some
 
-SIDES = (64, 96, 128, 160, 192, 224)
+SIDES: tuple[int, ...] = (64, 96, 128, 160, 192, 224)
 
 
 class Net(NamedTuple):
