@@ -21,12 +21,13 @@ from prunery.objectives.imitation import Imitation
 from prunery.pruning import Pruner
 from prunery.pruning.by_cost import CostBudget, CostLimit
 from prunery.pruning.costs import Costs
-from prunery.pruning.refit import cut_and_refit
 from prunery.pruning.weight_masks import FixedMaskPruner
 from prunery.pruning.worth import Worth
 from prunery.runs.result import Candidate
 from prunery.train.linear_probe import fit_classifier
 from prunery.train.phase import Optimisation, Phase
+from prunery.train.recipes.recipe import Context
+from prunery.train.recipes.refitting import Refitter
 from prunery.train.warm_start import adopt_statistics
 from prunery_runtime.graph.fold import fold
 from prunery_runtime.graph.graph import Graph
@@ -111,18 +112,17 @@ class Builder:
 
     def tuning(self, start: Start, epochs: int, seconds: float) -> list[Phase]:
         model: Any = self.trainer.model
-        self._adopt_statistics(start)
-        fit_classifier(model, self.trainer.feed)
+        feed, images = self.trainer.feed, self.photos.augmentation(start.side)
+        adopt_statistics(model, feed.views(images, _IMAGES))
+        fit_classifier(model, feed)
         for part in model.conv_stem, model.bn1, model.blocks[: NETS[start.arch].frozen_stages]:
             part.requires_grad_(False)
         objective = partial(CrossEntropy, label_smoothing=_SMOOTHING)
-        images = self.photos.augmentation(start.side)
         return [
             Phase("tune", epochs, _TUNING, images, objective, lambda _: Pruner(), seconds=seconds)
         ]
 
     def recovery(self, start: Start, teacher: str, epochs: int, seconds: float) -> list[Phase]:
-        self._adopt_statistics(start)
         objective = partial(Imitation, self.net(start, teacher).eval(), _SMOOTHING)
         images, pruner = self.photos.augmentation(start.side), FixedMaskPruner(self.trainer.model)
         return [
@@ -144,14 +144,9 @@ class Builder:
         ]
         tightest = min(limits, key=lambda limit: limit.room / limit.costs.of_dense(masks))
         removed = 1 - tightest.room / tightest.costs.of_dense(masks)
-        images = torch.cat([*feed.views(self.photos.augmentation(start.side), _IMAGES)])
         budget = CostBudget(tightest.costs, limits, removed, floor=0)
-        torch.manual_seed(self.trainer.seed)
-        cut_and_refit(model, weights, images, budget, removed, Worth(graph, weights, limits))
-
-    def _adopt_statistics(self, start: Start) -> None:
-        views = self.trainer.feed.views(self.photos.augmentation(start.side), _IMAGES)
-        adopt_statistics(self.trainer.model, views)
+        refitter = Refitter(Context(model, feed, model), (), self.photos.augmentation(start.side))
+        refitter.cut(budget, removed, Worth(graph, weights, limits))
 
     def _train(self, name: str, start: Start, phase: Phase) -> None:
         trainer = self.trainer
