@@ -115,7 +115,8 @@ def test_other_commands_take_the_run(fitted, photos, cli, drawn):
 def test_the_same_command_is_finished_and_more_minutes_go_on(fitted, photos, cli):
     shutil.copytree(fitted, "run")
     command = f"fit {photos} {QUICK} --arch v3-small --max-size 10KB --out run"
-    assert "finished already" in cli(command).err
+    Path("run/report.html").unlink()
+    assert "finished already" in cli(command).err and Path("run/report.html").exists()
     printed = cli(f"{command} --minutes 20").err
     assert "Going on" in printed and "Training the baseline" not in printed
     before, after = (result_of(each)["goal"]["points"] for each in (fitted, "run"))
@@ -161,11 +162,45 @@ def test_ctrl_c_keeps_the_best_so_far_and_the_command_goes_on(photos, cli, monke
     assert len(result_of("run")["goal"]["points"]) > 1
 
 
+def test_a_second_ctrl_c_leaves_the_best_so_far(fitted, photos, cli, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    shutil.copytree(fitted, "run")
+    monkeypatch.setattr(building.Builder, "recovery", interrupted)
+    monkeypatch.setattr("prunery.commands.run.finish.checked_build", interrupted)
+    cli(f"fit {photos} {QUICK} --arch v3-small --max-size 10KB --out run --minutes 20", 130)
+    assert Path("run/model.prunery").read_bytes() == (fitted / "model.prunery").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "name", ["goal.json", "stages/baseline-int16.prunery", "stages/v3-small-32.safetensors"]
+)
+@pytest.mark.parametrize("harm", [Path.unlink, partial(Path.write_text, data="{")])
+def test_a_run_that_cannot_go_on_is_left_as_it_is(fitted, photos, cli, name, harm):
+    run = shutil.copytree(fitted, Path("run"))
+    harm(run / name)
+    before = {file: file.read_bytes() for file in run.rglob("*.*")}
+    command = f"fit {photos} {QUICK} --arch v3-small --max-size 10KB --out run --minutes 20"
+    assert Path(name).name in cli(command, 2).err
+    assert before == {file: file.read_bytes() for file in run.rglob("*.*")}
+
+
+def test_a_run_does_not_go_on_from_another_start(fitted, photos, cli):
+    shutil.copytree(fitted, "run")
+    command = f"fit {photos} {QUICK} --arch v3-small --max-size 10KB --out run --from {fitted}"
+    assert "--from had other contents" in cli(command, 2).err
+
+
 def test_from_a_run_it_keeps_the_split_and_limits_and_learns_a_class(fitted, photos, cli):
     shutil.copytree(photos, "more")
     write_photos("more", 8, first=20)
+    record = json.loads((shutil.copytree(fitted, Path("may")) / "run.json").read_text())
+    record["settings"]["augment"] = False
+    Path("may/run.json").write_text(json.dumps(record))
     write_photos("more", colours={"amber": (220, 200, 20)})
-    cli(f"fit more --from {fitted} --seed 1 --no-tensorboard --out run")
+    cli("fit more --from may --seed 1 --no-tensorboard --out run")
+    assert "augment: false" in Path("run/config.yaml").read_text()
     result = result_of("run")
     assert result["classes"] == [*result_of(fitted)["classes"], "amber"]
     assert sides_of("run").items() >= sides_of(fitted).items()
@@ -195,6 +230,8 @@ def test_a_teacher_labels_photos_only_if_it_beats_the_baseline(
     result = prunery.fit(photos, unlabelled="loose", out="run", **options)
     held_out = {e.split()[1].replace("/", "-") for e, s in sides_of("run").items() if s != "train"}
     assert len(found) >= 30 and not held_out & found.keys()
+    assert found.keys() >= {f"red-{number}.png" for number in range(50, 60)}
+    assert "red-50.png" in {e.split()[1] for e, s in sides_of("run").items() if s == "train"}
     right = [name.startswith(result.classes[n]) for name, n in found.items() if n >= 0]
     assert all(right) and bool(right) == taught and result.fit["taught_images"] == len(right)
 
@@ -208,11 +245,14 @@ def test_a_teacher_labels_photos_only_if_it_beats_the_baseline(
         ("{photos} --min-accuracy 0.9", "must be above 1"),
         ("{photos} --from {pruned}", "takes a run of `fit`"),
         ("{photos}/red", "have no labels"),
+        ("few.npz --minutes 0.001", "Give --minutes"),
         ("few", "too few photos"),
     ],
 )
 def test_a_mistake_is_named_before_anything_is_written(photos, pruned_run, cli, words, message):
     write_photos("few", 4)
+    pixels = np.random.default_rng(0).integers(0, 255, (40, 8, 8), np.uint8)
+    np.savez("few.npz", x_train=pixels, y_train=np.arange(40) % 2)
     assert message in cli(f"fit {words.format(photos=photos, pruned=pruned_run)} --out run", 2).err
     assert not Path("run").exists()
 

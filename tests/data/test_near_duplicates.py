@@ -56,6 +56,12 @@ def test_photos_from_a_fixed_camera_are_still_divided():
     assert all(20 <= (sides == side).sum() <= 60 for side in SHARES)
 
 
+def test_bursts_leave_half_of_a_small_class_to_train_on():
+    split, features, _ = bursts(0, [2, 2, 2], 2)
+    sides = draw_sides(split, features, SHARES, History()).sides(split)
+    assert split.labels[sides == TRAIN].bincount().tolist() == [2, 2, 2]
+
+
 def test_a_store_gives_the_same_pixels_from_one_decoding(monkeypatch):
     root, decoded, decode = write_folder("photos"), [], folders.decode
     plain = open_source(root, 3, (24, 24)).train

@@ -49,13 +49,15 @@ def _run(settings: TrainSettings | Recipe | FitSettings, arguments: Namespace) -
         print_json(versioned(result.as_dict()) | {"out": str(folder.path)})
     else:
         _show(folder, result)
+    if result.fit and result.fit["stopped"]:
+        return 130
     try:
         require_success(folder, result)
     except RunFailedError as error:
         # Not raised on, since the JSON is still to be printed.
         say(f"Error: {error}")
         return 1
-    return 130 if result.fit and result.fit["stopped"] else 0
+    return 0
 
 
 def _show(folder: RunFolder, result: Result) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from prunery.commands.inputs.earlier_fit import EarlierFit, read_earlier_fit
-from prunery.commands.inputs.photos import read_photos, read_unlabelled
+from prunery.commands.inputs.photos import digest_of, read_photos, read_unlabelled, with_unlabelled
 from prunery.commands.run.finish import Outcome, finish_run
 from prunery.compress.fit.building import BASELINE_STAGE, Builder, start_of
 from prunery.compress.fit.clock import BASELINE_EPOCHS, Clock
@@ -24,19 +24,26 @@ from prunery.compress.fit.starts import (
     fetch_weights,
 )
 from prunery.compress.fit.strategy import Rounds
-from prunery.compress.fit.teacher import teachers_labels, with_taught
+from prunery.compress.fit.teacher import (
+    TEACHER_ARCH,
+    teachers_labels,
+    teachers_weights,
+    with_taught,
+)
 from prunery.compress.search.loop import Proposal, pick, search
+from prunery.data import built_in
 from prunery.data.dataset import check_dataset_name
 from prunery.data.history import History
 from prunery.data.photo_store import PhotoStore
 from prunery.data.split import Split
 from prunery.data.split_record import read_split, write_split
 from prunery.importers.models.build import build_model
+from prunery.importers.models.weights import read_state
 from prunery.importers.models.working_copy import copy_of
 from prunery.runs.claim import choose_seed, claimed
 from prunery.runs.folder import RunFolder
 from prunery.runs.limits import Limits
-from prunery.runs.lost_files import clear_to_go_on, lost_files
+from prunery.runs.lost_files import clear_to_go_on, lost_files, reopen, require_candidates
 from prunery.runs.record import as_recorded, run_name, with_absolute_paths
 from prunery.runs.report.summary import ms_text, size_text
 from prunery.runs.result import Candidate, JobFacts, goal_record
@@ -66,6 +73,10 @@ def run_fit(
     request = as_recorded(request, folder)
     settings = request.fixing(seed=choose_seed(folder, request.seed)).resolve(request.start)
     earlier = read_earlier_fit(settings.from_run) if settings.from_run else None
+    if earlier:
+        settings = settings.fixing(
+            **{n: v for n, v in earlier.training.items() if not request.has(n)}
+        )
     with ExitStack() as stack:
         job = _Job(settings, folder, Clock(settings.minutes, began), earlier, stack)
         if builder := job.open():
@@ -93,9 +104,12 @@ class _Job:
         archs, sides = archs_named(settings.arch), SIDES
         if earlier and not settings.arch:
             archs, sides = [earlier.start.arch], (earlier.start.side,)
-        self.backbones = fetch_weights(archs)
+        learnt = earlier.backbones if earlier else {}
+        self.backbones = fetch_weights([a for a in archs if a not in learnt] or [SMALL_ARCH])
         self.imagenet = self.backbones[SMALL_ARCH]
-        self.backbones |= earlier.backbones if earlier else {}
+        self.backbones |= learnt
+        if settings.unlabelled:
+            self.backbones[TEACHER_ARCH] = teachers_weights()
         self.starts = [
             Start(arch, side)
             for arch in archs
@@ -127,11 +141,16 @@ class _Job:
         data = read_photos(
             settings, store, net, known or History(), earlier.classes if earlier else []
         )
-        digests: dict[str, str | None] = {"dataset": data.digest}
+        # The demo must run on any machine.
+        if settings.dataset not in built_in.NAMES:
+            self._require_baseline(len(data.train), 0)
+        history = data.history or History()
+        digests = {"dataset": data.digest, "from_run": earlier.digest if earlier else None}
         if settings.unlabelled:
             store.watch = lambda *_: None
             self.unlabelled = read_unlabelled(settings.unlabelled, store, net, data)
-            digests["unlabelled"] = str(len(self.unlabelled))
+            digests["unlabelled"] = digest_of(self.unlabelled)
+            history = with_unlabelled(history, self.unlabelled)
         check_folder = enter(claimed(folder, settings, digests))
         if folder.finished:
             result = folder.read_result()
@@ -141,10 +160,12 @@ class _Job:
                 and result.fit["minutes"] >= settings.minutes
             )
             if had_its_time and not lost_files(folder, result):
+                reopen(folder)
                 say(f"{folder.path} is finished already. With more --minutes it goes on.")
                 return None
+        require_candidates(folder, read_state)
         clear_to_go_on(folder)
-        write_split(folder, (data.history or History()).after((data.train, data.val, data.test)))
+        write_split(folder, history)
         say(
             f"{len(data.train):,} photos to train on, {len(data.val):,} to choose by and "
             f"{len(data.test):,} to test on, in {len(data.classes)} classes; seed {settings.seed}"
@@ -184,6 +205,9 @@ class _Job:
     def finish(self, builder: Builder, candidates: list[Candidate]) -> None:
         best = self._best(candidates) or min(candidates, key=self._distance)
         start, trainer, notes = start_of(best), builder.trainer, builder.measurements.notes
+        # The notes have the last round, which more minutes must not repeat.
+        builder.measurements.write()
+        taught = notes.get("taught", ()) if start != BASELINE else ()
         ours, theirs = builder.photos.to_test(self._store(start.side), self._store(BASELINE.side))
         builder.enter(start, best["name"])
         trainer.feed.data = ours
@@ -200,7 +224,7 @@ class _Job:
                 "minutes": self.settings.minutes,
                 "stopped": self.stopped,
                 "against_baseline": self.against_baseline,
-                "taught_images": sum(label >= 0 for label in notes.get("taught", ())),
+                "taught_images": sum(label >= 0 for label in taught),
             },
         }
         clear_to_go_on(self.folder)
@@ -208,15 +232,18 @@ class _Job:
         finish_run(self.settings, trainer, Outcome(best["name"], baseline, facts, theirs))
 
     def _store(self, side: int) -> PhotoStore:
-        """Beside the run, since a folder for temporary files may be in memory."""
-        folder = next(each for each in self.folder.path.absolute().parents if each.is_dir())
+        """With the run, since a folder for temporary files may be in memory."""
+        path = self.folder.path.absolute()
+        folder = next(each for each in (path, *path.parents) if each.is_dir())
         return self.stack.enter_context(closing(PhotoStore(side, folder)))
 
-    def _watch_decoding(self, began: float, done: int, photos: int) -> None:
-        self.decoding_seconds = (time.monotonic() - began) / done
-        if not self.folder.stage_model(BASELINE_STAGE).exists():
-            left = self.decoding_seconds * (photos - done)
-            self.clock.require_baseline(photos, self.baseline_epochs, left)
+    def _watch_decoding(self, began: float, done: int, to_come: int) -> None:
+        self.decoding_seconds = (time.monotonic() - began) / max(1, done)
+        self._require_baseline(done + to_come, self.decoding_seconds * to_come)
+
+    def _require_baseline(self, photos: int, decoding: float) -> None:
+        if not (self.folder.finished or self.folder.stage_model(BASELINE_STAGE).exists()):
+            self.clock.require_baseline(photos, self.baseline_epochs, decoding)
 
     def _baseline(self, builder: Builder) -> Candidate:
         measurements = builder.measurements

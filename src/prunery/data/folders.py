@@ -161,7 +161,7 @@ def _decoded_sizes(files: list[Path], store: PhotoStore | None) -> set[tuple[int
         for start in track(starts, "Checking images", console=messages, disable=quiet):
             found.update(pool.map(size_or_fault, files[start : start + CHUNK]))
             if store:
-                store.watch(min(start + CHUNK, len(files)), len(files))
+                store.report(max(0, len(files) - start - CHUNK))
     if faults := sorted(each for each in found if isinstance(each, str)):
         more = f" So it is with {len(faults) - 5} more." if len(faults) > 5 else ""
         raise PruneryError(f"{' '.join(faults[:5])}{more} Remove or replace, then run again.")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from prunery.data.history import NEW, TRAIN, History
+from prunery.data.history import NEW, TEST, TRAIN, VAL, History
 from prunery.data.split import CHUNK, Split
 
 # The cosine of two photos' centred features. Nine in ten crops of 0.9 of a photo are above 0.8.
@@ -38,18 +38,20 @@ def draw_sides(
 def _groups(features: Tensor, hashes: np.ndarray, sides: np.ndarray) -> list[list[int]]:
     """Exact copies join first, and then the closest pairs."""
     groups = [[number] for number in range(len(hashes))]
+    # A group's is at its first member.
     group_sides = sides.copy()
     largest = max(_LARGEST_AT_LEAST, _LARGEST_SHARE_OF_A_CLASS * len(hashes))
     copies = [(n, n + 1) for n in np.flatnonzero(hashes[1:] == hashes[:-1]).tolist()]
     for number, (one, other) in enumerate(copies + _close_pairs(features)):
-        both = {group_sides[one], group_sides[other]}
+        both = {group_sides[groups[one][0]], group_sides[groups[other][0]]}
         fits = number < len(copies) or len(groups[one]) + len(groups[other]) <= largest
         if groups[one] is not groups[other] and fits and len(both - {NEW}) < 2:
-            joined = groups[one] + groups[other]
-            group_sides[joined] = min(both)
-            for member in joined:
-                groups[member] = joined
-    return [group for number, group in enumerate(groups) if number == min(group)]
+            smaller, larger = sorted((groups[one], groups[other]), key=len)
+            larger += smaller
+            group_sides[larger[0]] = min(both)
+            for member in smaller:
+                groups[member] = larger
+    return list({group[0]: group for group in groups}.values())
 
 
 def _close_pairs(features: Tensor) -> list[tuple[int, int]]:
@@ -67,9 +69,11 @@ def _assign(groups: list[list[int]], sides: np.ndarray, shares: Mapping[int, flo
         sides[group] = np.where(sides[group] == NEW, sides[group].min(), sides[group])
     for side, share in shares.items() if len(sides) >= _FEWEST_TO_DIVIDE else ():
         short = max(1, round(share * len(sides))) - int((sides == side).sum())
+        # Half of a class is left to train on.
+        spare = len(sides) // 2 - int(np.isin(sides, (VAL, TEST)).sum())
         for group in groups:
-            if sides[group[0]] == NEW and len(group) <= 2 * short:
-                sides[group], short = side, short - len(group)
+            if sides[group[0]] == NEW and len(group) <= min(2 * short, spare):
+                sides[group], short, spare = side, short - len(group), spare - len(group)
     return np.where(sides == NEW, TRAIN, sides)
 
 

@@ -19,7 +19,7 @@ from prunery_runtime.images.preprocess import Preprocess
 class PhotoStore:
     """Their centred squares, in a file in `folder` that goes when it is closed.
 
-    `watch` is told from time to time how many have been decoded, and of how many.
+    `watch` is told from time to time how many it holds, and how many are still to come.
     """
 
     def __init__(
@@ -32,6 +32,9 @@ class PhotoStore:
 
     def close(self) -> None:
         self._file.close()
+
+    def report(self, to_come: int) -> None:
+        self.watch(len(self._places), to_come)
 
     def put(self, key: Hashable, picture: Image.Image) -> None:
         pixels = Preprocess().fit(picture, (3, self.side, self.side)).transpose(1, 2, 0).tobytes()

@@ -4,9 +4,10 @@ resumed like any other, and its finish writes every file again."""
 import hashlib
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from prunery.runs.folder import RunFolder
+from prunery.runs.folder import RunFolder, read_versioned
 from prunery.runs.record import Record
 from prunery.runs.report.run_page import write_run_page
 from prunery.runs.result import Result, stages_to
@@ -77,17 +78,35 @@ def reopen(folder: RunFolder) -> None:
         write_run_page(folder, result)
 
 
+def require_candidates(folder: RunFolder, read_weights: Callable[[Path], object]) -> None:
+    """Refuse to search on without the files of those that have been made."""
+    if not (folder.finished or folder.goal.exists()):
+        return
+    cure = "The run cannot go on without that. Put it back from a copy, or choose another --out."
+    if not folder.goal.exists():
+        raise PruneryError(f"{_in_words(folder, [folder.goal])} {cure}")
+    readers: dict[Path, Callable[[Path], object]] = {}
+    for name, point in read_versioned(folder.goal, "points", cure=cure)["points"].items():
+        if point["settled"]:
+            readers[folder.stage_weights(name)] = read_weights
+            if "fault" not in point:
+                readers[folder.stage_model(name)] = partial(read_model, keep_sparse=True)
+    if lost := [path for path, read in readers.items() if not _passes(partial(read, path))]:
+        raise PruneryError(f"{_in_words(RunFolder(folder.stages), lost)} {cure}")
+
+
 def clear_to_go_on(folder: RunFolder) -> None:
-    """Make a run unfinished, to search on. What its stages can make again is deleted."""
+    """Make a run unfinished, to search on. What its stages can make again is deleted, but for its
+    model, which is the best so far."""
     own = {*Record.read(folder).model_digests.values()}
     own |= {*map(_digest, folder.stages.glob("*.prunery"))}
     for path in folder.result, folder.checkpoint:
         path.unlink(missing_ok=True)
     for path in filter(Path.exists, (folder.model, folder.dense_model, folder.weights)):
-        if _digest(path) in own:
-            path.unlink()
-        else:
+        if _digest(path) not in own:
             set_aside(path)
+        elif path != folder.model:
+            path.unlink()
 
 
 def set_aside(*paths: Path) -> None:

@@ -7,16 +7,18 @@ from prunery.compress.fit.levels import SURE_LEVEL
 from prunery.compress.fit.starts import BASELINE, BASELINE_ARCH, SMALL_ARCH, Start
 from prunery.data.history import History
 from prunery.data.split_record import read_split
-from prunery.importers.models.weights import State, read_state
+from prunery.importers.models.weights import State, read_state, state_digest
 from prunery.runs.folder import RunFolder
 from prunery.runs.limits import Limits
+from prunery.runs.record import Record
 from prunery.runs.result import delivered_candidate
 from prunery_runtime.errors import PruneryError
 
 
 @dataclass(frozen=True)
 class EarlierFit:
-    """`backbones` are its baseline and its tuned net, by architecture."""
+    """`backbones` are its baseline and its tuned net, by architecture. `training` has the
+    settings that suit its photos."""
 
     history: History
     classes: list[str]
@@ -24,6 +26,12 @@ class EarlierFit:
     start: Start
     level: float
     backbones: dict[str, State]
+    training: dict[str, bool]
+
+    @property
+    def digest(self) -> str:
+        """Of its baseline, which stays the same when that run is given more minutes."""
+        return state_digest(self.backbones[BASELINE_ARCH])
 
 
 def read_earlier_fit(path: str) -> EarlierFit:
@@ -49,4 +57,6 @@ def read_earlier_fit(path: str) -> EarlierFit:
     )
     backbones = {arch: read_state(folder.stage_weights(stage)) for arch, stage in stages.items()}
     level = delivered.get("level", SURE_LEVEL)
-    return EarlierFit(history, result.classes, limits, start, level, backbones)
+    values = Record.read(folder).values(folder)
+    training = {name: values[name] for name in ("augment", "balanced")}
+    return EarlierFit(history, result.classes, limits, start, level, backbones, training)

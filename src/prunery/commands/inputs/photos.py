@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from prunery.data.augment import Normalise
 from prunery.data.dataset import Data, open_parts, open_source, prepare
-from prunery.data.history import TEST, VAL, History
+from prunery.data.history import NEW, TEST, VAL, History
 from prunery.data.near_duplicates import are_near, draw_sides
 from prunery.data.photo_store import PhotoStore, at_side
-from prunery.data.split import Source, Split
+from prunery.data.split import Source, Split, image_hash
 from prunery.importers.models.surgery import logits_and_features
 from prunery.runs.settings.fit import FitSettings
 from prunery.terminal import say
@@ -27,7 +27,8 @@ _FEWEST_HELD_OUT = 5
 def read_photos(
     settings: FitSettings, store: PhotoStore, net: nn.Module, known: History, learnt: list[str]
 ) -> Data:
-    """`net` tells near-duplicates. `known` and `learnt` are an earlier run's split and classes."""
+    """`net` tells near-duplicates. `known` and `learnt` are an earlier run's split and classes.
+    The data's history has this split too."""
     parts = {"train": settings.dataset} | ({"val": settings.val} if settings.val else {})
     source = open_parts(parts, 3, (store.side, store.side), None, learnt, store)
     if source.unlabelled:
@@ -54,7 +55,8 @@ def read_photos(
             f"{len(data.val):,} to choose by and {len(data.test):,} to test on. Give at least 15 "
             "of each class."
         )
-    return replace(data, val=data.val.select(data.val.spread(_HELD_OUT[VAL][1])))
+    history = known.after((data.train, data.val, data.test))
+    return replace(data, val=data.val.select(data.val.spread(_HELD_OUT[VAL][1])), history=history)
 
 
 def read_unlabelled(folder: str, store: PhotoStore, net: nn.Module, data: Data) -> Split:
@@ -66,6 +68,16 @@ def read_unlabelled(folder: str, store: PhotoStore, net: nn.Module, data: Data) 
     if near.any():
         say(f"{int(near.sum()):,} unlabelled photos are too like held-out ones, and are left out.")
     return photos.select(~near)
+
+
+def digest_of(photos: Split) -> str:
+    hashes = photos.hashes or ()
+    return image_hash(" ".join(hashes[row] for row in photos.rows.tolist()).encode())
+
+
+def with_unlabelled(history: History, photos: Split) -> History:
+    """They may be trained on, so they cannot be held out once they have been given labels."""
+    return history.after([photos.select(torch.from_numpy(history.sides(photos) == NEW))])
 
 
 @torch.no_grad()

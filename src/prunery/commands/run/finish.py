@@ -83,10 +83,12 @@ class Int8Baseline:
 
 
 def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> None:
-    """The model file comes into the folder only once it has been judged, and has passed."""
+    """The model file comes into the folder only once it has been judged, and has passed. Until
+    then, `fit` keeps its best so far there."""
     say("Building, checking and timing the model file")
     folder, data = trainer.folder, trainer.feed.data
-    set_aside(*_model_files(folder))
+    if "fit" not in outcome.facts:
+        set_aside(*_model_files(folder))
     write_state(trainer.model, folder.weights)
     built = checked_build(trainer.model, data, settings.quantize == "int16", folder.weights)
     dense_data = outcome.dense_data or data
@@ -192,7 +194,9 @@ def _deliver(settings: RunSettings, folder: RunFolder, model: ModelFile, result:
     result.next_step = next_step(deciding(result).step, settings, folder, result)
     _voice_doubts(result)
     write_run_page(folder, result)
-    if not failure:
+    if failure:
+        folder.model.unlink(missing_ok=True)
+    else:
         write_model(model, folder.model)
     note_digests(folder, *_model_files(folder))
     drop_equal_copies(*_model_files(folder))

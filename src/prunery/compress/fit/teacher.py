@@ -7,6 +7,7 @@ from prunery.compress.fit.building import Builder
 from prunery.data.photo_store import at_side
 from prunery.data.split import Split
 from prunery.importers.models.build import build_model, pretrained_state
+from prunery.importers.models.weights import State
 from prunery.terminal import say
 from prunery.train.linear_probe import fit_classifier
 from prunery_runtime.errors import PruneryError
@@ -18,15 +19,19 @@ _SHARE_OF_THE_TIME, _AT_ONCE = 0.2, 128
 _SHARE_KEPT = 0.8
 
 
+def teachers_weights() -> State:
+    try:
+        return pretrained_state(TEACHER_ARCH, None)
+    except PruneryError:
+        command = f"hf download timm/{TEACHER_ARCH.partition(':')[2]}"
+        raise PruneryError(f"--unlabelled needs a teacher, which `{command}` fetches.") from None
+
+
 def teachers_labels(builder: Builder, photos: Split) -> list[int]:
     """A class for each photo, or -1. All are -1 unless it beats the baseline in validation."""
     labels, clock = torch.full((len(photos),), -1), builder.clock
     ends, feed = (1 - _SHARE_OF_THE_TIME) * clock.left, builder.photos.feed(_SIDE)
-    try:
-        weights = pretrained_state(TEACHER_ARCH, None)
-    except PruneryError:
-        command = f"hf download timm/{TEACHER_ARCH.partition(':')[2]}"
-        raise PruneryError(f"--unlabelled needs a teacher, which `{command}` fetches.") from None
+    weights = builder.backbones[TEACHER_ARCH]
     teacher = build_model(TEACHER_ARCH, len(feed.data.classes), feed.data.shape, pretrained=weights)
     fit_classifier(teacher.to(feed.hardware.device), feed)
     accuracy, baseline = feed.validation_accuracy(teacher), builder.measurements.baseline_accuracy

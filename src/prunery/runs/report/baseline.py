@@ -32,16 +32,21 @@ def baseline_table(result: Result) -> tuple[Row, list[Row]]:
     ]
     columns = "dense_correct", "correct"
     before, after = (balanced_accuracy(result.by_class, each) for each in columns)
-    worst = [
-        "{0[1]:.0f}%, {0[0]}".format(
-            min(class_scores(result.by_class, each).items(), key=lambda pair: pair[1])
-        )
+    (their_worst, theirs), (our_worst, ours) = (
+        min(class_scores(result.by_class, each).items(), key=lambda pair: pair[1])
         for each in columns
-    ]
+    )
+    # Only its float32 answers are kept by class.
+    kind = " in float32" * (result.baseline_number == "int8")
     return ("", f"Baseline, {result.baseline_number}", "This model, int16", "Change"), [
         ("Test accuracy (95%)", shown[0], shown[1], f"{scores[1] - scores[0]:+.1f} points"),
-        ("Mean of the classes", f"{before:.1f}%", f"{after:.1f}%", f"{after - before:+.1f} points"),
-        ("Worst class", worst[0], worst[1], ""),
+        (
+            "Mean of the classes",
+            f"{before:.1f}%{kind}",
+            f"{after:.1f}%",
+            f"{after - before:+.1f} points",
+        ),
+        ("Worst class", f"{theirs:.0f}%{kind}, {their_worst}", f"{ours:.0f}%, {our_worst}", ""),
         time_row(result, "Time", _runtime(result), "engine"),
         file_row(result.baseline_file_bytes or 0, result.file_bytes),
         ("Picture", "128 pixels", f"{result.input_shape[-1]} pixels", ""),
@@ -91,10 +96,12 @@ def _accuracy(result: Result, against_baseline: bool) -> Finding:
         f"On {photos:,} test photos it is {0 - change.drop:+.1f} points from the float32 "
         f"baseline (95% interval {-change.most:+.1f} to {-change.least:+.1f})."
     )
-    scores = f"it scores {score:.1f}%, and the baseline {result.baseline_test_accuracy:.1f}%"
+    baseline = "float32 baseline" if result.baseline_number == "int8" else "baseline"
+    scores = f"it scores {score:.1f}%, and the {baseline} {result.dense_test_accuracy:.1f}%"
     least = None if against_baseline else result.limits.min_accuracy
+    # More minutes would look for a cheaper model, since validation is content with this one.
+    step = Step("Check the labels, and add photos of the classes that it gets wrong.")
     if high < 50:
-        step = Step("Check the labels, and add photos of the classes that it gets wrong.")
         return Finding(
             reason, Call.STOP, f"at {score:.1f}%, the model is wrong more often than right.", step
         )
@@ -103,7 +110,7 @@ def _accuracy(result: Result, against_baseline: bool) -> Finding:
             reason,
             Call.STOP,
             f"it scores {score:.1f}% on the test photos, surely under {least:g}.",
-            MORE_MINUTES,
+            step,
         )
     if against_baseline and change.least > 0:
         step = Step(

@@ -152,7 +152,9 @@ def _reachable(result: Result, lost: Figures) -> tuple[str, Step]:
 
 def _over_a_limit(result: Result) -> Iterator[Finding]:
     over = [(g, took, most, limit) for g, took, most, limit in _cost_limits(result) if took > most]
-    changes: dict[str, Any] = {}
+    # `fit` may have its limits from an earlier run, and takes none of those beside a given one.
+    limits = result.limits._asdict() if result.fit else {}
+    changes: dict[str, Any] = {name: most for name, most in limits.items() if most}
     for goal, measured, *_ in over:
         roomy = _ROOM[goal] * measured
         changes |= (
