@@ -76,9 +76,17 @@ class Rounds:
         if not self.limits.min_accuracy:
             return 0.0, self.limits
         levels = [level for level, *_ in attempts]
-        level = next_level(levels, self._settled(), self.limits, self.against_baseline)
-        level = level if attempts else self.first_level
         baseline = self.measurements.baseline_ms, self.measurements.baseline_bytes
+        # A net may also meet an aim with no cut.
+        judged = [
+            each | {"level": aimed}
+            for aimed in set(levels)
+            for each in self._settled()
+            if each.get("level") == aimed
+            or aim_at(aimed, *baseline, self.limits).cost_ratio(each) <= 1
+        ]
+        level = next_level(levels, judged, self.limits, self.against_baseline)
+        level = level if attempts else self.first_level
         return level, aim_at(level or 0, *baseline, self.limits)
 
     def _round_seconds(self) -> float:
