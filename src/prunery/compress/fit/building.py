@@ -37,8 +37,8 @@ _SMOOTHING, _IMAGES = 0.1, 256
 _PLAIN = Optimisation(1e-3, 0.02, "adamw", schedule="cosine", warmup=0.15)
 _TUNING = Optimisation(4e-4, 0.02, "adamw", schedule="cosine", warmup=0.15, by_size=True)
 _RECOVERY = Optimisation(1.5e-3, 1e-4, "adamw", schedule="cosine", warmup=0.1, by_size=True)
-# How long a step of recovery takes, with its teacher and no frozen stages, against one of tuning.
-RECOVERY_STEP = 1.6
+# How long a step of recovery takes, with its teacher, against one of tuning.
+RECOVERY_STEP = 1.4
 
 
 def start_of(candidate: Mapping[str, Any]) -> Start:
@@ -111,20 +111,19 @@ class Builder:
         return [Phase("baseline", epochs, _PLAIN, images, objective, lambda _: Pruner())]
 
     def tuning(self, start: Start, epochs: int, seconds: float) -> list[Phase]:
-        model: Any = self.trainer.model
+        model = self._with_frozen_stages(start)
         feed, images = self.trainer.feed, self.photos.augmentation(start.side)
         adopt_statistics(model, feed.views(images, _IMAGES))
         fit_classifier(model, feed)
-        for part in model.conv_stem, model.bn1, model.blocks[: NETS[start.arch].frozen_stages]:
-            part.requires_grad_(False)
         objective = partial(CrossEntropy, label_smoothing=_SMOOTHING)
         return [
             Phase("tune", epochs, _TUNING, images, objective, lambda _: Pruner(), seconds=seconds)
         ]
 
     def recovery(self, start: Start, teacher: str, epochs: int, seconds: float) -> list[Phase]:
+        model = self._with_frozen_stages(start)
         objective = partial(Imitation, self.net(start, teacher).eval(), _SMOOTHING)
-        images, pruner = self.photos.augmentation(start.side), FixedMaskPruner(self.trainer.model)
+        images, pruner = self.photos.augmentation(start.side), FixedMaskPruner(model)
         return [
             Phase(
                 "recover", epochs, _RECOVERY, images, objective, lambda _: pruner, seconds=seconds
@@ -147,6 +146,12 @@ class Builder:
         budget = CostBudget(tightest.costs, limits, removed, floor=0)
         refitter = Refitter(Context(model, feed, model), (), self.photos.augmentation(start.side))
         refitter.cut(budget, removed, Worth(graph, weights, limits))
+
+    def _with_frozen_stages(self, start: Start) -> nn.Module:
+        model: Any = self.trainer.model
+        for part in model.conv_stem, model.bn1, model.blocks[: NETS[start.arch].frozen_stages]:
+            part.requires_grad_(False)
+        return model
 
     def _train(self, name: str, start: Start, phase: Phase) -> None:
         trainer = self.trainer

@@ -1,19 +1,21 @@
 """Which start should do best within limits, judged with no training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from prunery.compress.build import draft
 from prunery.compress.fit.building import Builder
-from prunery.compress.fit.starts import BASELINE, Start, loss_from_cutting
+from prunery.compress.fit.starts import BASELINE, Start
 from prunery.runs.limits import Limits
 from prunery.train.linear_probe import fit_classifier
 from prunery_runtime.graph.model_file import encode_model
 
 # Starts whose prior is further behind the best are not tried, and never more than so many.
-_PRIOR_SLACK, _MOST_TRIED = 1.2, 4
+_PRIOR_SLACK, _MOST_TRIED = 1.15, 4
 # A linear head takes about as long as this many steps of training.
 _STEPS_FOR_A_HEAD = 20
-_PHOTOS_WORTH_THE_PRIOR, _NOISE_IN_A_LOSS = 150, 0.05
+# Tuning evens out much of what a linear head shows, such as the size that a net is used to.
+_MOST_TRUST, _PHOTOS_WORTH_THE_PRIOR, _NOISE_IN_A_LOSS = 0.7, 150, 0.05
+_LOSS_FROM_HASTE = 0.4
 
 
 class Ranking:
@@ -24,11 +26,15 @@ class Ranking:
         self.costs: dict[str, list[float]] = self.measurements.notes.setdefault("nets", {})
         self.losses: dict[str, float] = self.measurements.notes.setdefault("linear_heads", {})
 
-    def best(self, starts: Sequence[Start], limits: Limits, seconds: float) -> Start:
-        """New linear heads may take about `seconds`."""
+    def best(self, starts: Mapping[Start, float], limits: Limits, seconds: float) -> Start:
+        """`starts` has the share of the time that each needs at the least. New linear heads may
+        take about `seconds`."""
         if len(starts) == 1:
-            return starts[0]
-        priors = {start: start.prior_loss * self._penalty(start, limits) for start in starts}
+            return next(iter(starts))
+        priors = {
+            start: start.prior_loss * self._penalty(start, limits) * (1 + _LOSS_FROM_HASTE * share)
+            for start, share in starts.items()
+        }
         likely = sorted(starts, key=priors.__getitem__)[:_MOST_TRIED]
         likely = [start for start in likely if priors[start] <= _PRIOR_SLACK * priors[likely[0]]]
         for start in likely:
@@ -38,7 +44,7 @@ class Ranking:
                 fit_classifier(model := self.builder.enter(start), self.builder.trainer.feed)
                 self.losses[start.name] = self.measurements.val_loss(model)
         photos = len(self.measurements.data.val)
-        trust = photos / (photos + _PHOTOS_WORTH_THE_PRIOR)
+        trust = _MOST_TRUST * photos / (photos + _PHOTOS_WORTH_THE_PRIOR)
 
         def expected(start: Start) -> float:
             measured = (self.losses[start.name] + _NOISE_IN_A_LOSS) / start.prior_loss
@@ -57,4 +63,4 @@ class Ranking:
         ms, size = self.costs[start.arch]
         # A net's last layers take the same time at any size.
         ms *= 0.15 + 0.85 * start.pixels
-        return loss_from_cutting((limits.max_ms or ms) / ms, (limits.max_size or size) / size)
+        return start.loss_from_cutting((limits.max_ms or ms) / ms, (limits.max_size or size) / size)

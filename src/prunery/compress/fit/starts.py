@@ -21,6 +21,8 @@ class Net(NamedTuple):
     loss: float
     # The first stages, which hold few weights and take much of the time, stay as they are.
     frozen_stages: int = 2
+    # A narrow net has less to spare.
+    frailty: float = 1.0
 
 
 BASELINE_ARCH = "timm:mobilenetv3_small_100.lamb_in1k"
@@ -28,7 +30,7 @@ SMALL_ARCH = "headless:mobilenetv3_small_100.lamb_in1k"
 # All are under Apache-2.0. On new classes, their heads' hidden layers add bytes and no accuracy.
 NETS = {
     BASELINE_ARCH: Net("baseline", 1.0, 1.0),
-    "headless:mobilenetv3_small_050.lamb_in1k": Net("v3-tiny", 0.45, 1.4),
+    "headless:mobilenetv3_small_050.lamb_in1k": Net("v3-tiny", 0.55, 1.4, frailty=2.5),
     SMALL_ARCH: Net("v3-small", 0.75, 1.0),
     "headless:mobilenetv4_conv_small.e2400_r224_in1k": Net("v4-small", 1.3, 0.95, 1),
     "headless:mobilenetv3_large_100.ra_in1k": Net("v3-large", 1.9, 0.87),
@@ -57,15 +59,13 @@ class Start(NamedTuple):
     def prior_loss(self) -> float:
         return NETS[self.arch].loss * self.pixels**-0.3
 
+    def loss_from_cutting(self, time_kept: float, bytes_kept: float) -> float:
+        """The factor to expect on the loss. Weights are far easier to spare than time is."""
+        of_time, of_bytes = (math.log(min(1, kept)) ** 2 for kept in (time_kept, bytes_kept))
+        return 1 + NETS[self.arch].frailty * max(0.3 * of_time, 0.025 * of_bytes)
+
 
 BASELINE = Start(BASELINE_ARCH, 128)
-
-
-def loss_from_cutting(time_kept: float, bytes_kept: float) -> float:
-    """The factor to expect on the loss. Weights are far easier to spare than time is."""
-    return 1 + max(
-        0.3 * math.log(min(1, time_kept)) ** 2, 0.025 * math.log(min(1, bytes_kept)) ** 2
-    )
 
 
 def archs_named(words: str) -> list[str]:

@@ -31,6 +31,8 @@ _POWER_FROM_DENSE = _POWER | {"speed": 2.1}
 _LEAST_KEPT = 0.002
 # Recovery takes away no more of a raw cut's loss than this.
 _HOPELESS_CUT = 2.5
+# Nor does it make up for a tuned net that is so many standard errors short.
+_HOPELESS_ERRORS = 2.5
 
 Steps = Generator[Proposal, None, None]
 
@@ -65,7 +67,8 @@ class Rounds:
             if level is None or quickest > self.clock.left:
                 break
             seconds = max(seconds, quickest)
-            affordable = [start for start in fresh if self._least_seconds(start) <= seconds]
+            shares = {start: self._least_seconds(start) / seconds for start in fresh}
+            affordable = {start: share for start, share in shares.items() if share <= 1}
             ends = self.clock.left - seconds
             start = self.ranking.best(affordable, aim, _RANKING_SHARE * seconds)
             yield from self._round(start, level, aim, ends)
@@ -146,7 +149,7 @@ class Rounds:
     def _is_beaten(self, candidate: Candidate, slack: float) -> bool:
         """Whether no cut of it is likely to be picked."""
         if self.limits.min_accuracy:
-            return self.limits.points_over(candidate) > candidate["drop_error"]
+            return self.limits.points_over(candidate) > _HOPELESS_ERRORS * candidate["drop_error"]
         fitting = [each["val_loss"] for each in self._settled() if self.limits.allow(each)]
         return candidate["val_loss"] > slack * min(fitting, default=math.inf)
 
