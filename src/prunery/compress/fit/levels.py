@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from prunery.runs.limits import Limits
 from prunery.runs.result import Candidate
 
-_FASTER, _SMALLER = 4.3, 15.5
+_FASTER, _SMALLER = 4.6, 15.5
 # The first that is tried.
 SURE_LEVEL = 1.0
 _LOWEST, _LOWEST_AGAINST_BASELINE, _HIGHEST = -1.5, 0.3, 2.2

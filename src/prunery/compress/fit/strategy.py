@@ -29,6 +29,8 @@ _POWER = {"speed": 1.5, "size": 1.12}
 # Dense layers have the faster kernels, so their first cut gains little time.
 _POWER_FROM_DENSE = _POWER | {"speed": 2.1}
 _LEAST_KEPT = 0.002
+# A level is no limit, and a try lacks the 8-bit inputs that speed the finished model up.
+_NEAR_AN_AIM = 1.06
 # Recovery takes away no more of a raw cut's loss than this.
 _HOPELESS_CUT = 2.5
 # Nor does it make up for a tuned net that is so many standard errors short.
@@ -183,7 +185,8 @@ class Rounds:
                 f"Cut and re-fitted: {ms_text(last['latency_ms'])}, "
                 f"{size_text(last['file_bytes'])}, validation {last['val_accuracy']:.1f}%"
             )
-            fitting = [each for each in cuts if aim.cost_ratio(each) <= 0.99]
+            near = [each for each in cuts if aim.cost_ratio(each) <= _NEAR_AN_AIM]
+            fitting = [each for each in near if self.limits.cost_ratio(each) <= 0.99]
             if any(aim.cost_ratio(each) >= _CLOSE for each in fitting):
                 break
             if fitting and self.clock.left < self._least_seconds(start):
