@@ -50,6 +50,16 @@ def test_known_photos_keep_their_side_and_take_new_shots_there(seed):
     assert all(len({*after[scenes == scene]}) == 1 for scene in scenes)
 
 
+def test_a_photo_with_near_duplicates_is_no_likelier_to_be_held_out():
+    held = []
+    for seed in range(30):
+        split, features, scenes = bursts(seed, [220], 8)
+        kept = torch.from_numpy(np.flatnonzero((scenes < 20) | (np.arange(len(scenes)) % 8 == 0)))
+        sides = draw_sides(split.select(kept), features[kept], SHARES, History()).sides(split)
+        held.append(np.mean(sides[scenes < 20] != TRAIN))
+    assert abs(np.mean(held) - sum(SHARES.values())) < 0.07
+
+
 def test_photos_from_a_fixed_camera_are_still_divided():
     split, features, _ = bursts(0, [1, 1], 100)
     sides = draw_sides(split, features, SHARES, History()).sides(split)

@@ -1,5 +1,6 @@
 """Drawing a split that keeps near-duplicates, such as the shots of one burst, on one side."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,9 +12,10 @@ from prunery.data.history import NEW, TEST, TRAIN, VAL, History
 from prunery.data.split import CHUNK, Split
 
 # The cosine of two photos' centred features. Nine in ten crops of 0.9 of a photo are above 0.8.
-_ALIKE, _COPY, _NEIGHBOURS = 0.75, 0.8, 5
-# From a fixed camera all photos are alike, and a class must not become one group.
-_LARGEST_SHARE_OF_A_CLASS, _LARGEST_AT_LEAST = 0.1, 3
+_ALIKE, _COPY, _SAME_SCENE, _NEIGHBOURS = 0.75, 0.8, 0.9, 5
+# The largest groups, as shares of their class. From a fixed camera all photos show one scene, and
+# the typical photos of any class are alike.
+_SHARE_OF_A_SCENE, _SHARE_IF_ALIKE, _LARGEST_AT_LEAST = 0.1, 0.01, 3
 # A smaller class is all for training.
 _FEWEST_TO_DIVIDE = 4
 
@@ -40,28 +42,32 @@ def _groups(features: Tensor, hashes: np.ndarray, sides: np.ndarray) -> list[lis
     groups = [[number] for number in range(len(hashes))]
     # A group's is at its first member.
     group_sides = sides.copy()
-    largest = max(_LARGEST_AT_LEAST, _LARGEST_SHARE_OF_A_CLASS * len(hashes))
-    copies = [(n, n + 1) for n in np.flatnonzero(hashes[1:] == hashes[:-1]).tolist()]
-    for number, (one, other) in enumerate(copies + _close_pairs(features)):
+    copies = [(math.inf, n, n + 1) for n in np.flatnonzero(hashes[1:] == hashes[:-1]).tolist()]
+    for cosine, one, other in copies + _close_pairs(features):
         both = {group_sides[groups[one][0]], group_sides[groups[other][0]]}
-        fits = number < len(copies) or len(groups[one]) + len(groups[other]) <= largest
+        share = _SHARE_OF_A_SCENE if cosine > _SAME_SCENE else _SHARE_IF_ALIKE
+        largest = max(_LARGEST_AT_LEAST, share * len(hashes))
+        fits = cosine == math.inf or len(groups[one]) + len(groups[other]) <= largest
         if groups[one] is not groups[other] and fits and len(both - {NEW}) < 2:
             smaller, larger = sorted((groups[one], groups[other]), key=len)
             larger += smaller
             group_sides[larger[0]] = min(both)
             for member in smaller:
                 groups[member] = larger
-    return list({group[0]: group for group in groups}.values())
+    # In an order that ignores their size. Large groups are of typical photos, which are easy.
+    draws = np.array([int(each[:8], 16) for each in hashes])
+    distinct = {group[0]: group for group in groups}.values()
+    return sorted(distinct, key=lambda group: draws[group].sum() % 16**8)
 
 
-def _close_pairs(features: Tensor) -> list[tuple[int, int]]:
+def _close_pairs(features: Tensor) -> list[tuple[float, int, int]]:
     found = []
     for start in range(0, len(features), CHUNK):
         cosines = features[start : start + CHUNK] @ features.T
         closest, others = cosines.topk(min(1 + _NEIGHBOURS, len(features)))
         for row, rank in (closest > _ALIKE).nonzero().tolist():
-            found.append((-float(closest[row, rank]), start + row, int(others[row, rank])))
-    return [(one, other) for _, one, other in sorted(found)]
+            found.append((float(closest[row, rank]), start + row, int(others[row, rank])))
+    return sorted(found, reverse=True)
 
 
 def _assign(groups: list[list[int]], sides: np.ndarray, shares: Mapping[int, float]) -> np.ndarray:

@@ -75,7 +75,12 @@ class Rounds:
             start = self.ranking.best(affordable, aim, _RANKING_SHARE * seconds)
             yield from self._round(start, level, aim, ends)
             attempts.append([level, *start])
-        yield from self._polish()
+            last = self.tried[-1]
+            if last["settled"] and abs(self.limits.points_over(last)) < last["drop_error"]:
+                # Too close to call, and a deeper cut would not be sure either.
+                yield from self._longer(last, self._round_seconds())
+        if source := self._worth_longer():
+            yield from self._longer(source, self.clock.left)
 
     def _next_aim(self, attempts: list[list[Any]]) -> tuple[float | None, Limits]:
         if not self.limits.min_accuracy:
@@ -204,33 +209,36 @@ class Rounds:
         facts = facts | {"parent": parent["name"], "margin": self._margin(facts.get("level", 0))}
         return Proposal(f"{start.name}-cut{number}", source["name"], phases, facts=facts)
 
-    def _polish(self) -> Steps:
-        """What time is left goes to the best cut, or to the nearest miss among cheaper ones."""
+    def _worth_longer(self) -> Candidate | None:
+        """The best cut, or a cheaper one that lacks only its margin."""
         best = pick(settled := self._settled(), self.limits)
-        missed = [
+        cheaper = [
             each
             for each in settled
             if self.limits.min_accuracy
             and "level" in each
-            and each["cost_kept"] < (best["cost_kept"] if best else math.inf)
+            and (not best or (each["fits"] and each["cost_kept"] < best["cost_kept"]))
         ]
-        if not (source := min(missed, key=lambda each: each["val_loss"], default=best)):
-            return
+        return min(cheaper, key=lambda each: each["val_loss"], default=best)
+
+    def _longer(self, source: Candidate, seconds: float) -> Steps:
         start = start_of(source)
         needed = 2 * RECOVERY_STEP * self._epoch(start) + self.clock.chore("measure", start)
-        if "level" in source and self.clock.left > needed:
+        if "level" in source and seconds > needed:
             say(f"Training {source['name']} for longer")
-            facts = {**start._asdict(), "level": source["level"]}
-            yield self._recovery(source, source, facts, self.clock.left)
+            # The same weights are left, whatever another timing says.
+            facts = {**start._asdict(), "level": source["level"], "cost_kept": source["cost_kept"]}
+            yield self._recovery(source, source, facts, seconds)
 
     def _epochs(self, affordable: float, most_passes: int) -> int:
         """A few more than seem to fit: the trainer keeps to the time."""
         return max(1, min(self.builder.photos.epochs_for(most_passes), round(1.15 * affordable)))
 
     def _margin(self, level: float) -> float:
-        """A standard error of the validation accuracy. The baseline need only be matched, by
-        models at least as large as those that usually beat it."""
+        """In standard errors of the validation accuracy: one, or two against the baseline's, which
+        is as noisy. Models at least as large as those that usually beat it need only match it."""
         least, photos = self.limits.min_accuracy or 0, len(self.builder.photos.data.val)
-        if self.against_baseline and level <= SURE_LEVEL:
-            return 0.0
-        return math.sqrt(least * (100 - least) / photos)
+        errors = 2 * (level > SURE_LEVEL) if self.against_baseline else 1
+        # As if one more were right and one wrong, since a perfect score is not sure either.
+        share = (least / 100 * photos + 1) / (photos + 2)
+        return errors * 100 * math.sqrt(share * (1 - share) / photos) if least else 0.0

@@ -16,9 +16,11 @@ _HEADER = ("Model", "Sparsity", "Time", "File", "Change", "Worst class", "Fits")
 
 def candidate_table(folder: RunFolder, result: Result) -> tuple[_Row, list[_Row]]:
     """The finished models, largest first. The run folder keeps each sound one."""
-    return _HEADER, [
+    rows: list[_Row] = [
         (
-            f"{number}. " * bool(result.fit) + _label_and_file(folder, each["name"]),
+            f"{number}. stages/{each['name']}.prunery"
+            if result.fit
+            else _label_and_file(folder, each["name"]),
             f"{each['sparsity']:.2%}" if "sparsity" in each else "-",
             ms_text(each["latency_ms"]),
             size_text(each["file_bytes"]),
@@ -28,6 +30,9 @@ def candidate_table(folder: RunFolder, result: Result) -> tuple[_Row, list[_Row]
         )
         for number, each in enumerate(_largest_first(result), 1)
     ]
+    # `fit` has no limit on a class, and too few photos of each to judge one.
+    header, *rows = ((*row[:5], *row[5 + bool(result.fit) :]) for row in (_HEADER, *rows))
+    return header, rows
 
 
 def _largest_first(result: Result) -> list[Candidate]:
