@@ -1,7 +1,6 @@
 """Measuring `fit`'s candidates against the baseline."""
 
 import math
-import statistics
 from typing import Any
 
 import numpy as np
@@ -75,9 +74,10 @@ class AgainstBaseline(Measurements):
             dense_shape=(3, BASELINE.side, BASELINE.side),
             seconds=2 * measure.SECONDS_ALONE,
         )
-        now = statistics.median(measured.rounds[_DENSE])
-        usual = self.notes.setdefault("baseline_ms", now)
-        return measured, measured.latency_ms * (1 if self.absolute else usual / now)
+        # The calmest turns, since a busy neighbour does not slow both alike.
+        ours, theirs = (min(measured.rounds[name]) for name in ("engine", _DENSE))
+        usual = self.notes.setdefault("baseline_ms", theirs)
+        return measured, measured.latency_ms if self.absolute else usual * ours / theirs
 
 
 def log_loss(scores: Tensor, labels: Tensor) -> float:
