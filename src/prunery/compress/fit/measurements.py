@@ -1,6 +1,8 @@
 """Measuring `fit`'s candidates against the baseline."""
 
 import math
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ from prunery.train.loop import Trainer
 from prunery_runtime.graph.model_file import ModelFile
 
 _DENSE = "dense_onnxruntime"
+# A busy spell would cost a whole round, so such a timing is taken again.
+_STEADY, _MOST_RETIMINGS = 1.08, 2
 
 
 class AgainstBaseline(Measurements):
@@ -66,18 +70,27 @@ class AgainstBaseline(Measurements):
         return record | {"cost_kept": math.sqrt(math.prod(shares)), "val_loss": loss} | self._facts
 
     def _timed(self, model: ModelFile, val: Split | None) -> tuple[measure.Measurement, float]:
-        measured = measure.measure(
+        timing = partial(
+            measure.measure,
             model,
-            LabelledImages.of_run(self.data),
-            [val] if val else [],
             beside={_DENSE: self.baseline},
             dense_shape=(3, BASELINE.side, BASELINE.side),
             seconds=2 * measure.SECONDS_ALONE,
         )
+        measured = timing(LabelledImages.of_run(self.data), [val] if val else [])
+        for _ in range(_MOST_RETIMINGS if self.absolute else 0):
+            if _unsteadiness(measured) > _STEADY:
+                measured = min(
+                    measured, replace(measured, rounds=timing().rounds), key=_unsteadiness
+                )
         # The calmest turns, since a busy neighbour does not slow both alike.
         ours, theirs = (min(measured.rounds[name]) for name in ("engine", _DENSE))
         usual = self.notes.setdefault("baseline_ms", theirs)
         return measured, measured.latency_ms if self.absolute else usual * ours / theirs
+
+
+def _unsteadiness(measured: measure.Measurement) -> float:
+    return measured.latency_ms / min(measured.rounds["engine"])
 
 
 def log_loss(scores: Tensor, labels: Tensor) -> float:
