@@ -35,6 +35,7 @@ _NEAR_AN_AIM = 1.06
 _HOPELESS_CUT = 2.5
 # Nor does it make up for a tuned net that is so many standard errors short.
 _HOPELESS_ERRORS = 2.5
+_WEAKER = 1.3
 
 Steps = Generator[Proposal, None, None]
 
@@ -63,7 +64,7 @@ class Rounds:
         attempts: list[list[Any]] = self.measurements.notes.setdefault("attempts", [])
         while True:
             level, aim = self._next_aim(attempts)
-            fresh = [start for start in self.starts if [level, *start] not in attempts]
+            fresh = [start for start in self._promising() if [level, *start] not in attempts]
             seconds = self._round_seconds()
             quickest = min(map(self._least_seconds, fresh), default=math.inf)
             if level is None or quickest > self.clock.left:
@@ -81,6 +82,15 @@ class Rounds:
                 yield from self._longer(last, self._round_seconds())
         if source := self._worth_longer():
             yield from self._longer(source, self.clock.left)
+
+    def _promising(self) -> Sequence[Start]:
+        """Once a model fits the limits, time is better spent on it than on far weaker starts."""
+        fitting = [each for each in self._settled() if self.limits.allow(each)]
+        best = pick(fitting, self.limits)
+        if self.limits.min_accuracy or not best or start_of(best) == BASELINE:
+            return self.starts
+        most = _WEAKER * start_of(best).prior_loss
+        return [start for start in self.starts if start.prior_loss <= most]
 
     def _next_aim(self, attempts: list[list[Any]]) -> tuple[float | None, Limits]:
         if not self.limits.min_accuracy:
