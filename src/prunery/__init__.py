@@ -1,4 +1,4 @@
-"""Make an image classifier really smaller and really faster."""
+"""The smallest, fastest image classifier for your photos and your budget."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

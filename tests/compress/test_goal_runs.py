@@ -185,6 +185,8 @@ def test_a_weak_models_loss_is_counted():
         model[0].weight.copy_(torch.tensor(filters).view(2, 16, 16, 3).permute(0, 3, 1, 2))
         model[2].weight.copy_(torch.tensor([[-1, -1], [-1, 1], [1, -1], [1, 1]]))
     options = {"mean": 128 / 255, "std": 0.25, "augment": False, "tensorboard": False, "seed": 1}
+    # A re-fit would take the texture's whole channel in even the mildest trim.
+    options["refit"] = False
     result = prunery.prune(model, "d.npz", goal="size", max_drop=2, epochs=1, **options)
     assert max(point["counted_drop"] for point in result.goal["points"]) > 5
     images = (arrays["x_val"].transpose(0, 3, 1, 2).astype(np.float32) - 128) / 255 / 0.25

@@ -33,6 +33,11 @@ class Pruner:
         """Whether the model is now as sparse as it is meant to end."""
         return True
 
+    @property
+    def has_just_cut(self) -> bool:
+        """Whether the last step ended on a cut so deep that the loss may leap."""
+        return False
+
     def state_dict(self) -> dict[str, Any]:
         return {}
 

@@ -44,6 +44,10 @@ class RefitPruner(ScheduledPruner):
         count = min(_MOST_CUTS, max(least, math.ceil(depth)))
         self.cuts = sorted({schedule.ramp_steps * each // count for each in range(count)})
 
+    @property
+    def has_just_cut(self) -> bool:
+        return self.step in self.cuts
+
     def end_epoch(self, completed: int) -> None:
         if completed == 0:
             self._cut(1)

@@ -14,7 +14,7 @@ def recovered_share(rate: float, recoveries: int) -> float:
 
 
 def loss_fault(losses: Mapping[str, float], first: Mapping[str, float], classes: int) -> str | None:
-    """From an epoch's mean losses and its first step's. A start may be confidently wrong."""
+    """From an epoch's mean losses and the worst that it or a cut began with, which may be high."""
     if not math.isfinite(losses["total"]):
         return "the loss is NaN or infinite"
     guessing, loss = math.log(classes), losses.get("cross_entropy", 0.0)

@@ -173,12 +173,14 @@ class Trainer:
         seed = derived_seed(self.seed, phase.name, epoch)
         torch.manual_seed(derived_seed(seed, self.hardware.rank))
         step.begin_epoch()
+        first: dict[str, float] = {}
         for number, (images, labels) in enumerate(self.feed.epoch(seed), (epoch - 1) * per_epoch):
             rate = rate_share * phase.optimisation.rate_at(number, phase.epochs * per_epoch)
+            starts_anew = not step.count or step.pruner.has_just_cut
             step(images, labels, rate)
             self.monitor.step(f"{stage_label(phase.name)} {epoch}/{phase.epochs}")
-            if step.count == 1:
-                first = step.mean_losses()
+            if starts_anew:
+                first = {n: max(v, first.get(n, v)) for n, v in step.latest_losses().items()}
             # Ever more seldom, since a read makes the device wait.
             elif step.count.bit_count() == 1 and not math.isfinite(step.mean_losses()["total"]):
                 break

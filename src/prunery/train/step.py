@@ -72,8 +72,14 @@ class TrainingStep:
         self.count += 1
 
     def mean_losses(self) -> dict[str, float]:
-        sums = self.hardware.sum_over_ranks(torch.stack(list(self.sums.values())))
-        return dict(zip(self.sums, (sums / self.count / self.hardware.ranks).tolist(), strict=True))
+        return self._read(self.sums, self.count)
+
+    def latest_losses(self) -> dict[str, float]:
+        return self._read(self.latest, 1)
+
+    def _read(self, sums: dict[str, Tensor], steps: int) -> dict[str, float]:
+        total = self.hardware.sum_over_ranks(torch.stack(list(sums.values())))
+        return dict(zip(sums, (total / steps / self.hardware.ranks).tolist(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         """Of the optimiser, the momenta only: how it runs belongs to this process."""
@@ -108,8 +114,9 @@ class TrainingStep:
         self.pruner.before_step()
         self.optimizer.step()
         self.pruner.enforce()
-        for name, loss in losses.items():
-            self.sums.setdefault(name, torch.zeros_like(loss)).add_(loss.detach())
+        self.latest = {name: loss.detach() for name, loss in losses.items()}
+        for name, loss in self.latest.items():
+            self.sums.setdefault(name, torch.zeros_like(loss)).add_(loss)
 
     def _run_graphed(self, images: Tensor, labels: Tensor) -> None:
         if self.count < _EAGER_STEPS_BEFORE_CAPTURE:
