@@ -1,4 +1,4 @@
-"""The engine against dense int8: the tables of docs/results.md, and the plot beside them.
+"""The engine against dense int8 on ResNets and a ViT, with a plot of speed by sparsity.
 
 python benchmarks/engine.py PHOTOS OUT [PART ...]
 

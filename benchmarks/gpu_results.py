@@ -1,4 +1,4 @@
-"""The long runs of docs/results.md, in order, a piece at a time.
+"""The papers' long runs, in order, a piece at a time.
 
 python benchmarks/gpu_results.py OUT [--minutes 9] [--items 1 2 3 4] [FLAGS for every run]
 

@@ -9,7 +9,7 @@ from prunery_runtime.paths import user_path
 
 COMMANDS = {
     "fit": "make the best model for your photos and your budget, in minutes",
-    "demo": "run `fit` on built-in images, for five minutes",
+    "demo": "run `fit` on built-in images, for eight minutes",
     "prune": "make a model smaller and faster, and report what that cost",
     "train": "train a model, with mixup, cutout or soft filter pruning if asked",
     "eval": "score a model on labelled images",

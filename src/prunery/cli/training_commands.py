@@ -13,7 +13,7 @@ from prunery.train.recipes.recipe import Recipe
 from prunery.train.recipes.training import TrainSettings
 from prunery_runtime.errors import RunFailedError
 
-DEMO = {"dataset": "fashion-sample", "minutes": 5, "seed": 1}
+DEMO = {"dataset": "fashion-sample", "minutes": 8, "seed": 1}
 
 
 def demo_command(arguments: Namespace) -> int:

@@ -35,7 +35,7 @@ _NEAR_AN_AIM = 1.06
 _HOPELESS_CUT = 2.5
 # Nor does it make up for a tuned net that is so many standard errors short.
 _HOPELESS_ERRORS = 2.5
-_WEAKER = 1.3
+_WEAKER, _MOST_HASTE = 1.3, 0.6
 
 Steps = Generator[Proposal, None, None]
 
@@ -56,12 +56,17 @@ class Rounds:
         self.ranking, self.first_level = Ranking(builder), first_level
         self.steps = epoch_steps(len(builder.photos.pool))
         self.against_baseline = against_baseline
+        # The share of its least time that a round gets. A hasty one is better than none.
+        self.haste = 1.0
 
     def __call__(self, tried: Sequence[Candidate]) -> Iterator[Proposal]:
         self.tried = tried
         yield from map(Proposal, [*self.builder.records])
         # The level and the start of each round so far.
         attempts: list[list[Any]] = self.measurements.notes.setdefault("attempts", [])
+        if not attempts:
+            usual = min(map(self._least_seconds, self.starts))
+            self.haste = min(1, max(_MOST_HASTE, 0.95 * self.clock.left / usual))
         while True:
             level, aim = self._next_aim(attempts)
             fresh = [start for start in self._promising() if [level, *start] not in attempts]
@@ -130,7 +135,7 @@ class Rounds:
         seconds = _RECOVERY[0] * RECOVERY_STEP * self._epoch(start) + self._chores(start)
         if start.name not in self.builder.records:
             seconds += _TUNING[0] * self._epoch(start) + self.clock.chore("measure", start)
-        return seconds
+        return self.haste * seconds
 
     def _settled(self) -> list[Candidate]:
         return [each for each in self.tried if each["settled"] and "fault" not in each]
@@ -175,7 +180,7 @@ class Rounds:
         kin = [each for each in self._settled() if each["name"] == start_of(each).name]
         parent = next((each["name"] for each in kin[::-1] if each["arch"] == start.arch), None)
         share = _TUNING_SHARE if self.ranking.must_cut(start, aim) else 0.85
-        seconds = max(share * seconds, _TUNING[0] * self._epoch(start))
+        seconds = max(share * seconds, self.haste**2 * _TUNING[0] * self._epoch(start))
         epochs = self._epochs(seconds / self._epoch(start), _TUNING[1] // (2 if parent else 1))
         phases = partial(self.builder.tuning, start, epochs, seconds)
         facts = {**start._asdict(), "parent": parent, "margin": self._margin(0)}

@@ -79,10 +79,16 @@ def baseline_findings(result: Result) -> Iterator[Finding]:
         )
     else:
         yield Finding(reason)
-    yield Finding(
-        f"{result.goal['val_images']:,} validation photos chose it from {len(result.candidates)} "
-        f"models, which flatters its {result.val_accuracy:.1f}% there. Test photos chose nothing."
-    )
+    if (count := len(result.candidates)) > 1:
+        yield Finding(
+            f"{result.goal['val_images']:,} validation photos chose it from {count} models, which "
+            f"flatters its {result.val_accuracy:.1f}% there. Test photos chose nothing."
+        )
+    else:
+        reason = "There was time only for the baseline, so this is its weights in int16."
+        yield Finding(
+            reason, Call.SHIP_WITH_CARE, "it is only the baseline, in int16.", MORE_MINUTES
+        )
     if taught := result.fit["taught_images"]:
         yield Finding(f"It also learnt from {taught:,} photos that a teacher labelled.")
     if result.fit["stopped"]:
