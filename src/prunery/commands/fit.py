@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -39,7 +39,6 @@ from prunery.data.split import Split
 from prunery.data.split_record import read_split, write_split
 from prunery.importers.models.build import build_model
 from prunery.importers.models.weights import read_state
-from prunery.importers.models.working_copy import copy_of
 from prunery.runs.claim import choose_seed, claimed
 from prunery.runs.folder import RunFolder
 from prunery.runs.limits import Limits
@@ -49,7 +48,7 @@ from prunery.runs.report.summary import ms_text, size_text
 from prunery.runs.result import Candidate, JobFacts, goal_record
 from prunery.runs.settings.fit import STORED_SIDE, FitSettings
 from prunery.terminal import say
-from prunery.train.hardware import open_hardware
+from prunery.train.hardware import faster_precision, open_hardware
 from prunery.train.loop import Trainer
 from prunery.train.monitor import check_loggers, open_monitor
 from prunery_runtime.atomic import write_atomically
@@ -126,14 +125,12 @@ class _Job:
             self.earlier,
             self.stack.enter_context,
         )
-        hardware = enter(open_hardware(settings))
+        hardware = faster_precision(enter(open_hardware(settings)), settings)
         if hardware.ranks > 1:
             raise PruneryError("`fit` is one process. Run it without torchrun.")
-        # On a CPU, depthwise nets take up to twice as long in bf16.
-        hardware = replace(hardware, bf16=hardware.bf16 and hardware.device.type != "cpu")
         shape = (3, BASELINE.side, BASELINE.side)
         net = build_model(BASELINE.arch, 2, shape, pretrained=self.backbones[BASELINE.arch])
-        self.clock.time_baseline(copy_of(net), hardware)
+        self.clock.time_baseline(net, hardware)
         store = self._store(STORED_SIDE)
         store.watch = partial(self._watch_decoding, time.monotonic())
         known = (folder.holds_training and read_split(folder)) or (earlier and earlier.history)
@@ -278,7 +275,8 @@ class _Job:
 
     def _build(self, builder: Builder, proposal: Proposal) -> Candidate:
         candidate = builder.build(proposal)
-        self._keep_best(builder)
+        if not proposal.probe:
+            self._keep_best(builder)
         return candidate
 
     def _candidates(self, builder: Builder) -> list[Candidate]:

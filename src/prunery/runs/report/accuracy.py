@@ -91,6 +91,10 @@ def wilson_interval(correct: int, total: int) -> tuple[float, float]:
     return 100 * max(0.0, centre - half), 100 * min(1.0, centre + half)
 
 
+def score_interval(percent: float, total: int) -> tuple[float, float]:
+    return wilson_interval(round(total * percent / 100), total)
+
+
 def change_interval(lost: int, gained: int, total: int) -> tuple[float, float]:
     """95% for the change in points on the same images (Bonett and Price's adjusted interval)."""
     down, up = (lost + 1) / (total + 2), (gained + 1) / (total + 2)

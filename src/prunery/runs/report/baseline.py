@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prunery.runs.report.accuracy import Change, balanced_accuracy, class_scores, wilson_interval
+from prunery.runs.report.accuracy import Change, balanced_accuracy, class_scores, score_interval
 from prunery.runs.report.findings import MORE_MINUTES, Call, Finding, Step, score_new_images
 from prunery.runs.report.noise import claimed_speedup
 from prunery.runs.report.summary import Row, file_row, speed_words, time_row
@@ -21,14 +21,11 @@ def _runtime(result: Result) -> str:
     return "dense_onnxruntime" + "_int8" * (result.baseline_number == "int8")
 
 
-def _interval(accuracy: float, photos: int) -> tuple[float, float]:
-    return wilson_interval(round(photos * accuracy / 100), photos)
-
-
 def baseline_table(result: Result) -> tuple[Row, list[Row]]:
     scores = result.baseline_test_accuracy or 0, result.test_accuracy
     shown = [
-        "{:.1f}% ({:.1f} to {:.1f})".format(s, *_interval(s, result.test_images)) for s in scores
+        "{:.1f}% ({:.1f} to {:.1f})".format(s, *score_interval(s, result.test_images))
+        for s in scores
     ]
     columns = "dense_correct", "correct"
     before, after = (balanced_accuracy(result.by_class, each) for each in columns)
@@ -97,7 +94,7 @@ def baseline_findings(result: Result) -> Iterator[Finding]:
 
 def _accuracy(result: Result, against_baseline: bool) -> Finding:
     change, score, photos = Change.of(result.by_class), result.test_accuracy, result.test_images
-    low, high = _interval(score, photos)
+    low, high = score_interval(score, photos)
     reason = (
         f"On {photos:,} test photos it is {0 - change.drop:+.1f} points from the float32 "
         f"baseline (95% interval {-change.most:+.1f} to {-change.least:+.1f})."

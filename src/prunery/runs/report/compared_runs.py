@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from prunery.runs.folder import RunFolder, damaged, read_versioned, runs_under
 from prunery.runs.record import Record
-from prunery.runs.report.accuracy import wilson_interval
+from prunery.runs.report.accuracy import score_interval
 from prunery.runs.report.doubts import doubts
 from prunery.runs.report.noise import is_unsteady
 from prunery.runs.report.verdict import failures
@@ -88,7 +88,7 @@ def _read(folder: RunFolder) -> ComparedRun:
         name=str(folder.path),
         result=result,
         model=_model_words(result),
-        interval=wilson_interval(round(result.test_accuracy * images / 100), images),
+        interval=score_interval(result.test_accuracy, images),
         ms=ms,
         processor=f"{result.processor}, {result.isa}",
         test=TestImages(

@@ -7,6 +7,7 @@ from prunery.runs.report.accuracy import (
     class_drop,
     classes_that_paid,
     images_to_tell,
+    score_interval,
     wilson_interval,
 )
 from prunery.runs.report.findings import (
@@ -66,7 +67,7 @@ def missed_classes(result: Result) -> Iterator[Finding]:
 
 def _interval(result: Result) -> tuple[float, float, str]:
     images = result.test_images
-    low, high = wilson_interval(round(images * result.test_accuracy / 100), images)
+    low, high = score_interval(result.test_accuracy, images)
     return low, high, f"The 95% interval on {images:,} test images is {low:.1f} to {high:.1f}%."
 
 

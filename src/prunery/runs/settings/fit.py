@@ -1,9 +1,9 @@
 """The settings of `fit`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from prunery.runs.settings.run import RunSettings
+from prunery.runs.settings.run import RunSettings, Start
 from prunery.runs.settings.schema import BYTES, Setting, parse_values, setting
 from prunery_runtime.errors import PruneryError
 
@@ -20,6 +20,9 @@ class FitSettings(RunSettings):
     command = "fit"
     chosen_by = name = ""
     positional = ("dataset",)
+
+    # Every net of `fit` is a depthwise one.
+    start: Start = field(default=Start(has_depthwise=True), compare=False, repr=False)
 
     dataset: str = setting(None, "a folder for each class, or a CSV of labels", binding=False)
     max_ms: float | None = setting(
