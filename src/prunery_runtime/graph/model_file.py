@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import safetensors
 from prunery_runtime.atomic import write_atomically
 from prunery_runtime.errors import ModelFileError, PruneryError
 from prunery_runtime.graph.checks import MAX_CHANNELS, GraphError, require, whole_numbers
+from prunery_runtime.graph.confidence import Confidence
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.packed_store import MAX_HEADER_BYTES, PackedReader, PackedWriter
 from prunery_runtime.graph.plain_store import PlainReader, PlainWriter
@@ -37,6 +38,7 @@ class ModelFile:
     classes: tuple[str, ...] | None = None
     preprocess: Preprocess | None = None
     ranges: Ranges | None = None
+    confidence: Confidence | None = None
 
     def __post_init__(self) -> None:
         outputs = self.graph.output_shape[0]
@@ -73,6 +75,7 @@ def encode_model(model: ModelFile) -> bytes:
         "flat_output": graph.flat_output,
         "classes": model.classes,
         "preprocess": model.preprocess and model.preprocess.as_dict(),
+        **({"confidence": asdict(model.confidence)} if model.confidence else {}),
         "nodes": nodes,
     }
     if ranges is not None and isinstance(store, PackedWriter):
@@ -164,6 +167,7 @@ def _decode(store: PlainReader | PackedReader, keep_sparse: bool) -> ModelFile:
         None if classes is None else tuple(map(str, classes)),
         None if preprocess is None else Preprocess(**preprocess),
         ranges,
+        Confidence(**header["confidence"]) if "confidence" in header else None,
     )
 
 
