@@ -23,6 +23,7 @@ from prunery_runtime.engine.running.loaded import LoadedProgram
 from prunery_runtime.engine.running.threads import available_cores, share
 from prunery_runtime.engine.target import Target, host_targets, level_one_cache
 from prunery_runtime.errors import ModelFileError, PruneryError
+from prunery_runtime.graph.confidence import Confidence, class_scores, probabilities, spreads
 from prunery_runtime.graph.model_file import ModelFile, read_model
 from prunery_runtime.graph.record import Shape
 from prunery_runtime.images.decode import ImageLike, pictures
@@ -42,9 +43,12 @@ _BAND_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class Prediction:
+    """Only a picture's likeliest class can be `sure`."""
+
     label: str
     probability: float
     index: int
+    sure: bool = False
 
 
 class _Facts(NamedTuple):
@@ -53,6 +57,7 @@ class _Facts(NamedTuple):
     preprocess: Preprocess | None
     classes: tuple[str, ...]
     ending: str
+    confidence: Confidence
     is_integer: bool
 
 
@@ -90,7 +95,7 @@ class Engine:
                 program = self._loaded.program
                 cache.keep(entry, (facts, program, self._loaded.functions), program.tables.nbytes)
         self.input_shape, self._output_shape, self.preprocess = facts[:3]
-        self.classes, self._ending, self._stack_is_due = facts[3:]
+        self.classes, self.ending, self.confidence, self._stack_is_due = facts[3:]
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         """The model's outputs for normalised float32 images, NCHW."""
@@ -156,6 +161,44 @@ class Engine:
 
     def predict(self, images: ImageLike | Iterable[ImageLike]) -> list[Prediction]:
         """The likeliest class of each picture: a path, a PIL image, an array, or a file's bytes."""
+        return [best for (best,) in self.rank(images, 1)]
+
+    def rank(
+        self, images: ImageLike | Iterable[ImageLike], top: int | None = None
+    ) -> list[list[Prediction]]:
+        """Each picture's `top` classes, by default all, the likeliest first."""
+        preprocess = self._checked_for_ranking(top)
+        _import_decoders()
+        given, ranked = iter(pictures(images, self.input_shape[0])), []
+        at_once = max(self.threads, _VALUES_DECODED_AT_ONCE // int(np.prod(self.input_shape)))
+        fitted = (preprocess.fit(each, self.input_shape) for each in given)
+        while pixels := list(itertools.islice(fitted, at_once)):
+            ranked += self.rank_fitted(np.stack(pixels), top)
+        return ranked
+
+    def rank_fitted(self, pixels: np.ndarray, top: int | None = None) -> list[list[Prediction]]:
+        """As `rank`, for pictures that `preprocess.fit` has fitted, stacked as uint8 NCHW."""
+        preprocess, pixels = self._checked_for_ranking(top), np.asarray(pixels)
+        if pixels.shape[1:] != self.input_shape or pixels.dtype != np.uint8:
+            raise PruneryError(
+                f"Fitted pictures are uint8 of shape (N, {str(self.input_shape)[1:]}, "
+                f"not {pixels.dtype} of shape {pixels.shape}. For other pictures, use rank."
+            )
+        if not len(pixels):
+            return []
+        outputs = self(preprocess.normalise(pixels)).reshape(len(pixels), -1)
+        if not np.isfinite(outputs).all():
+            raise PruneryError("The model's outputs for a picture are NaN or infinite.")
+        chances = probabilities(outputs, self.ending, self.confidence.temperature)
+        are_sure = self.confidence.is_sure(chances, spreads(pixels)).tolist()
+        # By score, since the least likely classes' probabilities may all round to zero.
+        orders = np.argsort(-class_scores(outputs, self.ending), kind="stable")[:, :top].tolist()
+        return [
+            [Prediction(self.classes[n], float(row[n]), n, sure and n == order[0]) for n in order]
+            for row, order, sure in zip(chances, orders, are_sure, strict=True)
+        ]
+
+    def _checked_for_ranking(self, top: int | None) -> Preprocess:
         if self.preprocess is None:
             raise PruneryError(
                 "This model file records no normalisation, so it cannot take pictures. Save it "
@@ -163,18 +206,9 @@ class Engine:
             )
         if max(self._output_shape[1:], default=1) > 1:
             raise PruneryError(f"The model gives maps of {self._output_shape}, not class scores.")
-        _import_decoders()
-        given, predictions = iter(pictures(images, self.input_shape[0])), []
-        at_once = max(self.threads, _VALUES_DECODED_AT_ONCE // int(np.prod(self.input_shape)))
-        fitted = (self.preprocess.fit(each, self.input_shape) for each in given)
-        while pixels := list(itertools.islice(fitted, at_once)):
-            outputs = self(self.preprocess.normalise(np.stack(pixels))).reshape(len(pixels), -1)
-            if not np.isfinite(outputs).all():
-                raise PruneryError("The model's outputs for a picture are NaN or infinite.")
-            for chances in probabilities(outputs, self._ending):
-                best = int(chances.argmax())
-                predictions.append(Prediction(self.classes[best], float(chances[best]), best))
-        return predictions
+        if top is not None and (not isinstance(top, int | np.integer) or top < 1):
+            raise PruneryError(f"top must be a whole number of at least 1, not {top!r}.")
+        return self.preprocess
 
     def profile(self, repeats: int = 20) -> list[dict[str, Any]]:
         """Each step's layer, kernel, channels, MACs and median time on one thread."""
@@ -191,7 +225,13 @@ def _compile(
     graph, is_integer = model.graph, model.ranges is not None
     outputs = graph.output_shape[:1] if graph.flat_output else graph.output_shape
     facts = _Facts(
-        graph.input_shape, outputs, model.preprocess, model.class_names, model.ending, is_integer
+        graph.input_shape,
+        outputs,
+        model.preprocess,
+        model.class_names,
+        model.ending,
+        model.confidence_or_default,
+        is_integer,
     )
     try:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -232,14 +272,3 @@ def _state(source: Path | ModelFile) -> tuple[int, ...] | None:
             found = source.stat()
             return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
     return None
-
-
-def probabilities(outputs: np.ndarray, ending: str) -> np.ndarray:
-    """A single output speaks for the second of two classes."""
-    outputs = outputs.astype(float)
-    if outputs.shape[1] == 1:
-        outputs = np.hstack([1 - outputs if ending == "probabilities" else 0 * outputs, outputs])
-    if ending == "probabilities":
-        return outputs
-    powers = np.exp(outputs - outputs.max(1, keepdims=True))
-    return powers / powers.sum(1, keepdims=True)

@@ -12,7 +12,7 @@ import safetensors
 from prunery_runtime.atomic import write_atomically
 from prunery_runtime.errors import ModelFileError, PruneryError
 from prunery_runtime.graph.checks import MAX_CHANNELS, GraphError, require, whole_numbers
-from prunery_runtime.graph.confidence import Confidence
+from prunery_runtime.graph.confidence import UNCALIBRATED, Confidence
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.packed_store import MAX_HEADER_BYTES, PackedReader, PackedWriter
 from prunery_runtime.graph.plain_store import PlainReader, PlainWriter
@@ -52,6 +52,11 @@ class ModelFile:
         """A single output chooses between two classes, of which the file may name the second."""
         names = self.classes or tuple(map(str, range(max(2, self.graph.output_shape[0]))))
         return names if len(names) > 1 else (f"not {names[0]}", names[0])
+
+    @property
+    def confidence_or_default(self) -> Confidence:
+        """What the engine and every export go by."""
+        return self.confidence or UNCALIBRATED
 
     @property
     def ending(self) -> str:

@@ -10,8 +10,8 @@ import torch
 from prunery.compress.peers import Runner
 from prunery.compress.quantization.headroom import in_other_light
 from prunery.importers.logit_error import logit_error
-from prunery_runtime.engine.engine import probabilities
 from prunery_runtime.errors import PruneryError
+from prunery_runtime.graph.confidence import probabilities
 from prunery_runtime.graph.model_file import ModelFile
 
 # Near ties fall either way under any rounding, so so many lost images show nothing.

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import zlib
+from dataclasses import asdict
 from pathlib import Path
 
 from prunery.export.portable.c_code import render, steps_as_c
@@ -51,6 +52,7 @@ def wasm_module(model: ModelFile) -> bytes:
         "outputShape": model.graph.output_shape,
         "classes": model.class_names,
         "ending": model.ending,
+        "confidence": asdict(model.confidence_or_default),
         "preprocess": model.preprocess and model.preprocess.as_dict(),
     }
     sections = custom_section("facts", json.dumps(facts).encode())

@@ -50,15 +50,43 @@ export async function load(source = new URL("model.wasm", import.meta.url)) {
     // A single output speaks for the second of two classes.
     if (scores.length === 1) scores.unshift(areLogits ? 0 : 1 - scores[0]);
     const order = [...scores.keys()].sort((a, b) => scores[b] - scores[a]);
-    const chances = areLogits ? scores.map((each) => Math.exp(each - scores[order[0]])) : scores;
-    const total = areLogits ? sum(chances) : 1;
+    const { temperature } = facts.confidence, needsSoftmax = areLogits || temperature !== 1;
+    const logits = areLogits ? scores : scores.map((each) => Math.log(Math.max(each, 2 ** -1022)));
+    const chances = needsSoftmax ? logits.map((each) => Math.exp((each - logits[order[0]]) / temperature)) : scores;
+    const total = needsSoftmax ? sum(chances) : 1;
     return order.map((index) => ({ label: facts.classes[index], probability: chances[index] / total, index }));
   }
 
-  /** `picture` is an image, a canvas, a video, an ImageBitmap, or `{ data, width, height }`. */
-  const predict = (picture) => rank(run(prepare(picture)))[0];
+  /** Whether to trust the first of what `rank` gave, for the picture as `prepare` gave it. */
+  function isSure({ probability }, normalisedChw) {
+    const { threshold, least_spread } = facts.confidence;
+    return probability >= threshold && spreadOf(normalisedChw, facts.inputShape[0], facts.preprocess) >= least_spread;
+  }
 
-  return { run, prepare, rank, predict, classes: facts.classes, inputShape: facts.inputShape };
+  /** `picture` is an image, a canvas, a video, an ImageBitmap, or `{ data, width, height }`. */
+  function predict(picture) {
+    const prepared = prepare(picture), [best] = rank(run(prepared));
+    return { ...best, sure: isSure(best, prepared) };
+  }
+
+  const { classes, inputShape, confidence } = facts;
+  return { run, prepare, rank, isSure, predict, classes, inputShape, confidence };
+}
+
+/** The largest standard deviation in a channel. Back in whole pixels, it has the same bits as in Python. */
+function spreadOf(normalisedChw, channels, { mean, std }) {
+  const count = normalisedChw.length / channels;
+  let largest = 0;
+  for (let c = 0; c < channels; c++) {
+    const centre = mean[c % mean.length], scale = std[c % std.length];
+    let total = 0, squares = 0;
+    for (let at = c * count; at < (c + 1) * count; at++) {
+      const pixel = Math.round((normalisedChw[at] * scale + centre) * 255);
+      (total += pixel), (squares += pixel * pixel);
+    }
+    largest = Math.max(largest, count * squares - total * total);
+  }
+  return Math.sqrt(largest) / count;
 }
 
 /** In a browser, a File or Blob as a picture: upright, and like Pillow with no colour profile. */
