@@ -31,7 +31,7 @@ _TEMPLATES = jinja2.Environment(
 def render(template: str, portable: Portable, **values: Any) -> str:
     ends = {"input": portable.input, "output": portable.output}
     facts = {"arena_bytes": portable.memory.size, "fuses": not portable.is_integer}
-    return _TEMPLATES.get_template(template).render(**ends, **facts, **values)
+    return _TEMPLATES.get_template(template).render(ends | facts | values)
 
 
 def steps_as_c(portable: Portable, vector_bytes: int, steps: Sequence[tuple[str, Part]]) -> str:

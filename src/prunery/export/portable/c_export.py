@@ -7,16 +7,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from prunery.export.facts import fitting_words, output_words
+from prunery.export.frames.frames import (
+    frame_code,
+    frame_declarations,
+    frame_room_bytes,
+    takes_frames,
+)
 from prunery.export.portable.c_builder import CBuilder, literal
 from prunery.export.portable.c_code import C_TARGETS, render, steps_as_c
 from prunery.export.portable.program import Portable
-from prunery_runtime.engine.kernels.builder import F32, Builder, Number, Value
+from prunery_runtime.engine.kernels.builder import F32, Builder, Value
 from prunery_runtime.engine.kernels.vector_math import exp
+from prunery_runtime.engine.planning.memory import whole_lines
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import ModelFile
 
 # Fitted to gcc 12's -O2 for a Cortex-M4, on seven models from one layer to a ViT: within 20%.
 _CODE_BYTES_A_KERNEL_LINE, _CODE_BYTES_A_CALL, _CODE_BYTES_BESIDE = 4, 19, 950
+_CODE_BYTES_FOR_FRAMES = 2000
 # In C++ and C23, stdint.h and limits.h define INT16_WIDTH and its like, as the header would.
 _TAKEN_NAMES = (
     r"U?INT((_LEAST|_FAST)?(8|16|32|64)|PTR|MAX)?|U?(SHRT|LONG|LLONG|LONG_LONG)|[SUW]?CHAR"
@@ -39,8 +47,8 @@ class _Exponential:
 
     row = None
 
-    def build(self, f: Builder, arena: Value, *, shift: Number) -> None:
-        f.store(exp(f.load(arena, F32) + shift), arena)
+    def build(self, f: Builder, arena: Value) -> None:
+        f.store(exp(f.load(arena, F32)), arena)
 
 
 def c_export(model: ModelFile, name: str = "model") -> CExport:
@@ -66,6 +74,8 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
             packed += step.plain or b"".join(step.pieces)
         variants[0] = steps_as_c(portable, 0, steps)
     graph, classes, preprocess = model.graph, model.class_names, model.preprocess
+    confidence = model.confidence_or_default
+    frame_room, frame_row, arena_bytes = _places_for_frames(model, portable)
     values = {
         "name": name,
         "NAME": name.upper(),
@@ -83,6 +93,15 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
             for key, numbers in (("mean", preprocess.mean), ("std", preprocess.std))
         },
         "exponential": CBuilder(C_TARGETS[0]).function("exponential", _Exponential()),
+        "confidence": confidence,
+        "temperature": literal(confidence.temperature, F32),
+        "threshold": literal(confidence.threshold, F32),
+        "least_logit": literal(np.log(np.finfo(float).tiny), F32),
+        "frame_declarations": frame_declarations(model, name),
+        "frame_code": takes_frames(model) and frame_code(model, name),
+        "frame_room": frame_room,
+        "frame_row": frame_row,
+        "arena_bytes": arena_bytes,
         "tables": _words(stored),
         "table_bytes": len(packed or stored),
         "packed": packed and _words(packed),
@@ -92,7 +111,20 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
     files = {each: render(each, portable, **values).encode() for each in ("model.h", "model.c")}
     names_bytes = sum(len(each.encode(errors="replace")) + 5 for each in classes)
     table_bytes = len(packed or stored) + names_bytes
-    return CExport(files, portable.memory.size, table_bytes, _code_bytes(variants[0]))
+    code_bytes = _code_bytes(variants[0]) + _CODE_BYTES_FOR_FRAMES * takes_frames(model)
+    return CExport(files, arena_bytes, table_bytes, code_bytes)
+
+
+def _places_for_frames(model: ModelFile, portable: Portable) -> tuple[int, int, int]:
+    """Where `fitted_row` has its room and its row, and the size of an arena that holds them.
+    Until the network runs, only its input is in use."""
+    if not takes_frames(model):
+        return 0, 0, portable.memory.size
+    channels, _, width = model.graph.input_shape
+    room_bytes = frame_room_bytes(model)
+    needed = room_bytes + channels * width
+    room = 0 if needed <= portable.input.start else portable.input.stop
+    return room, room + room_bytes, max(portable.memory.size, whole_lines(room + needed))
 
 
 def _code_bytes(code: str) -> int:

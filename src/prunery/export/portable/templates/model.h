@@ -35,12 +35,13 @@ void {{ name }}_run(const float *normalised_chw, float *logits, void *arena);
 
 {% if predicts %}
 /* Takes a picture that is fitted as above, and returns its likeliest class, or -1 if the outputs
-   are NaN or infinite. `probabilities` gets {{ NAME }}_CLASSES floats, or may be null. */
+   are NaN or infinite. `probabilities` gets {{ NAME }}_CLASSES calibrated ones, or may be null. */
 {% else %}
 /* Always returns -1: this model records no normalisation, or gives no class scores. */
 {% endif %}
 int {{ name }}_predict(const uint8_t *pixels_hwc, float *probabilities, void *arena);
 
+{{ frame_declarations }}
 /* In UTF-8. */
 extern const char *const {{ name }}_classes[];
 
