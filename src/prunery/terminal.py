@@ -1,6 +1,9 @@
 """Messages for the terminal, in which users' text stays text."""
 
+import sys
+
 from rich.console import Console
+from rich.progress import Progress
 
 # Progress goes to stderr, so that --json has stdout alone.
 messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -13,6 +16,16 @@ def printable(text: object) -> str:
 
 def say(text: object) -> None:
     messages.print(printable(text))
+
+
+def progress() -> Progress:
+    """A bar that only a terminal shows. Results go above it there, and a pipe keeps its own."""
+    return Progress(
+        console=messages,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not messages.is_terminal,
+    )
 
 
 def duration(seconds: float) -> str:

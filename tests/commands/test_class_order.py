@@ -9,7 +9,8 @@ from torch import nn
 
 import prunery
 from prunery.commands.inputs.class_order import in_the_models_order
-from prunery.data.dataset import open_source, prepare
+from prunery.data.dataset import prepare
+from prunery.data.opening import open_source
 from prunery_runtime.images.preprocess import Preprocess
 
 

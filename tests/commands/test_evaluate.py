@@ -1,16 +1,20 @@
 """Scoring a model file that no run made: it may name no classes, or give one score."""
 
+import csv
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import prunery
 from prunery_runtime.graph.model_file import read_model, write_model
-from tests.helpers import write_folder
+from tests.helpers import blobs, write_folder
 
 
 @pytest.fixture
@@ -87,3 +91,49 @@ def test_scores_left_as_planes_count_but_maps_do_not(cli):
     assert "Accuracy: 100.00%" in cli("eval m.prunery --dataset d --split all").out
     save_colours(torch.eye(3).tolist())
     assert "not class scores" in cli("eval m.prunery --dataset d", 2).err
+
+
+def save_mislabelled():
+    """Photos of one colour each, all in the folder of red. The more colour, the surer."""
+    save_colours((8 * torch.eye(3)).tolist(), nn.AdaptiveAvgPool2d(1))
+    write_model(replace(read_model("m.prunery"), classes=("red", "=green", "007")), "m.prunery")
+    Path("e/red").mkdir(parents=True)
+    Path("e/007").mkdir()
+    stripes = np.indices((8, 8))[0, ..., None] % 2 * 40
+    colours = {"red/right": (200, 0, 0), "007/right": (0, 0, 200), "red/faint": (0, 8, 0)}
+    colours |= {f"red/blue{n:02}": (0, 0, 60 + 10 * n) for n in range(11)}
+    for name, colour in colours.items():
+        Image.fromarray((stripes + colour).astype(np.uint8)).save(f"e/{name}.png")
+
+
+def test_the_surest_mistakes_come_first(cli):
+    save_mislabelled()
+    scores = json.loads(cli("eval m.prunery --dataset e --split all --json --jsonl w.jsonl").out)
+    wrong = scores["wrong"]
+    blues = [f"red/blue{n:02}.png" for n in reversed(range(11))]
+    assert [each["image"] for each in wrong] == [*blues, "red/faint.png"]
+    assert [each["answer"] for each in wrong] == ["007"] * 11 + ["=green"]
+    assert {each["label"] for each in wrong} == {"red"}
+    assert wrong[0]["probability"] == pytest.approx(1 / (1 + 2 * np.exp(-8 * 160 / 255)), 1e-4)
+    assert [each["sure"] for each in wrong] == [True] * 11 + [False] and scores["not_sure"] == 1
+    assert [*map(json.loads, Path("w.jsonl").read_text().splitlines())] == wrong
+
+
+def test_a_terminal_gets_some_mistakes_and_a_file_all(cli):
+    save_mislabelled()
+    printed = cli("eval m.prunery --dataset e --split all").out
+    assert printed.count(".png") == 10 and "10 of 12 mistakes" in printed
+    assert "Not sure: 1 of the answers. Of the other 13, 15.38% are right." in printed
+    printed = cli("eval m.prunery --dataset e --split all --csv -")
+    header, *rows = csv.reader(printed.out.splitlines())
+    assert header == ["image", "label", "answer", "probability", "sure"]
+    assert [row[2::2] for row in rows] == [["'007", "sure"]] * 11 + [["'=green", "not sure"]]
+    assert "Accuracy: 14.29%" in printed.err
+
+
+def test_a_wrong_image_of_an_array_is_named_by_its_array_and_row(cli, pruned_run):
+    arrays = blobs()
+    arrays["y_train"][4] = arrays["y_test"][4] = 0
+    np.savez("d.npz", **arrays)
+    wrong = json.loads(cli(f"eval {pruned_run} --dataset d.npz --split all --json").out)["wrong"]
+    assert {each["image"] for each in wrong} == {"train image 4", "test image 4"}

@@ -9,8 +9,8 @@ from torch.utils.data import Subset
 from torchvision import datasets, transforms
 
 import prunery
-from prunery.commands.inputs.class_order import likelier_order
 from prunery.commands.inputs.gather import Given, gather_inputs
+from prunery.commands.inputs.likelier_order import likelier_order
 from prunery.data.dataset import open_parts, prepare
 from prunery.importers.models.weights import read_state
 from prunery.runs.folder import RunFolder

@@ -14,8 +14,9 @@ from prunery.cli.main import main
 from prunery.commands import evaluate
 from prunery.commands.inputs import images as data_inputs
 from prunery.commands.model_images import open_images
+from prunery.commands.model_splits import answers_to
 from prunery.compress import labelled
-from prunery.data.dataset import open_source
+from prunery.data.opening import open_source
 from prunery_runtime.graph.model_file import read_model
 from tests.helpers import TINY, blobs, result_of
 
@@ -64,11 +65,11 @@ def scored(cli, monkeypatch):
     def score(words):
         files = set()
 
-        def spy(engine, split, *more):
+        def spy(engine, split):
             files.update(names(split))
-            return labelled.predictions(engine, split, *more)
+            return answers_to(engine, split)
 
-        monkeypatch.setattr(evaluate, "predictions", spy)
+        monkeypatch.setattr(evaluate, "answers_to", spy)
         printed = cli(f"eval {words} --json")
         return files, json.loads(printed.out), printed.err
 

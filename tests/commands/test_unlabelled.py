@@ -12,7 +12,9 @@ from PIL import Image
 
 import prunery
 from prunery.cli.main import main
-from prunery.data.dataset import open_parts, open_source, three_splits
+from prunery.data.dataset import open_parts
+from prunery.data.held_out import three_splits
+from prunery.data.opening import open_source
 from prunery.importers.models.weights import read_state, write_state
 from prunery.runs.folder import RunFolder
 from prunery.runs.report.verdict import verdict

@@ -15,8 +15,9 @@ import prunery
 from prunery.cli.main import main
 from prunery.compress.measure import measure
 from prunery.compress.search import measurements
-from prunery.data.dataset import three_splits
-from prunery.data.split import Source, Split
+from prunery.data.held_out import three_splits
+from prunery.data.selection import Source
+from prunery.data.split import Split
 from prunery.runs.folder import RunFolder
 from prunery.runs.lost_files import lost_files
 from prunery.train.recipes.registry import settings_for

@@ -10,7 +10,9 @@ import torch
 from torchvision import datasets
 
 from prunery import PruneryError, PruneryWarning
-from prunery.data.dataset import open_source, prepare
+from prunery.data.dataset import prepare
+from prunery.data.opening import open_source
+from prunery.data.split import Split
 from tests.helpers import blobs
 
 
@@ -151,6 +153,6 @@ def test_named_datasets_in_their_own_formats(name, side, tmp_path, monkeypatch):
     monkeypatch.setattr(kind, "download", while_others_wait)
     monkeypatch.setattr(kind, "_check_integrity", lambda _: True)
     monkeypatch.setattr(datasets.cifar, "check_integrity", lambda *_: True)
-    pixels, labels = next(open_source(name, None, None).test.batches())
+    pixels, labels = next(Split.of(open_source(name, None, None).test).batches())
     assert np.array_equal(pixels, images)
     assert labels.tolist() == [0, 3, 1, 2]

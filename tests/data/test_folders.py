@@ -8,7 +8,9 @@ import torch
 from PIL import Image
 
 from prunery import PruneryError
-from prunery.data.dataset import open_source, prepare
+from prunery.data.dataset import prepare
+from prunery.data.opening import open_source
+from prunery.data.split import Split
 from prunery_runtime.images.decode import decode
 from tests.helpers import TINY, result_of, write_folder
 
@@ -112,7 +114,7 @@ def test_a_photo_turned_by_its_exif_tag_is_upright_everywhere():
     for name in ("a", "b"):
         Path("d", name).mkdir(parents=True)
         upright.rotate(90, expand=True).save(f"d/{name}/1.JPG", exif=exif, quality=98)
-    trained_on = next(open_source("d", None, None).train.batches())[0][0].permute(1, 2, 0)
+    trained_on = next(Split.of(open_source("d", None, None).train).batches())[0][0].permute(1, 2, 0)
     for seen in (trained_on, decode("d/a/1.JPG"), decode(Image.open("d/a/1.JPG"))):
         np.testing.assert_allclose(
             np.array(seen.tolist() if torch.is_tensor(seen) else seen, int), upright, atol=6
@@ -142,4 +144,4 @@ def test_imagenet_is_a_folder_in_the_home_directory(tmp_path, monkeypatch):
     with pytest.raises(PruneryError, match="data/imagenet"):
         open_source("imagenet", None, None)
     write_folder("data/imagenet", (("train", "train"), ("val", "test")))
-    assert next(open_source("imagenet", None, None).test.batches())[0].shape == (15, 3, 224, 224)
+    assert open_source("imagenet", None, None).test.images(slice(None)).shape == (15, 3, 224, 224)

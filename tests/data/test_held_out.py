@@ -13,10 +13,12 @@ from torch.utils.data import Dataset, Subset, TensorDataset
 from torchvision import datasets, transforms
 
 from prunery import PruneryError
-from prunery.data.dataset import open_parts, open_source, prepare
+from prunery.data.dataset import open_parts, prepare
 from prunery.data.held_out import three_splits
 from prunery.data.history import History
-from prunery.data.split import Source, Split, image_hash
+from prunery.data.opening import open_source
+from prunery.data.selection import Source, image_hash
+from prunery.data.split import Split
 from tests.helpers import blobs
 
 

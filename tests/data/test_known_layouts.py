@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from prunery import PruneryError, PruneryWarning
-from prunery.data.dataset import open_source
+from prunery.data.opening import open_source
 
 
 def opened(*files, classes=()):

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 from prunery import PruneryError
-from prunery.data.dataset import open_source, prepare
+from prunery.data.dataset import prepare
+from prunery.data.opening import open_source
 from tests.helpers import write_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore::prunery.PruneryWarning")
@@ -29,7 +30,7 @@ def found(name="d", **options):
         warnings.simplefilter("always")
         source = open_source(name, None, None, **options)
     counts = {
-        part: dict(zip(source.classes, split.labels.bincount().tolist(), strict=False))
+        part: dict(zip(source.classes, np.bincount(split.labels).tolist(), strict=False))
         for part in ("train", "val", "test")
         if (split := getattr(source, part))
     }

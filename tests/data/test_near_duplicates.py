@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prunery.data import folders
-from prunery.data.dataset import open_source
 from prunery.data.history import NEW, TEST, TRAIN, VAL, History
 from prunery.data.near_duplicates import draw_sides
-from prunery.data.photo_store import PhotoStore, at_side
-from prunery.data.split import Split, image_hash
+from prunery.data.opening import open_source
+from prunery.data.photo_store import PhotoStore
+from prunery.data.selection import image_hash
+from prunery.data.split import Split, at_side
 from tests.helpers import write_folder
 
 SHARES = {TEST: 0.2, VAL: 0.2}
@@ -74,11 +75,11 @@ def test_bursts_leave_half_of_a_small_class_to_train_on():
 
 def test_a_store_gives_the_same_pixels_from_one_decoding(monkeypatch):
     root, decoded, decode = write_folder("photos"), [], folders.decode
-    plain = open_source(root, 3, (24, 24)).train
+    plain = Split.of(open_source(root, 3, (24, 24)).train)
     wanted = plain.images(torch.arange(len(plain)))
     monkeypatch.setattr(folders, "decode", lambda file: decoded.append(file) or decode(file))
     with closing(PhotoStore(24, Path())) as store:
-        stored = open_source(root, 3, (24, 24), store=store).train
+        stored = Split.of(open_source(root, 3, (24, 24), store=store).train)
         assert sorted(decoded) == sorted(root.resolve().rglob("*.png"))
         for file in decoded:
             file.unlink()

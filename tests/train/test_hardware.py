@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from prunery import PruneryError
-from prunery.data.dataset import open_source, prepare
+from prunery.data.dataset import prepare
+from prunery.data.opening import open_source
 from prunery.data.split import Split
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware, choose_device

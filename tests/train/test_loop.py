@@ -13,7 +13,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.nn import functional
 
-from prunery.data.dataset import open_source, prepare
+from prunery.data.dataset import prepare
+from prunery.data.opening import open_source
 from prunery.runs.claim import locked
 from prunery.train import loop
 from prunery.train.feed import Feed

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from prunery.data.dataset import open_source, prepare
+from prunery.data.dataset import prepare
+from prunery.data.opening import open_source
 from prunery.importers.models.surgery import Backbone
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware

@@ -12,9 +12,8 @@ from contextlib import nullcontext
 from prunery_runtime.errors import PruneryError, PruneryWarning, is_out_of_memory, suggestion
 
 _MODULES = dict.fromkeys(("fit", "demo", "prune", "train"), "training_commands")
-_MODULES |= dict.fromkeys(("eval", "predict", "bench", "quantize"), "model_commands")
-_MODULES["export"] = "export_command"
-_MODULES["report"] = "report_command"
+_MODULES |= dict.fromkeys(("bench", "quantize"), "model_commands")
+_MODULES |= {name: f"{name}_command" for name in ("eval", "predict", "export", "report")}
 _MODULES |= dict.fromkeys(("sweep", "flops"), "paper_commands")
 _PACKAGES = {"PIL": "pillow", "yaml": "pyyaml"}
 _RESUME = "What it has finished is kept: give the same command again to go on."

@@ -1,8 +1,7 @@
-"""eval, predict, bench and quantize."""
+"""bench and quantize."""
 
 from argparse import Namespace
 from contextlib import ExitStack
-from dataclasses import asdict
 
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line, print_table
@@ -15,45 +14,7 @@ from prunery.runs.report.summary import (
     quantization_reasons,
 )
 from prunery.runs.result import metric, published
-from prunery_runtime.engine.engine import Engine
 from prunery_runtime.paths import is_onnx
-
-
-def eval_command(arguments: Namespace) -> None:
-    from prunery.commands.evaluate import evaluate
-
-    with model_file(arguments, arguments.model) as model:
-        scores = evaluate(model, arguments.dataset, arguments.split, arguments.threads)
-    if arguments.json:
-        print_json(scores)
-        return
-    rows = [
-        (
-            row["name"],
-            row["images"],
-            f"{row['correct'] / row['images']:.1%}" if row["images"] else "absent",
-        )
-        for row in scores["by_class"]
-    ]
-    print_table(("Class", "Images", "Accuracy"), rows)
-    print_line(
-        f"Accuracy: {scores['accuracy']:.2f}% on {scores['images']:,} images "
-        f"(--split {scores['split']})"
-    )
-    if scores["drawn"]:
-        how = "held out of training" if scores["held_out"] else "drawn from the dataset"
-        print_line(f"These were {how}. --split all scores every image.")
-
-
-def predict_command(arguments: Namespace) -> None:
-    with model_file(arguments, arguments.model) as model:
-        predictions = Engine(model, arguments.threads).predict(arguments.images)
-    pairs = list(zip(arguments.images, predictions, strict=True))
-    if arguments.json:
-        print_json([{"image": image, **asdict(each)} for image, each in pairs])
-    else:
-        rows = [(image, each.label, f"{each.probability:.1%}") for image, each in pairs]
-        print_table(("Image", "Class", "Probability"), rows, text_columns=2)
 
 
 def bench_command(arguments: Namespace) -> None:

@@ -32,6 +32,11 @@ def print_line(text: object = "") -> None:
     print(printable(text))
 
 
+def print_lines(lines: Iterable[object]) -> None:
+    """In one piece, so that a progress bar below them is drawn again only once."""
+    print("".join(f"{printable(line)}\n" for line in lines), end="", flush=True)
+
+
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
 ) -> None:

@@ -12,8 +12,8 @@ COMMANDS = {
     "demo": "run `fit` on built-in images, for eight minutes",
     "prune": "make a model smaller and faster, and report what that cost",
     "train": "train a model, with mixup, cutout or soft filter pruning if asked",
-    "eval": "score a model on labelled images",
-    "predict": "classify pictures",
+    "eval": "score a model on labelled images, and list its mistakes",
+    "predict": "classify photos, or folders of them",
     "bench": "time a model against the dense one in other runtimes",
     "quantize": "make a model file int16, with no training",
     "export": "write a model as C, WebAssembly, ONNX or a torch.export program",
@@ -27,7 +27,7 @@ _EXAMPLES = {
     "prune": "--arch timm:resnet18 --pretrained --dataset photos --for speed",
     "train": "--arch resnet20 --dataset cifar10 --augment --prune soft_filter",
     "eval": "runs/demo --dataset fashion-sample",
-    "predict": "runs/demo shoe.png",
+    "predict": "runs/demo photos --top 3 --csv answers.csv",
     "bench": "runs/demo --batch-size 16",
     "quantize": "runs/demo --dataset fashion-sample --out small.prunery",
     "export": "runs/demo --format c --out firmware",
@@ -66,10 +66,11 @@ def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser,
             "model", type=user_path, metavar="MODEL", help="a model file, a run folder or FILE.onnx"
         )
         add_onnx_settings(sub[name])
-    for name in ("eval", "predict"):
-        sub[name].add_argument(
-            "--threads", type=_positive, help="default: the cores available, up to 8"
-        )
+    for name, what in (("eval", "the wrong images"), ("predict", "the answers")):
+        add = sub[name].add_argument
+        add("--csv", metavar="FILE", help=f"write {what} to a new CSV file; - is stdout")
+        add("--jsonl", metavar="FILE", help="the same, as JSON lines")
+        add("--threads", type=_positive, help="default: the cores available, up to 8")
 
     add = sub["demo"].add_argument
     add(
@@ -78,7 +79,9 @@ def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser,
     add = sub["eval"].add_argument
     add("--dataset", required=True, help="as for `prune`")
     add("--split", choices=("test", "val", "train", "all"), default="test", help="default: test")
-    sub["predict"].add_argument("images", nargs="+", metavar="IMAGE")
+    add = sub["predict"].add_argument
+    add("images", nargs="+", metavar="PHOTOS", help="files, or folders to search at any depth")
+    add("--top", type=_positive, metavar="K", help="give the K likeliest classes (default: 1)")
     add = sub["bench"].add_argument
     add(
         "--dense",

@@ -1,26 +1,29 @@
 """Scoring a model file on labelled images, in the engine."""
 
 import warnings
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from prunery.commands.inputs.class_order import likelier_order
-from prunery.commands.model_images import (
+from prunery.commands.inputs.likelier_order import likelier_order
+from prunery.commands.model_splits import (
     MAY_BE_SEEN,
     NAME_THE_CLASSES,
+    answers_to,
     held_out_of,
     joint_history,
     open_for,
     with_models_classes,
 )
-from prunery.compress.labelled import predictions
-from prunery.data.history import TRAIN
+from prunery.data.history import PARTS, TRAIN
+from prunery.data.selection import Selection, Source
 from prunery.data.split_record import run_of
 from prunery.runs.report.accuracy import at_chance, class_table, percent_right
-from prunery.terminal import say
-from prunery_runtime.engine.engine import Engine
+from prunery.terminal import progress, say
+from prunery_runtime.engine.engine import Engine, Prediction
 from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 from prunery_runtime.graph.model_file import read_model
 
@@ -29,7 +32,7 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
     """`part` is train, val, test or all. Images keep the side that the model's run gave them."""
     engine = Engine(model, threads)
     read = read_model(model, keep_sparse=True)
-    source, preprocess = open_for(read, model, dataset)
+    source, _ = open_for(read, model, dataset)
     history = joint_history(source, model)
     drawn = part in ("val", "test") and getattr(source, part) is None
     if drawn and not history.images and (run := run_of(model)):
@@ -53,9 +56,11 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
     if drawn and not sure:
         say(MAY_BE_SEEN)
     named, classes = with_models_classes(splits, source, read, model)
-    labels = np.concatenate([split.labels.numpy() for split in named])
-    shape, ending = engine.input_shape, read.ending
-    found = np.concatenate([predictions(engine, s, shape, preprocess, ending) for s in named])
+    labels = np.concatenate([split.labels for split in named])
+    with progress() as bar:
+        coming = chain.from_iterable(answers_to(engine, split) for split in named)
+        answers = list(bar.track(coming, len(labels), description="Scoring"))
+    found = np.array([answer.index for answer in answers])
     accuracy = percent_right(labels, found)
     order = None if read.classes else likelier_order(labels, found, len(classes))
     if order is not None:
@@ -80,4 +85,33 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
         "accuracy": accuracy,
         **({"test_accuracy": accuracy} if part == "test" else {}),
         "by_class": class_table(classes, labels, found),
+        "not_sure": sum(not answer.sure for answer in answers),
+        "wrong": _mistakes(_names(named, source), labels, answers, classes),
     }
+
+
+def _names(splits: Sequence[Selection], source: Source) -> list[str]:
+    """An image of an array has only its row, and each of the dataset's arrays has such a row."""
+    parts = {id(own.source): part for part in PARTS if (own := getattr(source, part))}
+    return [
+        split.name(n) if split.files else f"{parts[id(split.source)]} {split.name(n)}"
+        for split in splits
+        for n in range(len(split))
+    ]
+
+
+def _mistakes(
+    names: Sequence[str], labels: np.ndarray, answers: Sequence[Prediction], classes: Sequence[str]
+) -> list[dict[str, Any]]:
+    """The surest first, since those show a wrong label or a gap in the training images."""
+    wrong = [each for each in zip(names, labels, answers, strict=True) if each[1] != each[2].index]
+    return [
+        {
+            "image": name,
+            "label": classes[label],
+            "answer": classes[answer.index],
+            "probability": answer.probability,
+            "sure": answer.sure,
+        }
+        for name, label, answer in sorted(wrong, key=lambda w: (not w[2].sure, -w[2].probability))
+    ]

@@ -32,8 +32,8 @@ from prunery.compress.fit.teacher import (
 )
 from prunery.compress.search.loop import Proposal, pick, search
 from prunery.data import built_in
-from prunery.data.dataset import check_dataset_name
 from prunery.data.history import History
+from prunery.data.opening import check_dataset_name
 from prunery.data.photo_store import PhotoStore
 from prunery.data.split import Split
 from prunery.data.split_record import read_split, write_split

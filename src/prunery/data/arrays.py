@@ -7,11 +7,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from prunery.data.history import PARTS
 from prunery.data.names import class_name, label_faults, part_named, words
-from prunery.data.split import Source, Split, image_hash
+from prunery.data.selection import Selection, Source, image_hash
 from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 from prunery_runtime.images.preprocess import ImageShape, Preprocess
 
@@ -174,14 +173,14 @@ def _names(array: str, names: np.ndarray) -> list[str]:
 
 def _split(
     images: np.ndarray, labels: np.ndarray, shape: ImageShape, preprocess: Preprocess
-) -> Split:
+) -> Selection:
     hashes = [*map(image_hash, images)]
     if images.shape[1:] == (*shape[1:], shape[0]) and preprocess.resize is None:
         images = images.copy()
-        pixels = torch.from_numpy(images).permute(0, 3, 1, 2)
-        return Split.whole(pixels, labels, originals=images.__getitem__, hashes=hashes)
+        pixels = images.transpose(0, 3, 1, 2)
+        return Selection.whole(pixels, labels, originals=images.__getitem__, hashes=hashes)
 
-    def read(rows: list[int]) -> torch.Tensor:
-        return torch.from_numpy(np.stack([preprocess.fit(images[r], shape) for r in rows]))
+    def read(rows: list[int]) -> np.ndarray:
+        return np.stack([preprocess.fit(images[r], shape) for r in rows])
 
-    return Split.whole(read, labels, originals=images.__getitem__, hashes=hashes)
+    return Selection.whole(read, labels, originals=images.__getitem__, hashes=hashes)

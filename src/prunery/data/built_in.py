@@ -4,7 +4,6 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from prunery.data.arrays import read_npz
@@ -52,6 +51,9 @@ def named_arrays(name: str) -> dict[str, np.ndarray]:
 
 def _download_lock(name: str) -> contextlib.AbstractContextManager[Any]:
     """Parallel runs wait for the first one's download. A read-only home needs no lock."""
+    # It comes with torch, which the other datasets do without.
+    import filelock
+
     try:
         locks = Path.home() / ".cache" / "prunery"
         locks.mkdir(parents=True, exist_ok=True)

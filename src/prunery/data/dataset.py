@@ -1,6 +1,5 @@
-"""From whatever names a dataset to its three splits."""
+"""From whatever names a dataset to its three splits, as tensors."""
 
-import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,25 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from prunery.data import built_in
-from prunery.data.arrays import array_source, read_npz
 from prunery.data.classes import are_only_numbers, relabel
-from prunery.data.folders import PHOTO_SIZE, folder_source
-from prunery.data.held_out import three_splits
+from prunery.data.drawing import draw
 from prunery.data.history import History
-from prunery.data.names import class_name
+from prunery.data.opening import open_source
 from prunery.data.photo_store import PhotoStore
-from prunery.data.split import CHUNK, Source, Split, image_hash, unit_scale
+from prunery.data.selection import Source, image_hash
+from prunery.data.split import Split, unit_scale
 from prunery.data.torch_sets import torch_source
-from prunery.data.tree import TABLE_SUFFIXES
-from prunery_runtime.errors import PruneryError, name_some, suggestion
+from prunery_runtime.errors import PruneryError
 from prunery_runtime.images.preprocess import ImageShape, Preprocess
-from prunery_runtime.paths import user_path
-
-_NOT_DATASETS = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save it as CSV UTF-8."),
-    **dict.fromkeys((".tar", ".tgz", ".gz"), "Unpack it, and give the folder."),
-}
 
 
 @dataclass(frozen=True)
@@ -59,53 +49,6 @@ class Data:
     def named_classes(self) -> tuple[str, ...] | None:
         """None if they only count a model's outputs, which any names may later be matched to."""
         return None if self.unlabelled and are_only_numbers(self.classes) else self.classes
-
-
-def open_source(
-    name: str | Path,
-    channels: int | None,
-    size: tuple[int, int] | None,
-    preprocess: Preprocess | None = None,
-    classes: Iterable[str] = (),
-    *,
-    needs_labels: bool = True,
-    store: PhotoStore | None = None,
-) -> Source:
-    """`preprocess` says how pictures are fitted; the model's `classes` settle unclear folders."""
-    path, preprocess = user_path(name), preprocess or Preprocess()
-    known = set(map(class_name, classes))
-    if str(name) in built_in.ARRAY_NAMES:
-        source = array_source(built_in.named_arrays(str(name)), channels, size, preprocess)
-        return replace(source, by_position=True)
-    if str(name) == "imagenet":
-        path, size = built_in.imagenet_folder(), size or (PHOTO_SIZE, PHOTO_SIZE)
-        source = folder_source(path, channels, size, preprocess, known, check=False)
-        return replace(source, by_position=True)
-    check_dataset_name(name)
-    if path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES:
-        return folder_source(
-            path.resolve(),
-            channels,
-            size,
-            preprocess,
-            known,
-            needs_labels=needs_labels,
-            store=store,
-        )
-    if path.suffix.lower() in _NOT_DATASETS:
-        raise PruneryError(f"{path} cannot be read as it is. {_NOT_DATASETS[path.suffix.lower()]}")
-    return array_source(read_npz(path), channels, size, preprocess, known)
-
-
-def check_dataset_name(name: str | Path) -> None:
-    path = user_path(name)
-    if str(name) in built_in.NAMES or path.exists():
-        return
-    beside = [str(each) for each in path.parent.glob("*")]
-    raise PruneryError(
-        f"There is no dataset {str(name)!r}: it is not a file, a folder, or one of "
-        f"{', '.join(built_in.NAMES)}.{suggestion(str(name), [*built_in.NAMES, *beside])}"
-    )
 
 
 def open_parts(
@@ -158,27 +101,8 @@ def prepare(
     history: History | None = None,
 ) -> Data:
     """Draw the splits. Without `preprocess`, the training images give the normalisation."""
-    by_name = source.names and {*(classes or source.names)} & {*source.names}
-    own = source.names if by_name else source.classes
-    order_is_stated = bool(classes) or not source.repeatable
-    classes = classes or own
-    notes = [*source.notes]
-    train, val, test = three_splits(
-        source, val_wanted, history, val_from_test=val_from_test, notes=notes
-    )
-    if not source.unlabelled:
-        train, val, test = (relabel(split, own, classes) for split in (train, val, test))
-    if len(classes) == 1 or not (classes or source.unlabelled):
-        raise PruneryError(f"A classifier needs two classes or more; found {name_some(classes)}.")
-    if len(train) < 2 or not (val and test):
-        seen = " Those that the model was trained on cannot be held out." if history else ""
-        raise PruneryError(
-            f"The dataset has too few different images: {len(train):,} to train on, {len(val):,} "
-            f"to validate on and {len(test):,} to test on. It needs 2, 1 and 1.{seen} Add more."
-        )
-    sample = train.divide(4 * CHUNK)[0]
-    train = train.divide(subset)[0] if subset else train
-    digest = _digest(source, (train, val, test), sample if source.repeatable else None)
+    drawn = draw(source, classes, subset, val_wanted, val_from_test, history)
+    train, val, test, sample = map(Split.of, (*drawn.splits, drawn.sample))
     self_normalised = not (source.normalised_by or preprocess)
     preprocess = source.normalised_by or preprocess or _statistics(sample, source.shape)
     preprocess = replace(preprocess, **source.resizing)
@@ -188,23 +112,22 @@ def prepare(
     if on_demand and fits:
         train, val, test = (_resident(split, source.shape) for split in (train, val, test))
     read_ahead = on_demand and not fits
-    known, drawn = source.normalisation_known, source.test is None and source.val is None
     return Data(
         train,
         val,
         test,
-        classes,
+        drawn.classes,
         source.shape,
         preprocess,
-        known,
-        drawn,
+        source.normalisation_known,
+        source.test is None and source.val is None,
         read_ahead,
-        digest,
-        tuple(notes),
+        drawn.digest,
+        drawn.notes,
         source.unlabelled,
         val_from_train=source.val is None and not val_from_test,
         self_normalised=self_normalised,
-        order_is_stated=order_is_stated,
+        order_is_stated=bool(classes) or not source.repeatable,
         history=history,
         balanced=source.balanced,
     )
@@ -218,16 +141,6 @@ def _statistics(sample: Split, shape: ImageShape) -> Preprocess:
     mean, std = moments[0], (moments[1] - moments[0] ** 2).clamp(min=1e-6).sqrt()
     means, stds = (tuple(round(v, 4) for v in each.tolist()) for each in (mean, std))
     return Preprocess(means, stds)
-
-
-def _digest(source: Source, splits: tuple[Split, ...], sample: Split | None) -> str:
-    digest = hashlib.sha256(ascii((source.shape, source.classes)).encode())
-    for split in splits:
-        digest.update(split.labels.numpy().tobytes())
-    if sample is not None:
-        for images in sample.select(torch.arange(min(len(sample), 64))).chunks(source.shape):
-            digest.update(images.numpy().tobytes())
-    return digest.hexdigest()
 
 
 def _resident(split: Split, shape: ImageShape) -> Split:

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import torch
 from rich.progress import track
 
 from prunery.data.known_layouts import by_file_names, divided_by_lists
@@ -16,7 +15,7 @@ from prunery.data.label_tables import stated_labels, table_listings
 from prunery.data.layout import folder_listings, may_be_classes, unlabelled_listings, unwrapped
 from prunery.data.names import part_named
 from prunery.data.photo_store import PhotoStore
-from prunery.data.split import CHUNK, Source, Split, image_hash
+from prunery.data.selection import CHUNK, Selection, Source, image_hash
 from prunery.data.table_columns import NoLabelsError
 from prunery.data.tree import Listing, Tree
 from prunery.terminal import messages
@@ -61,7 +60,7 @@ def folder_source(
         part: _split(tree, each, number, shape, preprocess, check, store)
         for part, each in listings.items()
     }
-    train = splits.get("train") or Split.whole(torch.empty(0, *shape, dtype=torch.uint8), [])
+    train = splits.get("train") or Selection.whole(np.empty((0, *shape), np.uint8), [])
     # As with ImageNet, a lone held-out folder is the one to report on, whatever its name.
     test = splits.get("test") or splits.pop("val", None)
     notes = tuple(tree.notes)
@@ -181,17 +180,17 @@ def _split(
     preprocess: Preprocess,
     check: bool,
     store: PhotoStore | None,
-) -> Split:
+) -> Selection:
     files = [str(file) for each in listing.values() for file in each]
     labels = np.repeat([number[name] for name in listing], [*map(len, listing.values())])
 
-    def read(rows: list[int]) -> torch.Tensor:
+    def read(rows: list[int]) -> np.ndarray:
         if store:
             return store.read([files[row] for row in rows])
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             pictures = pool.map(lambda row: preprocess.fit(files[row], shape), rows)
-            return torch.from_numpy(np.stack(list(pictures)))
+            return np.stack(list(pictures))
 
     names = [tree.name(file) for file in files]
     hashes = [*map(image_hash, files if check else map(os.fsencode, names))]
-    return Split.whole(read, labels, names, files.__getitem__, hashes)
+    return Selection.whole(read, labels, names, files.__getitem__, hashes)

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from prunery.data.history import NEW, PARTS, TEST, TRAIN, VAL, History
-from prunery.data.split import Source, Split
+from prunery.data.selection import Selection, Source
 from prunery_runtime.errors import PruneryError
 
 # CIFAR's numbers of training and test images, in whatever form it comes.
@@ -15,9 +14,9 @@ _CIFAR = (50_000, 10_000)
 
 
 class Splits(NamedTuple):
-    train: Split
-    val: Split
-    test: Split
+    train: Selection
+    val: Selection
+    test: Selection
 
 
 def three_splits(
@@ -40,7 +39,9 @@ def three_splits(
         history = history.training_alone()
     by_position = source.by_position or (len(train), len(test or ())) == _CIFAR
 
-    def draw(pool: Split, side: int, one_in: int, least: int = 1) -> tuple[Split, Split]:
+    def draw(
+        pool: Selection, side: int, one_in: int, least: int = 1
+    ) -> tuple[Selection, Selection]:
         if by_position or pool.hashes is None:
             return pool.divide(max(least, len(pool) // one_in))
         draws = _draws(pool, side, history, to_train=pool is train)
@@ -68,8 +69,8 @@ def three_splits(
 
 
 def unseen(
-    split: Split, side: int, history: History, notes: list[str], but: Sequence[Split] = ()
-) -> Split:
+    split: Selection, side: int, history: History, notes: list[str], but: Sequence[Selection] = ()
+) -> Selection:
     """Without the images that the model was trained on, or for a test, validated on."""
     seen = history.sides(split) < side
     if seen.any():
@@ -83,7 +84,9 @@ def unseen(
     return _where(split, ~seen)
 
 
-def _halves(pool: Split, side: int, history: History, notes: list[str]) -> tuple[Split, Split]:
+def _halves(
+    pool: Selection, side: int, history: History, notes: list[str]
+) -> tuple[Selection, Selection]:
     other = PARTS[VAL + TEST - side]
     notes.append(f"No other images are left for the {PARTS[side]} split, so it is half of {other}.")
     if pool.hashes is None:
@@ -92,7 +95,7 @@ def _halves(pool: Split, side: int, history: History, notes: list[str]) -> tuple
     return _below(pool, draws, 0, 1 if (draws < 0).any() else len(pool) // 2, limit=2)
 
 
-def _draws(pool: Split, side: int, history: History, *, to_train: bool) -> np.ndarray:
+def _draws(pool: Selection, side: int, history: History, *, to_train: bool) -> np.ndarray:
     """Each image's own number from 0 to 1; less if it must go to `side`, and more if it must not.
 
     Copies get the same one. If the rest of the pool is `to_train` on, each class keeps an image.
@@ -103,19 +106,19 @@ def _draws(pool: Split, side: int, history: History, *, to_train: bool) -> np.nd
     draws += np.select([sides == side, sides == TRAIN, sides != NEW], [-1, 2, 1], 0)
     if to_train and len(pool):
         highest = np.zeros(int(pool.labels.max()) + 1)
-        np.maximum.at(highest, pool.labels.numpy(), draws)
+        np.maximum.at(highest, np.asarray(pool.labels), draws)
         draws[np.isin(draws, highest)] += 2
     return draws
 
 
 def _below(
-    pool: Split, draws: np.ndarray, share: float, least: int, limit: float
-) -> tuple[Split, Split]:
+    pool: Selection, draws: np.ndarray, share: float, least: int, limit: float
+) -> tuple[Selection, Selection]:
     """Those with draws below `share`, or the `least` lowest below `limit`; and the rest."""
     highest = np.sort(draws[draws < limit])[:least].max(initial=-1)
     held = (draws < share) | (draws <= highest)
     return _where(pool, held), _where(pool, ~held)
 
 
-def _where(split: Split, chosen: np.ndarray) -> Split:
-    return split.select(torch.from_numpy(np.flatnonzero(chosen)))
+def _where(split: Selection, chosen: np.ndarray) -> Selection:
+    return split.select(np.flatnonzero(chosen))

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from prunery.data.split import Split
+from prunery.data.selection import Selection
 
 PARTS = ("train", "val", "test")
 TRAIN, VAL, TEST, NEW = range(4)
@@ -23,7 +23,7 @@ class History:
     # Otherwise the model may have been trained on other images too.
     complete: bool = True
 
-    def after(self, splits: Sequence[Split]) -> "History":
+    def after(self, splits: Sequence[Selection]) -> "History":
         """The history once a run has had these three splits."""
         images = _lowest((i, side) for side, split in enumerate(splits) for i in _images(split))
         return self.joined(History(images, all(split.hashes is not None for split in splits)))
@@ -35,11 +35,11 @@ class History:
     def training_alone(self) -> "History":
         return replace(self, images={i: s for i, s in self.images.items() if s == TRAIN})
 
-    def covers(self, split: Split) -> bool:
+    def covers(self, split: Selection) -> bool:
         """Whether it can vouch for these images. Resaved under other names, none would be known."""
         return self.complete and bool((self.sides(split, by_name=True) != NEW).any())
 
-    def sides(self, split: Split, *, by_name: bool = False) -> np.ndarray:
+    def sides(self, split: Selection, *, by_name: bool = False) -> np.ndarray:
         """With `by_name`, an unknown file that has a known one's name is taken for it, edited."""
         if split.hashes is None:
             return np.full(len(split), NEW)
@@ -57,7 +57,7 @@ class History:
         )
 
 
-def _images(split: Split) -> list[tuple[str, str]]:
+def _images(split: Selection) -> list[tuple[str, str]]:
     if split.hashes is None:
         return []
     return [(split.hashes[r], split.files[r] if split.files else "") for r in split.rows.tolist()]

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from prunery.data.history import NEW, TEST, TRAIN, VAL, History
-from prunery.data.split import CHUNK, Split
+from prunery.data.selection import CHUNK
+from prunery.data.split import Split
 
 # The cosine of two photos' centred features. Nine in ten crops of 0.9 of a photo are above 0.8.
 _ALIKE, _COPY, _SAME_SCENE, _NEIGHBOURS = 0.75, 0.8, 0.9, 5

@@ -3,16 +3,11 @@
 import tempfile
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
-from torch.nn import functional
 
-from prunery.data.split import Split
 from prunery_runtime.images.preprocess import Preprocess
 
 
@@ -42,20 +37,10 @@ class PhotoStore:
             self._file.seek(self._places.setdefault(key, len(self._places) * len(pixels)))
             self._file.write(pixels)
 
-    def read(self, keys: Sequence[Hashable]) -> Tensor:
+    def read(self, keys: Sequence[Hashable]) -> np.ndarray:
         pixels = np.empty((len(keys), self.side, self.side, 3), np.uint8)
         with self._lock:
             for key, each in zip(keys, pixels, strict=True):
                 self._file.seek(self._places[key])
                 self._file.readinto(each.data)
-        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
-
-
-def at_side(split: Split, side: int) -> Split:
-    """Its square images, scaled as they are read."""
-
-    def read(rows: list[int]) -> Tensor:
-        images = split.source[rows] if isinstance(split.source, Tensor) else split.source(rows)
-        return functional.interpolate(images, side, mode="bilinear", antialias=True)
-
-    return replace(split, source=read)
+        return pixels.transpose(0, 3, 1, 2)

@@ -11,7 +11,8 @@ from PIL import Image
 from torch.utils import data as torch_data
 
 from prunery.data.names import has_image_suffix
-from prunery.data.split import Originals, Split, unit_scale
+from prunery.data.selection import Originals
+from prunery.data.split import Split, unit_scale
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.images.decode import decode
 from prunery_runtime.images.preprocess import RESAMPLINGS, ImageShape, Preprocess

@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from prunery.data.dataset import Data, prepare
+from prunery.data.drawing import draw
+from prunery.data.held_out import Splits
 from prunery.data.history import PARTS, History
-from prunery.data.split import Source
+from prunery.data.selection import Source
 from prunery.runs.folder import RunFolder, damaged, read_versioned, write_versioned
 from prunery.runs.record import Record
 from prunery_runtime.errors import PruneryError
-from prunery_runtime.images.preprocess import Preprocess
 from prunery_runtime.paths import user_path
 
 _ENTRY = re.compile(r"([0-9a-f]{16}) ?(.*)", re.DOTALL)
@@ -57,13 +57,13 @@ def history_of(run: RunFolder, source: Callable[[], Source]) -> History | None:
     if recorded := read_split(run):
         return recorded
     found = source()
-    if data := redraw_splits(run, replace(found, by_position=True)) or redraw_splits(run, found):
+    if splits := redraw_splits(run, replace(found, by_position=True)) or redraw_splits(run, found):
         start = History(complete=not Record.read(run).digests.get("weights"))
-        return start.after((data.train, data.val, data.test))
+        return start.after(splits)
     return None
 
 
-def redraw_splits(run: RunFolder, source: Source) -> Data | None:
+def redraw_splits(run: RunFolder, source: Source) -> Splits | None:
     """The run's splits, if its digest of them shows that they can be drawn from `source`."""
     try:
         record = Record.read(run)
@@ -75,15 +75,9 @@ def redraw_splits(run: RunFolder, source: Source) -> Data | None:
         orders.add(tuple(run.read_result().classes))
     for classes, wanted in product(orders, _FORMER_VAL_WANTED):
         with suppress(PruneryError):
-            data = prepare(
-                source,
-                classes=classes,
-                preprocess=Preprocess(),
-                subset=values.get("subset"),
-                memory_limit=0,
-                val_wanted=wanted,
-                val_from_test=bool(values.get("val_from_test")),
+            drawn = draw(
+                source, classes, values.get("subset"), wanted, bool(values.get("val_from_test"))
             )
-            if data.digest == record.digests.get("dataset"):
-                return data
+            if drawn.digest == record.digests.get("dataset"):
+                return drawn.splits
     return None

@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.utils import data as torch_data
 
 from prunery.data import pipelines
-from prunery.data.classes import declared_names, relabel
+from prunery.data.classes import relabel
+from prunery.data.declared_classes import declared_names
 from prunery.data.folders import PHOTO_SIZE
-from prunery.data.split import Originals, Source, Split, image_hash
+from prunery.data.selection import Originals, Source, image_hash
+from prunery.data.split import Split
 from prunery_runtime.errors import PruneryError, name_some
 from prunery_runtime.images.preprocess import ImageShape, Preprocess
 

@@ -79,8 +79,13 @@ class Tree:
     def image_folders(self, folder: Path) -> list[Path]:
         return [inner for inner in self[folder].folders if self.has_images(inner)]
 
-    def images(self, tops: Sequence[Path], *, deep: bool = True) -> dict[Path, list[Path]]:
-        """The images in each of `tops`, in the order of their paths. If `deep`, at any depth."""
+    def images(
+        self, tops: Sequence[Path], *, deep: bool = True, faults: dict[Path, str] | None = None
+    ) -> dict[Path, list[Path]]:
+        """The images in each of `tops`, in the order of their paths. If `deep`, at any depth.
+
+        A photo in a format that cannot be read is an error, unless `faults` is there to take it.
+        """
         repeats: list[Path] = []
         others: list[Path] = []
         found: dict[Path, dict[str, Path]] = {}
@@ -95,7 +100,11 @@ class Tree:
                 repeats.append(link)
         for path in others:
             if path.suffix.lower() in _UNREADABLE_PHOTOS:
-                raise PruneryError(f"Pillow cannot read {path}. Convert it to JPEG or PNG.")
+                fault = f"Pillow cannot read {path}. Convert it to JPEG or PNG."
+                if faults is None:
+                    raise PruneryError(fault)
+                faults[path] = fault
+        others = [path for path in others if path not in (faults or ())]
         self.leave_out(repeats, "as links to what is counted already")
         self.leave_out(others, "as they lack the suffix of an image that prunery reads")
         return {top: sorted(own.values()) for top, own in found.items()}

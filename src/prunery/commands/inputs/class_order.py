@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtr
 from torch import Tensor, nn
 
+from prunery.commands.inputs.likelier_order import BY_LUCK, likelier_order
 from prunery.compress.labelled import batches
 from prunery.data.classes import relabel
 from prunery.data.dataset import Data
@@ -18,7 +18,6 @@ from prunery_runtime.errors import PruneryError, PruneryWarning, name_some
 # Of twelve answers, eleven alike are beyond luck.
 _OF_A_CLASS = 12
 _IMAGES, _MOST_IMAGES = 256, 1024
-_BY_LUCK = 0.01
 # A model that is right less often than this may simply take some classes for others.
 _SURE = 0.9
 
@@ -69,33 +68,4 @@ def _beyond_doubt(labels: np.ndarray, right: np.ndarray, meanings: np.ndarray) -
     """Nearly all answers fit, and surely most of those for each class that moves."""
     seen, hits = (np.bincount(each, minlength=len(meanings)) for each in (labels, labels[right]))
     moved = meanings != np.arange(len(meanings))
-    return bool(right.mean() >= _SURE and (bdtr(seen - hits, seen, 0.5)[moved] <= _BY_LUCK).all())
-
-
-def likelier_order(labels: np.ndarray, found: np.ndarray, count: int) -> np.ndarray | None:
-    """The class that each output means, if that beats the present order beyond luck.
-
-    Some order always fits a sample better, so one half chooses it and the other judges it.
-    """
-    half = np.random.default_rng(0).permutation(len(labels)) % 2 == 0
-    trial = _best_order(labels[half], found[half], count)
-    if not beats((trial[found] == labels)[~half], (found == labels)[~half]):
-        return None
-    order = _best_order(labels, found, count)
-    return order if (order[found] == labels).mean() > 0.5 else None
-
-
-def beats(one: np.ndarray, other: np.ndarray) -> bool:
-    """By the sign test, on the images that only one of them gets right."""
-    won, lost = int((one & ~other).sum()), int((other & ~one).sum())
-    return bool(bdtr(lost, won + lost, 0.5) <= _BY_LUCK)
-
-
-def _best_order(labels: np.ndarray, found: np.ndarray, count: int) -> np.ndarray:
-    seen = np.union1d(found, labels)
-    # In a tie, an output stays as it is.
-    counts = np.eye(len(seen)) / 2
-    np.add.at(counts, (seen.searchsorted(found), seen.searchsorted(labels)), 1)
-    order = np.arange(count)
-    order[seen] = seen[linear_sum_assignment(counts, maximize=True)[1]]
-    return order
+    return bool(right.mean() >= _SURE and (bdtr(seen - hits, seen, 0.5)[moved] <= BY_LUCK).all())

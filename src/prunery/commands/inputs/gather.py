@@ -13,8 +13,8 @@ from prunery.commands.inputs.onnx_file import make_trainable, onnx_start
 from prunery.commands.inputs.published import published_start, read_card
 from prunery.commands.inputs.teacher import require_teacher, teachers_classes
 from prunery.data.augment import Normalise
-from prunery.data.classes import saved_names
 from prunery.data.dataset import Data
+from prunery.data.declared_classes import saved_names
 from prunery.importers.models import build, inception
 from prunery.importers.models.answers import answers, probe_images
 from prunery.importers.models.surgery import input_channels

@@ -14,7 +14,7 @@ from prunery.data.classes import UnknownClassesError, are_only_numbers
 from prunery.data.dataset import Data, open_parts, prepare
 from prunery.data.history import History
 from prunery.data.names import class_name
-from prunery.data.split import Source
+from prunery.data.selection import Source
 from prunery.data.split_record import history_of, read_split, redraw_splits, run_of
 from prunery.importers.models.hugging_face import Card
 from prunery.importers.models.weights import state_digest

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from prunery.commands.inputs.class_order import beats
 from prunery.commands.inputs.images import Given, load_data
+from prunery.commands.inputs.likelier_order import beats
 from prunery.commands.modules import save
 from prunery.compress.labelled import batches
 from prunery.data.dataset import Data

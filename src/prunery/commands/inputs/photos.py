@@ -6,11 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from prunery.data.augment import Normalise
-from prunery.data.dataset import Data, open_parts, open_source, prepare
+from prunery.data.dataset import Data, open_parts, prepare
 from prunery.data.history import NEW, TEST, VAL, History
 from prunery.data.near_duplicates import are_near, draw_sides
-from prunery.data.photo_store import PhotoStore, at_side
-from prunery.data.split import Source, Split, image_hash
+from prunery.data.opening import open_source
+from prunery.data.photo_store import PhotoStore
+from prunery.data.selection import Source, image_hash
+from prunery.data.split import Split, at_side
 from prunery.importers.models.surgery import logits_and_features
 from prunery.runs.settings.fit import FitSettings
 from prunery.terminal import say
@@ -39,11 +41,8 @@ def read_photos(
     shares = _shares(source)
     if shares and len(source.train) and not source.by_position:
         is_drawn = (known.sides(source.train) <= TEST).all()
-        known = (
-            known
-            if is_drawn
-            else draw_sides(source.train, features(net, source.train), shares, known)
-        )
+        pool = Split.of(source.train)
+        known = known if is_drawn else draw_sides(pool, features(net, pool), shares, known)
     place = {name: number for number, name in enumerate(learnt)}
     classes = tuple(sorted(source.classes, key=lambda name: place.get(name, len(place))))
     data = prepare(
@@ -62,7 +61,7 @@ def read_photos(
 def read_unlabelled(folder: str, store: PhotoStore, net: nn.Module, data: Data) -> Split:
     """Without those that are near-duplicates of held-out photos."""
     size = (store.side, store.side)
-    photos = open_source(folder, 3, size, needs_labels=False, store=store).train
+    photos = Split.of(open_source(folder, 3, size, needs_labels=False, store=store).train)
     held_out = torch.cat([features(net, data.val), features(net, data.test)])
     near = are_near(features(net, photos), held_out, held_out.mean(0))
     if near.any():

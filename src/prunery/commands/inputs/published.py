@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from prunery.data.names import class_name
-from prunery.data.split import Source
+from prunery.data.selection import Source
 from prunery.importers.models import hugging_face
 from prunery.importers.models.hugging_face import Card
 from prunery.importers.models.key_names import State

@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
-from prunery.data.dataset import check_dataset_name
+from prunery.data.opening import check_dataset_name
 from prunery.importers.models.build import check_arch
 from prunery.runs.folder import RunFolder
 from prunery.runs.report.findings import NEW_IMAGES, Step

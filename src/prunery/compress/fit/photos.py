@@ -9,8 +9,8 @@ import torch
 from prunery.compress.fit.clock import epoch_steps
 from prunery.data.augment import Augmentation
 from prunery.data.dataset import Data
-from prunery.data.photo_store import PhotoStore, at_side
-from prunery.data.split import Split
+from prunery.data.photo_store import PhotoStore
+from prunery.data.split import Split, at_side
 from prunery.runs.settings.fit import STORED_SIDE, FitSettings
 from prunery.runs.settings.run import FINE_TUNING_BATCH
 from prunery.train.feed import Feed

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from prunery.compress.fit.building import Builder
-from prunery.data.photo_store import at_side
-from prunery.data.split import Split
+from prunery.data.split import Split, at_side
 from prunery.importers.models.build import build_model, pretrained_state
 from prunery.importers.models.weights import State
 from prunery.terminal import say

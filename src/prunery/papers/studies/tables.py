@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from prunery.runs.spreadsheet import is_formula
+
 Entry = str | int | float | None
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
@@ -44,9 +46,9 @@ def _text(column: str, entry: Entry) -> str:
 
 def as_csv(table: Table) -> bytes:
     def field(entry: Entry) -> Entry:
-        # A spreadsheet would run such a name as a formula.
-        is_formula = isinstance(entry, str) and entry.lstrip()[:1] in ("=", "+", "-", "@")
-        return f"'{entry}" if is_formula else round(entry, 6) if isinstance(entry, float) else entry
+        if isinstance(entry, str) and is_formula(entry):
+            return f"'{entry}"
+        return round(entry, 6) if isinstance(entry, float) else entry
 
     buffer = io.StringIO()
     csv.writer(buffer).writerows([table.header, *([field(e) for e in row] for row in table.rows)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from prunery.data.dataset import check_dataset_name
+from prunery.data.opening import check_dataset_name
 from prunery.importers.models.build import check_arch
 from prunery.papers.bacp import PaperArm
 from prunery.runs.folder import RunFolder
