@@ -8,6 +8,7 @@ From Debian it needs gcc, qemu-system-arm and gcc-arm-none-eabi.
 import argparse
 import contextlib
 import ctypes
+import re
 import tempfile
 from pathlib import Path
 
@@ -45,9 +46,9 @@ void *const others[] = {spread_add, is_blank};
 """
 
 
-def rgb565(rgb: np.ndarray) -> np.ndarray:
+def rgb565(picture: Image.Image) -> bytes:
     """The top bits of each channel."""
-    return ((rgb >> np.array([3, 2, 3])) << [11, 5, 0]).sum(2).astype(">u2")
+    return ((np.asarray(picture) >> [3, 2, 3]) << [11, 5, 0]).sum(2).astype(">u2").tobytes()
 
 
 def compare_labels(engine: prunery.Engine, photos: list[Path]) -> None:
@@ -56,14 +57,10 @@ def compare_labels(engine: prunery.Engine, photos: list[Path]) -> None:
     classify = ctypes.CDLL("./host.so").classify
     pictures = [decode(photo) for photo in photos]
     expected = np.array([each.index for each in engine.predict(pictures)])
-    for kind, stored in (("RGB888", Image.Image.tobytes), ("RGB565", _rgb565_bytes)):
+    for kind, stored in (("RGB888", Image.Image.tobytes), ("RGB565", rgb565)):
         found = [classify(stored(each), *each.size, FORMATS.index(kind)) for each in pictures]
         same = (found == expected).sum()
         print(f"{kind}: Python's label for {same} of {len(photos)}, {same / len(photos):.2%}")
-
-
-def _rgb565_bytes(picture: Image.Image) -> bytes:
-    return rgb565(np.asarray(picture)).tobytes()
 
 
 def count_instructions(model: ModelFile) -> None:
@@ -71,17 +68,20 @@ def count_instructions(model: ModelFile) -> None:
     Path("fit.c").write_text(code)
     Path("main.c").write_text(FIRMWARE)
     Path("link.ld").write_text(LINKER_SCRIPT)
-    output_of(f"arm-none-eabi-gcc {CORTEX_M4} -O2 -c fit.c")
+    output_of(f"arm-none-eabi-gcc {CORTEX_M4} -O2 -fstack-usage -c fit.c")
     output_of(f"arm-none-eabi-gcc {CORTEX_M4} -O2 -nostdlib fit.o main.c")
     code_bytes = int(output_of("arm-none-eabi-size fit.o").split()[6])
-    print(f"Cortex-M4: {code_bytes:,} bytes of code, {frame_room_bytes(model)} of working memory")
+    frames = dict(re.findall(r"(\w+)\t(\d+)", Path("fit.su").read_text()))
+    stack = int(frames["fitted_row"]) + int(frames["sum_columns"])
+    print(f"Cortex-M4: {code_bytes:,} bytes of code, {stack} of stack", end=", ")
+    print(f"{frame_room_bytes(model)} of working memory")
     _, height, width = model.graph.input_shape
     for size in ((width, height), (160, 120), (320, 240)):
         for kind in ("RGB888", "RGB565", "GREY"):
             facts = np.int32([*size, FORMATS.index(kind)]).tobytes()
             Path("image").write_bytes(facts + np.random.default_rng(0).bytes(3 * size[0] * size[1]))
-            loop_ticks, ticks, stack, *_ = (int(word, 16) for word in output_of(BOARD).split())
-            cost = f"{2 * ticks / loop_ticks:.2f} million instructions, {stack} bytes of stack"
+            loop_ticks, ticks, *_ = (int(word, 16) for word in output_of(BOARD).split())
+            cost = f"{2 * ticks / loop_ticks:.2f} million instructions"
             print(f"  {size[0]}x{size[1]} {kind}: {cost}")
 
 

@@ -2,9 +2,9 @@
 /* Pillow's {{ resample }} resize, a row at a time and in integers. */
 
 /* Places along an axis count in a unit that makes them whole numbers: the frame's pixels are
-   `pitch` apart, and the fitted ones `step`, from `origin` on. */
+   `pitch` apart, and the fitted ones `step`, from `origin` on. No window reaches pixel `end`. */
 typedef struct {
-    int32_t size, pitch, step, origin, reach;
+    int32_t end, pitch, step, origin, reach;
 {% if has_margins %}
     int32_t first_filled, filled;
 {% endif %}
@@ -43,6 +43,13 @@ static int frame_is_valid(const {{ name }}_frame *frame) {
     return !frame->row_bytes || frame->row_bytes >= width * bytes_a_pixel(frame);
 }
 
+/* The first of the frame's pixels past a place, within the frame. */
+static inline int32_t pixel_after(const fitting_axis *axis, int32_t place) {
+    if (place < 0) return 0;
+    const int32_t pixel = (int32_t)((uint32_t)place / (uint32_t)axis->pitch) + 1;
+    return pixel < axis->end ? pixel : axis->end;
+}
+
 /* `from` pixels become `to`. That gives `scaled` of them, of which the middle `kept` stay. */
 static void plan_axis(fitting_axis *axis, int32_t size, int32_t from, int32_t to, int32_t scaled,
                       int32_t kept) {
@@ -54,13 +61,14 @@ static void plan_axis(fitting_axis *axis, int32_t size, int32_t from, int32_t to
 {% else %}
     const int32_t wider = from > to ? from : to;
 {% endif %}
-    axis->size = size, axis->pitch = 2 * to, axis->step = 2 * from;
+    axis->end = size, axis->pitch = 2 * to, axis->step = 2 * from;
     axis->origin = (size - 1) * to + (2 * skipped + 1 - scaled) * from;
     /* Pillow does not filter an axis that at most loses whole pixels. */
     axis->reach = from == to && !((size - scaled) & 1) ? to : {{ span }} * wider;
 {% if has_margins %}
     axis->first_filled = -skipped, axis->filled = scaled;
 {% endif %}
+    axis->end = pixel_after(axis, axis->origin + (kept - 1) * axis->step + axis->reach);
     axis->gain = ((int32_t)1 << 27) / wider, axis->shift = 12;
     for (; to < wider; to *= 2) axis->shift++;
 }
@@ -82,13 +90,6 @@ static void plan_axes(const {{ name }}_frame *frame, fitting_room *room) {
     plan_axis(&room->across, width, width, across, across, {{ width }});
     plan_axis(&room->down, height, height, down, down, {{ height }});
 {% endif %}
-}
-
-/* The first of the frame's pixels past a place, within the frame. */
-static inline int32_t pixel_after(const fitting_axis *axis, int32_t place) {
-    if (place < 0) return 0;
-    const int32_t pixel = (int32_t)((uint32_t)place / (uint32_t)axis->pitch) + 1;
-    return pixel < axis->size ? pixel : axis->size;
 }
 
 {% if has_margins %}
@@ -117,12 +118,6 @@ static inline int32_t weight_at(int32_t x, int32_t shift) {
 /* The weights add up to 16384 exactly, since each takes over what the last one's rounding left. */
 static void weigh_rows(int y, fitting_room *room) {
     const fitting_axis *down = &room->down;
-{% if has_margins %}
-    if (is_margin(down, y)) {
-        room->top = 0, room->rows = 1, room->weights[0] = 0;
-        return;
-    }
-{% endif %}
     const int32_t centre = down->origin + y * down->step;
     room->top = pixel_after(down, centre - down->reach);
     room->rows = pixel_after(down, centre + down->reach) - room->top;
@@ -142,7 +137,7 @@ static void weigh_rows(int y, fitting_room *room) {
 __attribute__((noinline))
 #endif
 static void sum_columns(const {{ name }}_frame *frame, int32_t first, fitting_room *room) {
-    const int32_t left = frame->width - first, count = left < {{ columns }} ? left : {{ columns }};
+    const int32_t left = room->across.end - first, count = left < {{ columns }} ? left : {{ columns }};
     const size_t stride = bytes_a_row(frame);
     const uint8_t *column = (const uint8_t *)frame->pixels + (size_t)room->top * stride +
                             (size_t)first * (size_t)bytes_a_pixel(frame);
@@ -169,15 +164,15 @@ static void sum_columns(const {{ name }}_frame *frame, int32_t first, fitting_ro
 {{ down_the_column("grey += weight * pixel[0];") }}
             sum[0] = sum[1] = sum[2] = (int16_t)(grey >> 10);
         }
-    /* Green is what red and blue leave of the whole word. The factors and offsets do to the sums
-       what repeating its top bits does to a pixel. */
+    /* Green is what red and blue leave of the whole word. RGB565 drops each channel's low bits, so
+       a value stands for the middle of 8 or 4 levels. */
 {% for high, low in ((0, 1), (1, 0)) %}
     else{{ " if (frame->format == %s_RGB565)" % NAME if loop.first else "" }}
         for (; sum != end; sum += 3, column += 2) {
             int32_t red = 0, whole = 0, blue = 0;
 {{ down_the_column("const int32_t word = (int32_t)pixel[%d] << 8 | pixel[%d];\n                red += weight * (word >> 11), whole += weight * word, blue += weight * (word & 31);" % (high, low)) }}
-            sum[0] = (int16_t)((red * 33 >> 12) - 6), sum[2] = (int16_t)((blue * 33 >> 12) - 6);
-            sum[1] = (int16_t)((((whole - red * 2048 - blue) >> 5) * 65 >> 14) - 7);
+            sum[0] = (int16_t)((red >> 7) + 57), sum[2] = (int16_t)((blue >> 7) + 57);
+            sum[1] = (int16_t)(((whole - red * 2048 - blue) >> 13) + 25);
         }
 {% endfor %}
 }
@@ -209,7 +204,7 @@ static void convert_row(const {{ name }}_frame *frame, int y, uint8_t *to) {
     else
         for (; to != end; from += 2) {
             const uint32_t word = (uint32_t)from[high] << 8 | from[1 - high];
-            to = put_pixel(to, (word >> 11) * 33 >> 2, (word >> 5 & 63) * 65 >> 4, (word & 31) * 33 >> 2);
+            to = put_pixel(to, (word >> 8 & 248) + 4, (word >> 3 & 252) + 2, (word << 3 & 248) + 4);
         }
 }
 
@@ -225,24 +220,30 @@ static void fitted_row(const {{ name }}_frame *frame, int y, uint8_t *row_hwc, v
     fitting_room *room = (fitting_room *)memory;
     const fitting_axis *across = &room->across;
     plan_axes(frame, room);
+{% if has_margins %}
+    const int is_filled = !is_margin(&room->down, y);
+    if (is_filled) weigh_rows(y, room);
+{% else %}
     weigh_rows(y, room);
+{% endif %}
     room->first_column = room->end_column = 0;
     for (int32_t x = 0; x < {{ width }}; x++) {
 {% if has_margins %}
-        if (is_margin(across, x)) {
-            row_hwc = put_pixel(row_hwc, 0, 0, 0);
+        if (!is_filled || is_margin(across, x)) {
+            /* Volatile, or gcc would call memset. */
+            for (int c = 0; c < {{ channels }}; c++) *(volatile uint8_t *)row_hwc++ = 0;
             continue;
         }
 {% endif %}
         const int32_t centre = across->origin + x * across->step;
         const int32_t end = pixel_after(across, centre + across->reach);
         int32_t column = pixel_after(across, centre - across->reach);
-        int32_t at = (column * across->pitch - centre) * across->gain;
         int32_t red = 0, green = 0, blue = 0, total = 0;
         /* More than once only for a window that is wider than `sums`. */
         do {
             if (end > room->end_column || column < room->first_column) sum_columns(frame, column, room);
             const int16_t *sum = room->sums + 3 * (column - room->first_column);
+            int32_t at = (column * across->pitch - centre) * across->gain;
             column = end < room->end_column ? end : room->end_column;
             const int16_t *const stop = room->sums + 3 * (column - room->first_column);
             const int32_t step = across->pitch * across->gain, shift = across->shift;
