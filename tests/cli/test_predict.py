@@ -132,6 +132,19 @@ def test_two_outputs_cannot_share_a_place(cli, flags):
     assert cli(f"predict m a.png {flags}", 2).out == ""
 
 
+def test_answers_among_the_photos_are_labels_only_if_they_are_named(cli):
+    write_model(replace(read_model("m"), classes=("red", "green", "blue")), "m")
+    photo("d/1.png", RED)
+    photo("d/2.png", GREEN)
+    cli("predict m d --csv d/answers.csv")
+    assert "Accuracy" not in cli("eval m --dataset d --split all", 2).out
+    assert "100.00%" in cli("eval m --dataset d/answers.csv --split all").out
+    Path("d/labels.csv").write_text("image,label\n1.png,red\n2.png,blue\n")
+    cli("eval m --dataset d --split all --csv d/mistakes.csv")
+    printed = cli("eval m --dataset d --split all")
+    assert "Accuracy: 50.00%" in printed.out and "answers.csv, mistakes.csv" in printed.err
+
+
 def test_a_stopped_run_leaves_no_file(cli, monkeypatch):
     def first_only(engine, *arguments):
         monkeypatch.setattr(prunery.Engine, "rank_fitted", stop)

@@ -64,7 +64,7 @@ def _print_mistakes(wrong: list[dict[str, Any]], are_written: bool) -> None:
         for each in wrong[:_MISTAKES_SHOWN]
     ]
     print_line()
-    print_table(("Wrong image", "Label", "Answer", "Probability"), rows, text_columns=3)
+    print_table(("Mistaken image", "Label", "Answer", "Probability"), rows, text_columns=3)
     if len(wrong) > len(rows):
         advice = "" if are_written else " --csv FILE lists them all."
         print_line(f"These are the surest {len(rows)} of {len(wrong):,} mistakes.{advice}")

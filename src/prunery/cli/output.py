@@ -37,6 +37,11 @@ def print_lines(lines: Iterable[object]) -> None:
     print("".join(f"{printable(line)}\n" for line in lines), end="", flush=True)
 
 
+def rule(width: int) -> str:
+    """As under a table's header."""
+    return box.SIMPLE_HEAD.substitute(Console().options).head_row_horizontal * width
+
+
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
 ) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.cells import cell_len
 
 from prunery.cli.model_argument import model_file
-from prunery.cli.output import print_json, print_lines
+from prunery.cli.output import print_json, print_lines, rule
 from prunery.cli.record_files import Record, RecordFiles
 from prunery.commands.predict import Photo, classify, find_photos
 from prunery.terminal import printable, progress, say
@@ -81,7 +81,7 @@ class _Table:
             for column in (["Image", *names], ["Class", *classes])
         ]
         titles = self._line("Image", "Class", "Probability")
-        self._header = [titles, "-" * len(titles)]
+        self._header = [titles, rule(len(titles))]
 
     def add(self, photos: Sequence[Photo]) -> None:
         if lines := [line for photo in photos for line in self._lines(photo)]:

@@ -39,6 +39,8 @@ class RecordFiles:
         self._check_paths()
         self._lines: dict[str, list[str]] = {form: [] for form in given}
         self._flat, self._columns = flat, list[str]()
+        # Asked now, since a progress bar puts a stand-in in stdout's place.
+        self._on_terminal = sys.stdout.isatty()
 
     @property
     def are_asked_for(self) -> bool:
@@ -68,7 +70,7 @@ class RecordFiles:
     def _put(self, form: str, lines: Iterable[str]) -> None:
         if form in self._paths:
             self._lines[form] += lines
-        elif form in self._printed and sys.stdout.isatty():
+        elif form in self._printed and self._on_terminal:
             print_lines(lines)
         elif form in self._printed:
             sys.stdout.buffer.write(_encoded(lines))

@@ -1,6 +1,7 @@
 """Image files, labelled by their folders or by a table."""
 
 import os
+import re
 import unicodedata
 import warnings
 from collections.abc import Collection
@@ -78,11 +79,11 @@ def _listings(
         # train.csv brings the val.csv and test.csv beside it.
         beside = tree[path.parent].tables if part_named(path.stem) == "train" else []
         held_out = [t for t in beside if part_named(t.stem) in ("val", "test")]
-        return table_listings(tree, [path, *_labelling(held_out)], known)
+        return table_listings(tree, [path, *_labelling(tree, held_out)], known)
     root = unwrapped(tree, path, known)
     wrappers = [root, *root.parents][: len(root.parts) - len(path.parts) + 1]
     inner = [f for f in tree[root].folders if part_named(f.name) or not tree.has_images(f)]
-    tables = _labelling([t for folder in (*wrappers, *inner) for t in tree[folder].tables])
+    tables = _labelling(tree, [t for folder in (*wrappers, *inner) for t in tree[folder].tables])
     folders = tree.image_folders(root)
     split_into_classes = any(part_named(f.name) and len(tree.image_folders(f)) > 1 for f in folders)
     # Class folders come first: a table beside them is often about something else.
@@ -104,9 +105,17 @@ def _listings(
     return divided_by_lists(tree, listings["train"], [*wrappers, *imageless])
 
 
-def _labelling(tables: list[Path]) -> list[Path]:
-    """Kaggle's sample submission has made-up labels."""
-    return [table for table in tables if "submission" not in table.name.lower()]
+def _labelling(tree: Tree, tables: list[Path]) -> list[Path]:
+    """Kaggle's sample submission has made-up labels, and a model's answers are no labels."""
+    answers = [table for table in tables if _holds_answers(table)]
+    tree.leave_out(answers, "as a model's answers (to take them for labels, give the file itself)")
+    return [t for t in tables if t not in answers and "submission" not in t.name.lower()]
+
+
+def _holds_answers(table: Path) -> bool:
+    """By the header that `predict` and `eval` write, however a spreadsheet has saved it since."""
+    with table.open("rb") as file:
+        return bool(re.search(rb"\bprobability\W+sure\b", file.readline()))
 
 
 def _require_agreement(
