@@ -51,7 +51,8 @@ def test_the_file_serves_a_squashing_dataset_as_it_was_scored():
     photos = datasets.ImageFolder(wide_photos(), steps(transforms.Resize((8, 8))))
     result = prunery.prune("tests.nets:tiny", photos, **QUICK)
     (answer,) = prunery.Engine(result.path).predict(photos.samples[0][0])
-    expected = float(result.model(photos[0][0][None]).softmax(1).max().detach())
+    logits = result.model(photos[0][0][None]).detach() / result.confidence["temperature"]
+    expected = float(logits.softmax(1).max())
     assert answer.probability == pytest.approx(expected, abs=1e-5)
     assert result.picture_check["differing"] == 0
 

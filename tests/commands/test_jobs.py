@@ -212,7 +212,8 @@ def test_a_datasets_own_normalisation_is_recorded():
     )
     assert result.preprocess == {"mean": [0.5] * 3, "std": [0.2] * 3}
     answers = prunery.Engine(result.path).predict(path for path, _ in test.samples)
-    expected = result.model(torch.stack([image for image, _ in test])).softmax(1).max(1)
+    logits = result.model(torch.stack([image for image, _ in test]))
+    expected = (logits / result.confidence["temperature"]).softmax(1).max(1)
     assert [answer.label for answer in answers] == [test.classes[n] for n in expected.indices]
     assert [answer.probability for answer in answers] == pytest.approx(
         expected.values.tolist(), abs=1e-4

@@ -47,7 +47,7 @@ def test_one_median_is_claimed_only_when_the_rounds_agree(pruned_run, monkeypatc
     beside = {"dense_onnxruntime": taking(dense), "onnxruntime": taking([1])}
     timing = measure.measure(read_model(run.model), beside=beside).timing()
     assert timing["speedup"] == pytest.approx(1.2)
-    result = replace(run.read_result(), **timing)
+    result = replace(run.read_result(), **timing, confidence=None)
     ((_, rows),) = tables(result)
     assert [row[-1] for row in rows[-2:]] == ["1.2x faster" if claimed else "within noise"] * 2
     assert verdict(result)["reasons"][-1].count("1.2x") == 2 * claimed

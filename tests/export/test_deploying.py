@@ -33,10 +33,12 @@ def answer(pruned_run):
     """Lays out the files that the examples name, and returns what each must print."""
     Path("runs").mkdir()
     Path("runs/photos").symlink_to(pruned_run)
-    pixels = blobs()["x_test"][1]
+    engine, images = prunery.Engine(pruned_run, 1), blobs()["x_test"]
+    pixels, found = next(
+        pair for pair in zip(images, engine.predict(images), strict=True) if pair[1].sure
+    )
     Image.fromarray(pixels).save("photo.png")
     pixels.tofile("photo.rgb")
-    (found,) = prunery.Engine(pruned_run, 1).predict(pixels)
     return f"{found.label} {found.probability:.0%}\n"
 
 

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from PIL import ExifTags, Image
 
 import prunery
 from benchmarks.browser import in_browser
+from prunery_runtime.graph.confidence import Confidence
+from prunery_runtime.graph.model_file import read_model, write_model
 from tests.export.building import write_wasm
 from tests.export.cases import HOSTILE, classifier_file
 
@@ -32,7 +35,8 @@ function user(view) {
       [...bar.children].map((each) => each.textContent));
     const error = $("#error").hidden ? null : $("#error").textContent;
     const [label, time] = [$("#label").textContent, $("#time").textContent];
-    return { label, bars, time, error, width: page.documentElement.scrollWidth };
+    const guess = $("#guess").hidden ? null : $("#guess").textContent;
+    return { label, guess, bars, time, error, width: page.documentElement.scrollWidth };
   }
   function give(name, how = "drop") {
     const data = new view.DataTransfer();
@@ -131,6 +135,8 @@ def photos():
         small = Image.fromarray(random.integers(90, 160, (5, 7, 3), np.uint8))
         small.resize((140, 100)).save(file, kind, exif=exif, quality=95)
         files[f"{turn}.{kind}"] = file.getvalue()
+    Image.new("RGB", (9, 9)).save(file := io.BytesIO(), "png")
+    files["black.png"] = file.getvalue()
     small.save(file := io.BytesIO(), "webp", exif=b"II*\0\xff\xff\0\0", lossless=True)
     return files | {"damaged-tags.webp": file.getvalue(), WRONG: b"no picture"}
 
@@ -148,7 +154,10 @@ def assert_is_pythons(shown, photo):
     bars = {name: float(share.removesuffix("%")) for name, share in shown["bars"]}
     assert bars == pytest.approx(expected, abs=0.5)
     assert list(bars.values()) == sorted(bars.values(), reverse=True)
-    assert shown["label"] == next(iter(bars)) and not shown["error"]
+    (best,) = model.predict(photo)
+    words = (best.label, None) if best.sure else ("Not sure", f"Best guess: {best.label}")
+    assert (shown["label"], shown["guess"]) == words
+    assert next(iter(bars)) == best.label and not shown["error"]
     assert re.fullmatch(r"This photo: .*\sms in the model, plus .*\sms to resize.", shown["time"])
 
 
@@ -157,7 +166,9 @@ def assert_is_pythons(shown, photo):
     "browser", [pytest.param(name, marks=needs(name)) for name in ("chromium", "firefox-esr")]
 )
 def test_one_file_labels_photos_upright_and_films(browser, photos, cli):
-    cli(f"export {classifier_file(5)} --format wasm --out page.html")
+    # These photos are faint, and the model knows nothing.
+    write_model(replace(read_model(classifier_file(5)), confidence=Confidence(1, 0.2, 1)), "m")
+    cli("export m --format wasm --out page.html")
     assert {each.name for each in Path().iterdir()} == {"m", "page.html"}
     found = in_browser(
         Path(), USER + FROM_DISK, as_text(photos), browser=browser, from_disk=Path("page.html")
@@ -165,7 +176,11 @@ def test_one_file_labels_photos_upright_and_films(browser, photos, cli):
     assert found["photos"].pop(WRONG)["error"].startswith(f"{WRONG} is not a picture")
     for name in photos.keys() - {WRONG}:
         assert_is_pythons(found["photos"][name], photos[name])
-    assert found["live"]["time"].startswith("Each frame: ") and found["live"]["label"] in HOSTILE
+    assert (
+        found["live"]["time"].startswith("Each frame: ") and found["live"]["bars"][0][0] in HOSTILE
+    )
+    assert found["photos"]["black.png"]["label"] == "Not sure"
+    assert any(each["label"] in HOSTILE for each in found["photos"].values())
     assert_is_pythons(found["afterLive"], photos["1.jpeg"])
     assert found["track"] == "ended"
 

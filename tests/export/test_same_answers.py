@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from PIL import ExifTags, Image
 from torch import nn
 
 import prunery
+from prunery_runtime.graph.confidence import Confidence
+from prunery_runtime.graph.model_file import read_model, write_model
 from prunery_runtime.images.decode import decode
 from tests.export.building import examples, output_of, run_js
 from tests.export.cases import HOSTILE
@@ -65,12 +68,15 @@ def save_odd_model(channels, outputs, ending, names, fitting, number):
     example = torch.cat([images, images.flip(3)])
     path = "runs/photos/model.prunery"
     prunery.save(model.extend(ending), example, path, names, preprocess, quantize=number)
+    # A sigmoid for each class is never given another temperature.
+    confidence = Confidence(1 if outputs == 4 else 1.6, 0.67, 8)
+    write_model(replace(read_model(path, keep_sparse=True), confidence=confidence), path)
     return prunery.Engine(path, 1)
 
 
 def parsed(printed):
-    label, percent = re.fullmatch(r"(.*) (\d+)%\n", printed, re.S).groups()
-    return label, int(percent)
+    label, percent, doubt = re.fullmatch(r"(.*) (\d+)%(, not sure)?\n", printed, re.S).groups()
+    return label, int(percent), not doubt
 
 
 @pytest.mark.parametrize("case", MODELS)
@@ -93,14 +99,14 @@ def test_every_format_gives_the_engines_answers(case, cli, capsys):
     for picture, answer, from_node in zip(pictures, expected, in_node, strict=True):
         Path("photo.png").write_bytes(picture)
         engine.preprocess.fit(picture, engine.input_shape).transpose(1, 2, 0).tofile("photo.rgb")
-        found = {"C": parsed(output_of(["sh", "-c", running]).decode())}
-        found["The web"] = from_node["label"], 100 * from_node["probability"]
+        found = {"The web": (from_node["label"], 100 * from_node["probability"], from_node["sure"])}
         for name in ("Python without torch", "ONNX", "PyTorch"):
             exec(examples(name)[-1], {})
             found[name] = parsed(capsys.readouterr().out)
         # The page's resizing may round a pixel otherwise than Pillow's does.
         percent = pytest.approx(100 * answer.probability, abs=2)
-        assert found == dict.fromkeys(found, (answer.label, percent))
+        assert found == dict.fromkeys(found, (answer.label, percent, answer.sure))
+        assert parsed(output_of(["sh", "-c", running]).decode())[:2] == (answer.label, percent)
 
 
 @pytest.mark.parametrize(

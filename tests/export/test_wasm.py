@@ -1,5 +1,7 @@
 import itertools
 import json
+import warnings
+from dataclasses import replace
 
 import numpy as np
 import PIL
@@ -8,6 +10,8 @@ from torch import nn
 
 import prunery
 from prunery.export.portable import wasm_export
+from prunery_runtime.graph.confidence import Confidence, spreads
+from prunery_runtime.graph.model_file import read_model, write_model
 from prunery_runtime.images.preprocess import RESAMPLINGS, Preprocess
 from tests.export.building import check_wasm, run_js, write_wasm
 from tests.export.cases import classifier_file, every_packing_file, random_file, transformer_file
@@ -40,6 +44,36 @@ def test_predict_is_the_engines_and_refuses_what_is_no_picture(ending):
     for answer, expected in zip(found, prunery.Engine("m", 1).predict(pictures), strict=True):
         assert answer == pytest.approx(vars(expected), abs=1e-5)
     assert all("picture" in each for each in refusals)
+
+
+def test_both_languages_are_sure_of_the_same_pictures_at_the_very_limits():
+    """In int16, whose logits have the same bits in both. Each picture in turn sets the limits."""
+    random, preprocess = np.random.default_rng(0), Preprocess((0.3, 0.5, 0.6), (0.2, 0.3, 0.004))
+    pixels = (random.random((12, 3, 4, 6)) * random.integers(2, 256, (12, 1, 1, 1))).astype("u1")
+    net = nn.Sequential(nn.Flatten(), nn.Linear(72, 3))
+    net[1].weight.data /= 50
+    with warnings.catch_warnings(action="ignore"):
+        prunery.save(net, preprocess.normalise(pixels), "m", None, preprocess, quantize="int16")
+    model = replace(read_model("m", keep_sparse=True), confidence=Confidence(0.7))
+    write_model(model, "m")
+    write_wasm("m")
+    engine, limits, expected = prunery.Engine("m", 1), [], []
+    pictures = pixels.transpose(0, 2, 3, 1)
+    for answer, spread in zip(engine.predict(pictures), spreads(pixels), strict=True):
+        # The languages' exponentials may differ in the last bit.
+        limits += [(answer.probability + each, 0) for each in (-1e-12, 1e-12)]
+        limits += [(0, spread), (0, np.nextafter(spread, 128))]
+    for each in limits:
+        engine.confidence = Confidence(0.7, *each)
+        expected.append([answer.sure for answer in engine.predict(pictures)])
+    assert [expected[n][n // 4] for n in range(len(limits))] == [True, False] * 24
+    script = """const model = await load();
+    return given.limits.map(([threshold, least_spread]) => {
+        Object.assign(model.confidence, { threshold, least_spread });
+        return given.pictures.map((each) => model.predict(picture(each)).sure);
+    });"""
+    given = {"limits": limits, "pictures": list(map(as_json, pictures))}
+    assert run_js(AS_PICTURE + script, given) == expected
 
 
 def test_pictures_are_fitted_as_pillow_fits_them(monkeypatch):

@@ -28,9 +28,10 @@ def open_images(model: ModelFile, path: Path, dataset: str, *others: Path) -> La
     source, preprocess = open_for(model, path, dataset, needs_labels=False)
     history = joint_history(source, path, *others)
     train, val, test = held_out_of(source, history, *PARTS)
+    may_be_seen = source.val is None and not history.covers(source.train)
     if not (val and test) and all(drawn := three_splits(source)):
         # Two forms of one model can still be compared on them.
-        train, val, test = drawn
+        (train, val, test), may_be_seen = drawn, True
         warnings.warn(
             f"{path} was trained on the images that score it here, so its accuracy reads too high.",
             PruneryWarning,
@@ -45,7 +46,7 @@ def open_images(model: ModelFile, path: Path, dataset: str, *others: Path) -> La
     train, val, test = map(Split.of, (train, val, test))
     images = LabelledImages(train, val, test, model.graph.input_shape, preprocess, model.ending)
     if not source.unlabelled:
-        return images
+        return replace(images, val_may_be_seen=may_be_seen)
     teacher = Engine(replace(model, ranges=None))
     val, test = (
         replace(split, labels=torch.from_numpy(images.predictions(teacher, split)))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from prunery.compress.build import build
+from prunery.compress.confidence.carrying import carried_by, carrying
 from prunery.compress.quantization.agreement import Samples
 from prunery.export.to_torch import to_torch
 from prunery.importers.capture.capture import capture
@@ -70,7 +71,7 @@ def save(
     if quantize == "int16" and images.ndim == 4:
         doubt = _unlike_real_images(images, preprocess)
         samples = Samples(lambda: [images], lambda: [images], images, real=not doubt)
-    built = build(model, example, classes, preprocess, int16=samples)
+    built = build(model, example, classes, preprocess, int16=samples, confidence=carried_by(model))
     if built.refusal:
         raise built.refusal
     with evaluating(model):
@@ -138,7 +139,9 @@ def load(path: str | Path, *, image_size: int | tuple[int, int] | None = None) -
         from prunery.importers.onnx.importer import import_onnx
         from prunery.importers.onnx.reading import read_onnx
 
-        return import_onnx(read_onnx(path), image_size)
+        file = read_onnx(path)
+        return carrying(import_onnx(file, image_size), file.confidence)
     if image_size is not None:
         raise PruneryError("image_size is for ONNX files. A model file has its own.")
-    return to_torch(read_model(model_path(path)).graph)
+    model = read_model(model_path(path))
+    return carrying(to_torch(model.graph), model.confidence)

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from prunery.commands.model_images import open_images
+from prunery.compress.confidence.fitting import with_confidence
 from prunery.compress.quantization.int16 import quantize
 from prunery.export.destination import check_name, write_output
 from prunery_runtime.engine.engine import Engine
 from prunery_runtime.errors import PruneryError
+from prunery_runtime.graph.confidence import UNCALIBRATED
 from prunery_runtime.graph.model_file import encode_model, read_model
 
 _FORMATS = (
@@ -26,12 +28,16 @@ def quantize_file(path: Path, dataset: str, out: Path) -> dict[str, Any]:
     images = open_images(model, path, dataset)
     images.warn_if_at_chance(Engine(model))
     int16 = quantize(model, images.samples())
+    small = int16.model
+    # int16 hardly moves the probabilities, so a confidence that was fitted still holds.
+    if model.confidence_or_default == UNCALIBRATED:
+        small = with_confidence(small, int16.float_outputs, images)
     return {
         "path": str(out),
-        "file_bytes": write_output(out, encode_model(int16.model), ".prunery"),
+        "file_bytes": write_output(out, encode_model(small), ".prunery"),
         "float_file_bytes": path.stat().st_size,
         "unlabelled": images.unlabelled,
         "test_images": len(images.test),
-        "test_accuracy": images.accuracy(Engine(int16.model), images.test),
+        "test_accuracy": images.accuracy(Engine(small), images.test),
         "quantization": images.int16_figures(model, int16),
     }

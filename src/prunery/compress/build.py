@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from prunery.compress.confidence.fitting import with_confidence
 from prunery.compress.labelled import LabelledImages, batches
 from prunery.compress.quantization.agreement import Samples
 from prunery.compress.quantization.calibrate import calibrate
@@ -17,7 +18,9 @@ from prunery.importers.capture.reference import checked_shrink
 from prunery.importers.models.answers import answers, probe_images
 from prunery.importers.models.outputs import are_probabilities
 from prunery.importers.models.working_copy import copy_of
+from prunery_runtime.engine.engine import Engine
 from prunery_runtime.errors import PruneryError
+from prunery_runtime.graph.confidence import UNCALIBRATED, Confidence
 from prunery_runtime.graph.fold import fold
 from prunery_runtime.graph.graph import Graph, Node
 from prunery_runtime.graph.model_file import ModelFile
@@ -51,6 +54,7 @@ def build(
     *,
     probes: Tensor | None = None,
     int16: Samples | None = None,
+    confidence: Confidence | None = None,
 ) -> Built:
     """Capture, shrink, check in the engine and, with images for `int16`, quantise.
 
@@ -61,7 +65,7 @@ def build(
     graph = capture(module, example, count)
     probes = probe_images(example) if probes is None else probes
     # Its own checks come first: they are quicker.
-    whole = ModelFile(graph, names, preprocess)
+    whole = ModelFile(graph, names, preprocess, confidence=confidence)
     if graph.nodes[-1].op != "softmax" and are_probabilities(answers(module, probes, count)):
         _end_in_softmax(graph)
     shrunk, error = checked_shrink(module, graph, probes, served=True, classes=count)
@@ -73,8 +77,10 @@ def build(
 
 
 def build_for_run(module: nn.Module, data: Data, *, int16: bool) -> Built:
-    """As a run delivers it: calibrated on training images, and checked on validation images."""
-    module, samples = copy_of(module).cpu().eval(), LabelledImages.of_run(data).samples()
+    """As a run delivers it: its ranges from training images, and its check and its confidence
+    from validation images."""
+    images = LabelledImages.of_run(data)
+    module, samples = copy_of(module).cpu().eval(), images.samples()
     probes = torch.from_numpy(samples.probes)
     names, preprocess = _recorded(data)
     built = build(
@@ -83,13 +89,18 @@ def build_for_run(module: nn.Module, data: Data, *, int16: bool) -> Built:
     # The check leaves such images out, so it has shown nothing.
     if not answers(module, probes).isfinite().all(1).any():
         return replace(built, logit_error=math.nan)
-    return built
+    if small := built.int16:
+        model = with_confidence(small.model, small.float_outputs, images)
+        return replace(built, int16=replace(small, model=model))
+    outputs = images.outputs(Engine(built.float32, images.threads), images.val)
+    return replace(built, float32=with_confidence(built.float32, outputs, images))
 
 
 def draft(module: nn.Module, data: Data, *, int16: bool) -> ModelFile:
     """Quick and unchecked: to estimate the size and time of a model that is not to be delivered."""
     whole = unshrunk(module, data)
-    model = replace(whole, graph=shrink(whole.graph))
+    # Any confidence takes about the same bytes.
+    model = replace(whole, graph=shrink(whole.graph), confidence=UNCALIBRATED)
     if not int16:
         return model
     few = batches(data.train.divide(_DRAFT_CALIBRATION_IMAGES)[0], data.shape, data.preprocess)

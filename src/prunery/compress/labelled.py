@@ -36,11 +36,18 @@ class LabelledImages:
     ending: str = "logits"
     # Then the labels are a model's answers.
     unlabelled: bool = False
+    val_may_be_seen: bool = False
 
     @classmethod
     def of_run(cls, data: Data) -> "LabelledImages":
         return cls(
-            data.train, data.val, data.test, data.shape, data.preprocess, unlabelled=data.unlabelled
+            data.train,
+            data.val,
+            data.test,
+            data.shape,
+            data.preprocess,
+            unlabelled=data.unlabelled,
+            val_may_be_seen=data.val_may_be_seen,
         )
 
     @property
@@ -58,6 +65,12 @@ class LabelledImages:
         probes = next(batches(few, self.shape, self.preprocess))
         validation = partial(batches, self.val, self.shape, self.preprocess)
         return Samples(self.calibration, validation, probes, self.val.labels.numpy())
+
+    def outputs(self, run: Runner, split: Split) -> np.ndarray:
+        """A row for each image."""
+        with torch.random.fork_rng(devices=[]):
+            found = [run(images) for images in batches(split, self.shape, self.preprocess)]
+        return np.concatenate(found).reshape(len(split), -1)
 
     def predictions(self, run: Runner, split: Split) -> np.ndarray:
         return predictions(run, split, self.shape, self.preprocess, self.ending)

@@ -44,6 +44,8 @@ class Data:
     # Of the run that the model comes from, if it comes from one.
     history: History | None = None
     balanced: bool = False
+    # The model came trained, perhaps on the images that validation was drawn from.
+    val_may_be_seen: bool = False
 
     @property
     def named_classes(self) -> tuple[str, ...] | None:

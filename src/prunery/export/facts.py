@@ -1,5 +1,6 @@
 """What every export must carry beside the network, to get from a picture to a named class."""
 
+from dataclasses import asdict
 from typing import Any
 
 from prunery_runtime.graph.model_file import ModelFile
@@ -11,6 +12,7 @@ def facts(model: ModelFile) -> dict[str, Any]:
         "input_shape": model.graph.input_shape,
         "preprocess": model.preprocess and model.preprocess.as_dict(),
         "ending": model.ending,
+        "confidence": asdict(model.confidence_or_default),
         "classes": model.classes and model.class_names,
     }
     return {name: fact for name, fact in known.items() if fact}

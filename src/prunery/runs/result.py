@@ -199,6 +199,19 @@ class Quantization(TypedDict):
     in_float32: list[str]
 
 
+class Sureness(TypedDict):
+    """The file's confidence, and how it holds up. Calibration errors are in points."""
+
+    temperature: float
+    threshold: float
+    least_spread: float
+    sure_test_images: int
+    sure_test_accuracy: float | None
+    unsure_test_accuracy: float | None
+    calibration_error_before: NotRequired[float]
+    calibration_error: NotRequired[float]
+
+
 class Verdict(TypedDict):
     level: str
     headline: str
@@ -283,6 +296,7 @@ class Result:
     logit_error: float
     quantization: Quantization | None = None
     quantization_error: str | None = None
+    confidence: Sureness | None = None
     test_images: int
     test_accuracy: float
     dense_test_accuracy: float | None

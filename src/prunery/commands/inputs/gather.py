@@ -81,6 +81,8 @@ def gather_inputs(
         if card and start is None and imagenet is None:
             start, imagenet = published_start(settings, card, data.classes)
     trained = start is not None or given.model is not None
+    if trained and data.val_from_train and not (data.history and data.history.complete):
+        data = replace(data, val_may_be_seen=True)
     if data.unlabelled:
         require_teacher(settings, trained)
     if not data.classes:

@@ -12,6 +12,7 @@ import torch
 from prunery.commands.inputs.images import Given, load_data
 from prunery.commands.inputs.likelier_order import beats
 from prunery.commands.modules import save
+from prunery.compress.confidence.carrying import carrying
 from prunery.compress.labelled import batches
 from prunery.data.dataset import Data
 from prunery.importers.models.answers import answers
@@ -61,7 +62,8 @@ def write_as_model_file(settings: RunSettings, dataset: str | None, out: Path) -
         model = import_onnx(file, settings.image_size)
         _set_colours(model, settings.pixels)
     classes = settings.classes or file.classes
-    save(model, torch.zeros(1, *model.interface.shape), out, classes, preprocess)
+    example = torch.zeros(1, *model.interface.shape)
+    save(carrying(model, file.confidence), example, out, classes, preprocess)
     return preprocess is not None
 
 

@@ -16,6 +16,7 @@ from prunery.commands.run.next_step import next_step
 from prunery.commands.run.pictures import changed_images, check_pictures
 from prunery.commands.run.weight_counts import given_bytes, given_nonzero, weight_counts
 from prunery.compress.build import Built, build_for_run, unshrunk
+from prunery.compress.confidence.figures import sureness
 from prunery.compress.labelled import LabelledImages
 from prunery.compress.measure import Measurement, measure
 from prunery.compress.peers import baselines, onnx_runtime
@@ -116,6 +117,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     result = Result(
         **figures,
         **measured.timing(_judged_ms(outcome)),
+        confidence=sureness(built.model, images.outputs(measured.engine, data.test), images),
         file_bytes=measured.file_bytes,
         picture_check=check_pictures(measured.engine, data, test.found),
         int8_test_accuracy=int8.test_accuracy,

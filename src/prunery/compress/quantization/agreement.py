@@ -65,15 +65,15 @@ class FloatReference:
         self._classifies = model.graph.output_shape[1:] == (1, 1)
         # Not the seed that calibration has.
         self._relit = in_other_light(samples.probes, model.preprocess, seed=1)
-        self._on_relit, self._on_all = run(self._relit), self._outputs(run)
-        self.accuracy = self._accuracy(self._on_all)
+        self._on_relit, self.outputs = run(self._relit), self._outputs(run)
+        self.accuracy = self._accuracy(self.outputs)
 
     def judge(self, run: Runner) -> Agreement:
         if fault := self._too_far(run(self._relit), self._on_relit, _SLACK_IN_OTHER_LIGHT):
             return Agreement(f"on brighter, darker or harsher pictures, {fault}")
         found = self._outputs(run)
-        fault = self._too_far(found, self._on_all) or self._too_many_changes(found)
-        return Agreement(fault, _error(*_finite(found, self._on_all)), self._accuracy(found))
+        fault = self._too_far(found, self.outputs) or self._too_many_changes(found)
+        return Agreement(fault, _error(*_finite(found, self.outputs)), self._accuracy(found))
 
     def _outputs(self, run: Runner) -> np.ndarray:
         # A Dataset that augments then shows each model the same pixels.
@@ -101,7 +101,7 @@ class FloatReference:
 
     def _too_many_changes(self, found: np.ndarray) -> str:
         tolerances, count = self._tolerances, len(found)
-        ours, theirs = (self._chances(each).argmax(1) for each in _finite(found, self._on_all))
+        ours, theirs = (self._chances(each).argmax(1) for each in _finite(found, self.outputs))
         changed = int((ours != theirs).sum())
         if self._classifies and changed > math.ceil(tolerances.changed * count / 100):
             return f"it changes {changed:,} of {count:,} answers"

@@ -36,11 +36,12 @@ _BIAS_BITS = 12
 @dataclass(frozen=True)
 class Quantized:
     """The lists name the layers whose weights have 16 bits, not 8, and those that compute in
-    float32. Accuracies are in percent."""
+    float32. Accuracies are in percent. `float_outputs` are those for the validation images."""
 
     model: ModelFile
     agreement: Agreement
     float_accuracy: float
+    float_outputs: np.ndarray
     weights_16bit: list[str]
     in_float32: list[str]
 
@@ -64,7 +65,7 @@ def quantize(model: ModelFile, samples: Samples) -> Quantized:
                         candidate, agreement = faster, found
                         break
             names = (layer_names(graph, each) for each in layers)
-            return Quantized(candidate, agreement, reference.accuracy, *names)
+            return Quantized(candidate, agreement, reference.accuracy, reference.outputs, *names)
     raise QuantizationError(
         "int16 does not suit this model. Even with 16-bit weights and float32 sums in every "
         f"layer, {agreement.fault}. No int16 model was written: keep it in float32."

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 
 from prunery_runtime.errors import UnsupportedModelError, name_some
+from prunery_runtime.graph.confidence import Confidence
 from prunery_runtime.images.preprocess import PIXELS, Preprocess
 
 _PIXEL_TYPES = ("float32", "float16", "float64", "uint8")
@@ -115,6 +116,7 @@ class Recorded(NamedTuple):
     classes: tuple[str, ...] | None
     preprocess: Preprocess | None
     blue_first: bool
+    confidence: Confidence | None
 
 
 def _is_ours(proto: onnx.ModelProto) -> bool:
@@ -131,9 +133,12 @@ def recorded(proto: onnx.ModelProto) -> Recorded:
             )
     # What `prunery export` notes. Other tools may mean something else by the same keys.
     own = noted if _is_ours(proto) else {}
-    classes, preprocess = (json.loads(own.get(key, "null")) for key in ("classes", "preprocess"))
+    classes, preprocess, confidence = (
+        json.loads(own.get(key, "null")) for key in ("classes", "preprocess", "confidence")
+    )
     return Recorded(
         classes and tuple(map(str, classes)),
         Preprocess(**preprocess) if preprocess else _RANGES.get(image[_RANGE]),
         image[_FORMAT] == "bgr8",
+        confidence and Confidence(**confidence),
     )

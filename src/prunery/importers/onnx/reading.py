@@ -12,6 +12,7 @@ from onnx import external_data_helper, helper, inliner, numpy_helper, version_co
 
 from prunery.importers.onnx.declared import ImageInput, image_input, recorded
 from prunery_runtime.errors import ModelFileError, PruneryError, UnsupportedModelError, name_some
+from prunery_runtime.graph.confidence import Confidence
 from prunery_runtime.images.preprocess import PIXELS, ImageShape, Preprocess
 from prunery_runtime.paths import user_path
 
@@ -30,6 +31,7 @@ class OnnxFile:
     classes: tuple[str, ...] | None
     preprocess: Preprocess | None
     blue_first: bool
+    confidence: Confidence | None
 
     def size(self, wanted: int | tuple[int, int] | None) -> tuple[int, int] | None:
         """The height and width to work at; None if neither the file nor the user says."""
@@ -61,7 +63,7 @@ def read_onnx(path: str | Path) -> OnnxFile:
         _load_external_data(proto, path)
         proto = inliner.inline_local_functions(proto) if proto.functions else proto
         _fill_in_sparse_tensors(proto)
-        classes, preprocess, blue_first = recorded(proto)
+        classes, preprocess, blue_first, confidence = recorded(proto)
     except MemoryError:
         raise
     except Exception as error:  # Each way of being damaged has its own exception type.
@@ -72,7 +74,7 @@ def read_onnx(path: str | Path) -> OnnxFile:
     image = image_input(proto, path)
     if image.dtype == np.uint8:
         preprocess = preprocess or PIXELS["0-255"]
-    return OnnxFile(path, _recent(proto, path), image, classes, preprocess, blue_first)
+    return OnnxFile(path, _recent(proto, path), image, classes, preprocess, blue_first, confidence)
 
 
 def opset_of(proto: onnx.ModelProto) -> int:

@@ -15,6 +15,7 @@ from prunery.runs.report.losses import (
     missed_classes,
 )
 from prunery.runs.report.summary import quantization_reasons
+from prunery.runs.report.sureness import sureness_findings
 from prunery.runs.result import Result, Verdict
 from prunery_runtime.errors import RunFailedError, name_some
 
@@ -32,7 +33,8 @@ def verdict(result: Result) -> Verdict:
     """A `level` (good, caution or bad), a `headline`, and the `reasons` for it."""
     first = deciding(result)
     level, opening = _OPENINGS[first.call or Call.SHIP]
-    reasons = dict.fromkeys(each.reason for each in (first, *_findings(result)))
+    findings = first, *_findings(result), *sureness_findings(result)
+    reasons = dict.fromkeys(each.reason for each in findings)
     return {"level": level, "headline": f"{opening}: {first.headline}", "reasons": list(reasons)}
 
 

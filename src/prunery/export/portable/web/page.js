@@ -88,8 +88,11 @@ function showPhoto(picture) {
 
 function showAnswer(top) {
   // A screen reader speaks at every change.
-  const label = top[0]?.label ?? "";
-  if ($("#label").textContent !== label) $("#label").textContent = label;
+  const [{ label = "", sure = true } = {}] = top;
+  const words = { "#label": sure ? label : "Not sure", "#guess bdi": sure ? "" : label };
+  for (const [place, text] of Object.entries(words)) if ($(place).textContent !== text) $(place).textContent = text;
+  $("#guess").hidden = sure;
+  $("#bars").classList.toggle("unsure", !sure);
   $("#bars").replaceChildren(...top.map(({ label, probability }) => {
     const bar = $("#bar").content.firstChild.cloneNode(true), share = `${(100 * probability).toFixed(1)}%`;
     bar.firstChild.textContent = label;

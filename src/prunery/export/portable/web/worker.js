@@ -14,7 +14,9 @@ const jobs = {
     const resized = performance.now(), outputs = model.run(input);
     const times = { resizing: resized - start, running: performance.now() - resized };
     picture.close?.();
-    return { top: model.rank(outputs).slice(0, TOP_CLASSES), times };
+    const top = model.rank(outputs).slice(0, TOP_CLASSES);
+    top[0].sure = model.isSure(top[0], input);
+    return { top, times };
   },
 };
 

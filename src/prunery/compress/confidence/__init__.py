@@ -1,0 +1,1 @@
+"""Calibrating a model file's probabilities, and choosing when it is "not sure"."""
