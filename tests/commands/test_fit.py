@@ -93,6 +93,13 @@ def test_the_file_is_within_the_limit_and_scores_as_reported(fitted, photos, cli
     assert result["baseline_latency_ms"] in result["latency_ms"].values()
 
 
+def test_the_labels_are_judged_by_a_net_that_never_saw_them(fitted):
+    result = result_of(fitted)
+    review = result["review"]
+    assert not review["judge_saw_labels"] and review["labels_checked"] == result["train_images"]
+    assert review["mistakes"] == sum(row["images"] - row["correct"] for row in result["by_class"])
+
+
 def test_every_candidate_is_a_file_that_exports(fitted, cli):
     points = result_of(fitted)["goal"]["points"]
     assert len(points) >= 3

@@ -140,7 +140,7 @@ def test_the_search_delivers_the_sparsest_model_that_fits(cli, npz, dense_weight
     )
     assert result["sparsity"] == pytest.approx(result["search"]["chosen"], abs=0.002)
     assert result["dense_val_accuracy"] - result["val_accuracy"] <= 6
-    tried, curves = words_in_plots("o")
+    tried, _by_size, curves, *_ = words_in_plots("o")
     assert tried >= {"dense", *(str(trial["amount"]) for trial in trials)}
     assert curves >= {"prune", "Training loss"}
 

@@ -65,7 +65,7 @@ def raising(error):
 def test_a_finished_run_builds_again_what_it_lost(cli, again, pruned_run, monkeypatch, how):
     monkeypatch.delattr(TrainingStep, "__call__")
     names = ["model.prunery", "dense.prunery", "weights.safetensors"]
-    texts = ["config.yaml", "metrics.jsonl", "changes.json"]
+    texts = ["config.yaml", "metrics.jsonl", "changes.json", "review.json"]
     for name in names if how == "flipped" else [*names, *texts, "report.html"]:
         damage(f"o/{name}", how)
     assert "--sparsity was 0.8, now 0.9" in cli(f"{again} --sparsity 0.9", 2).err
@@ -101,16 +101,16 @@ def test_what_cannot_be_built_again_is_named_and_left(cli, again, names, how, me
 
 
 def test_a_report_names_what_its_run_lost_and_the_run_mends_the_page(cli, again):
-    names = ["config.yaml", "dense.prunery", "changes.json"]
+    names = ["config.yaml", "dense.prunery", "changes.json", "review.json"]
     for name in names:
         os.remove(f"o/{name}")
     Path("o/metrics.jsonl").write_text(json.dumps(metrics_of("o")[0]) + "\n")
     assert f"{', '.join(names)}, metrics.jsonl. The run's own command" in cli("report o").err
     os.remove("o/metrics.jsonl")
     cli("report o")
-    assert "<h2>Training" not in Path("o/report.html").read_text()
+    assert "loss by epoch" not in Path("o/report.html").read_text()
     cli(again)
-    assert "<h2>Training" in Path("o/report.html").read_text()
+    assert "loss by epoch" in Path("o/report.html").read_text()
     assert cli("report o").err == ""
 
 

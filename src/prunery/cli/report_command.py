@@ -11,6 +11,7 @@ from prunery.runs.report.compared_runs import ComparedRun, find_runs, is_fit_run
 from prunery.runs.report.comparison import METHOD, Comparison
 from prunery.runs.report.comparison_page import write_comparison_page
 from prunery.runs.report.run_page import write_run_page
+from prunery.runs.report.terms import Terms
 from prunery.train.recipes.registry import is_from_a_paper
 from prunery_runtime.errors import PruneryError, PruneryWarning
 
@@ -87,7 +88,9 @@ def _show(comparison: Comparison) -> None:
     titles, *figures = ([name, *rest] for name, _model, *rest in (header, *rows))
     print_table(titles, figures)
     models = [f"{number}. {run.model}" for number, run in comparison.runs.items()]
-    for paragraph in models, comparison.warnings(), [METHOD, *comparison.notes()]:
+    paragraphs = [models, comparison.warnings(), [METHOD, *comparison.notes()]]
+    terms = Terms().new_in("\n".join(line for each in paragraphs for line in each))
+    for paragraph in *paragraphs, [f"  {term}: {meaning}" for term, meaning in terms]:
         if paragraph:
             print_line()
         for line in paragraph:

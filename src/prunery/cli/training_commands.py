@@ -61,13 +61,23 @@ def _run(settings: TrainSettings | Recipe | FitSettings, arguments: Namespace) -
 
 
 def _show(folder: RunFolder, result: Result) -> None:
-    from prunery.runs.report.run_page import headline_tables, table_note
+    from prunery.runs.report.photos import worth_a_look
+    from prunery.runs.report.run_page import headline_tables
+    from prunery.runs.report.summary import table_note
+    from prunery.runs.report.terms import Terms
 
+    texts = []
     for header, rows in headline_tables(result):
         print_line()
         print_table(header, rows)
+        texts += [cell for row in (header, *rows) for cell in row]
     if not result.found_nothing:
-        print_line(table_note(result))
+        texts.append(table_note(result))
+        print_line(texts[-1])
+    print_line()
+    texts += [result.verdict["headline"], *result.verdict["reasons"]]
+    for term, meaning in Terms().new_in("\n".join(texts)):
+        print_line(f"  {term}: {meaning}")
     print_line()
     print_line(result.verdict["headline"])
     for reason in result.verdict["reasons"]:
@@ -78,6 +88,8 @@ def _show(folder: RunFolder, result: Result) -> None:
         if step["command"]:
             print_line(f"  {step['command']}")
     print_line()
+    if found := worth_a_look(result.review):
+        print_line(f"The report shows {'; '.join(found.values())}.")
     if not result.failure:
         print_line(f"Model:  {folder.model}")
     print_line(f"Report: {folder.report}")

@@ -7,9 +7,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from torch import nn
+
 from prunery.commands.inputs.earlier_fit import EarlierFit, read_earlier_fit
-from prunery.commands.inputs.photos import digest_of, read_photos, read_unlabelled, with_unlabelled
+from prunery.commands.inputs.photos import (
+    FEATURE_SIDE,
+    digest_of,
+    read_photos,
+    read_unlabelled,
+    with_unlabelled,
+)
 from prunery.commands.run.finish import Outcome, finish_run
+from prunery.commands.run.review import Judge, seconds_to_review
 from prunery.compress.fit.building import BASELINE_STAGE, Builder, start_of
 from prunery.compress.fit.clock import BASELINE_EPOCHS, Clock
 from prunery.compress.fit.levels import SURE_LEVEL
@@ -134,7 +143,7 @@ class _Job:
         store = self._store(STORED_SIDE)
         store.watch = partial(self._watch_decoding, time.monotonic())
         known = (folder.holds_training and read_split(folder)) or (earlier and earlier.history)
-        net = build_model(SMALL_ARCH, 2, shape, pretrained=self.imagenet).to(hardware.device)
+        net = self._frozen_net().to(hardware.device)
         data = read_photos(
             settings, store, net, known or History(), earlier.classes if earlier else []
         )
@@ -226,7 +235,12 @@ class _Job:
         }
         clear_to_go_on(self.folder)
         baseline = builder.net(BASELINE, BASELINE_STAGE).eval()
-        finish_run(self.settings, trainer, Outcome(best["name"], baseline, facts, theirs))
+        judge = Judge(self._frozen_net(), builder.photos.at(FEATURE_SIDE), saw_labels=False)
+        finish_run(self.settings, trainer, Outcome(best["name"], baseline, facts, theirs, judge))
+
+    def _frozen_net(self) -> nn.Module:
+        shape = (3, BASELINE.side, BASELINE.side)
+        return build_model(SMALL_ARCH, 2, shape, pretrained=self.imagenet)
 
     def _store(self, side: int) -> PhotoStore:
         """With the run, since a folder for temporary files may be in memory."""
@@ -272,6 +286,7 @@ class _Job:
         clock, tests = self.clock, len(builder.photos.data.test)
         each = self.decoding_seconds + clock.step_seconds(BASELINE) / _TEST_PHOTOS_FOR_A_STEP
         clock.reserve = _MEASURINGS_TO_FINISH * clock.chore("measure", BASELINE) + tests * each
+        clock.reserve += seconds_to_review(60 * clock.minutes)
 
     def _build(self, builder: Builder, proposal: Proposal) -> Candidate:
         candidate = builder.build(proposal)

@@ -13,6 +13,7 @@ from prunery.compress.peers import Runner
 from prunery.compress.timing import processor_name, rounds_ms
 from prunery.runs.report.noise import ratio_interval
 from prunery_runtime.engine.engine import Engine
+from prunery_runtime.graph.confidence import probabilities
 from prunery_runtime.graph.model_file import ModelFile, encode_model
 
 if TYPE_CHECKING:
@@ -36,12 +37,13 @@ class Timing(TypedDict):
 
 @dataclass(frozen=True)
 class Measurement:
-    """`predictions` has the classes found in each split, and `rounds` each runtime's milliseconds
-    for an image, round by round. Ours is called "engine"."""
+    """`predictions` has the classes found in each split, with their `probabilities`, and `rounds`
+    each runtime's milliseconds for an image, round by round. Ours is called "engine"."""
 
     engine: Engine
     file_bytes: int
     predictions: list[np.ndarray]
+    probabilities: list[np.ndarray]
     rounds: dict[str, list[float]]
 
     @property
@@ -89,7 +91,8 @@ def measure(
     timed = engine = Engine(model, threads)
     if images and images.threads != threads:
         engine = Engine(model, images.threads)
-    found = [images.predictions(engine, split) for split in splits] if images else []
+    scored = [_answers(engine, images, split) for split in splits] if images else []
+    found, chances = ([each[n] for each in scored] for n in range(2))
     ours, theirs = (
         np.random.default_rng(0).standard_normal((batch_size, *shape), np.float32)
         for shape in (timed.input_shape, dense_shape or timed.input_shape)
@@ -108,4 +111,19 @@ def measure(
         clock=time.thread_time if one_thread else time.perf_counter,
     )
     for_one = {name: [each / batch_size for each in ms] for name, ms in rounds.items()}
-    return Measurement(engine, len(encode_model(model)), found, for_one)
+    return Measurement(engine, len(encode_model(model)), found, chances, for_one)
+
+
+def _answers(
+    engine: Engine, images: "LabelledImages", split: "Split"
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's class, and the probability that `predict` gives it."""
+    chances = []
+
+    def run(batch: np.ndarray) -> np.ndarray:
+        outputs = engine(batch)
+        scores = np.nan_to_num(outputs.reshape(len(batch), -1))
+        chances.append(probabilities(scores, engine.ending, engine.confidence.temperature).max(1))
+        return outputs
+
+    return images.predictions(run, split), np.concatenate(chances)

@@ -4,9 +4,10 @@ import json
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from prunery.runs.result import Result, unpublished
+from prunery.runs.review import Review
 from prunery_runtime.atomic import write_atomically
 from prunery_runtime.errors import PruneryError, PruneryWarning
 from prunery_runtime.paths import MODEL_NAME, user_path
@@ -28,6 +29,7 @@ class RunFolder:
         self.model = self.path / MODEL_NAME
         self.dense_model = self.path / "dense.prunery"
         self.changes = self.path / "changes.json"
+        self.review = self.path / "review.json"
         self.report = self.path / "report.html"
         self.result = self.path / "result.json"
 
@@ -77,6 +79,14 @@ class RunFolder:
             changes = read_versioned(self.changes, "changes", cure="")["changes"]
             if isinstance(changes, list):
                 return changes
+        return None
+
+    def read_review(self) -> Review | None:
+        """None if the file is lost or damaged, or the run made none."""
+        with suppress(PruneryError, FileNotFoundError):
+            stored = read_versioned(self.review, cure="")
+            if all(isinstance(stored.get(key), list) for key in Review.__annotations__):
+                return cast(Review, stored)
         return None
 
     def read_config(self) -> str:

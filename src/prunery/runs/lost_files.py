@@ -43,10 +43,11 @@ def lost_files(folder: RunFolder, result: Result) -> list[Path]:
         folder.changes: lambda: (
             result.dense_test_accuracy is None or folder.read_changes() is not None
         ),
+        folder.review: lambda: result.review is None or folder.read_review(),
         folder.metrics: lambda: _has_every_epoch(folder, result),
     }
     if result.failure:
-        for path in folder.model, folder.dense_model, folder.changes:
+        for path in folder.model, folder.dense_model, folder.changes, folder.review:
             del checks[path]
     return [path for path, check in checks.items() if not _passes(check)]
 

@@ -5,6 +5,7 @@ from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, NotRequired, Self, TypedDict, cast
 
 from prunery.runs.limits import Limits
+from prunery.runs.review import ReviewCounts
 
 # The name of the candidate that is the dense model as it came.
 UNPRUNED = "whole"
@@ -307,6 +308,7 @@ class Result:
     val_by_class: list[ClassRow] | None = None
     copies: Copies | None = None
     picture_check: PictureCheck | None = None
+    review: ReviewCounts | None = None
     latency_ms: dict[str, float]
     speedup: float
     speedup_intervals: dict[str, list[float]] | None = None

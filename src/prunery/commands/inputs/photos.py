@@ -19,7 +19,7 @@ from prunery.terminal import say
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.images.preprocess import PIXELS
 
-_FEATURE_SIDE, _AT_ONCE = 96, 64
+FEATURE_SIDE, _AT_ONCE = 96, 64
 # A held-out side takes a tenth of the photos, and up to a fifth to reach the first number. It
 # never takes more than the second.
 _HELD_OUT = {TEST: (500, 2500), VAL: (400, 1000)}
@@ -83,7 +83,7 @@ def with_unlabelled(history: History, photos: Split) -> History:
 def features(net: nn.Module, photos: Split) -> Tensor:
     normalise = Normalise(PIXELS["imagenet"], torch.channels_last)
     device = next(net.eval().parameters()).device
-    batches = at_side(photos, _FEATURE_SIDE).batches(torch.arange(len(photos)).split(_AT_ONCE))
+    batches = at_side(photos, FEATURE_SIDE).batches(torch.arange(len(photos)).split(_AT_ONCE))
     found = (logits_and_features(net, normalise(images).to(device))[1] for images, _ in batches)
     return torch.cat([each.cpu().half() for each in found])
 

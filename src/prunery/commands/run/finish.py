@@ -12,8 +12,10 @@ from onnx import ModelProto
 from torch import nn
 
 from prunery import __version__
+from prunery.commands.run.duplicates import copies_across_splits
 from prunery.commands.run.next_step import next_step
 from prunery.commands.run.pictures import changed_images, check_pictures
+from prunery.commands.run.review import Judge, write_review
 from prunery.commands.run.weight_counts import given_bytes, given_nonzero, weight_counts
 from prunery.compress.build import Built, build_for_run, unshrunk
 from prunery.compress.confidence.figures import sureness
@@ -21,7 +23,7 @@ from prunery.compress.labelled import LabelledImages
 from prunery.compress.measure import Measurement, measure
 from prunery.compress.peers import baselines, onnx_runtime
 from prunery.compress.quantization.int8 import QuantizerError, static_int8
-from prunery.data.dataset import Data, find_copies
+from prunery.data.dataset import Data
 from prunery.export.destination import exported_bytes
 from prunery.export.to_onnx import to_onnx
 from prunery.importers.models.weights import state_digest, write_state
@@ -38,7 +40,7 @@ from prunery.runs.report.doubts import doubts, picture_doubts
 from prunery.runs.report.run_page import write_run_page
 from prunery.runs.report.summary import int8_is_as_good
 from prunery.runs.report.verdict import deciding, failures, verdict
-from prunery.runs.result import Copies, JobFacts, Result, delivered_candidate, stages_to
+from prunery.runs.result import JobFacts, Result, delivered_candidate, stages_to
 from prunery.runs.settings.run import RunSettings
 from prunery.terminal import say
 from prunery.train.divergence import far_below
@@ -64,6 +66,7 @@ class Outcome:
     facts: JobFacts
     # The same images as `dense` takes them, if it is another net: the baseline of `fit`.
     dense_data: Data | None = None
+    judge: Judge | None = None
 
 
 class _Answers(NamedTuple):
@@ -107,6 +110,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     val, test = map(_Answers, labels, measured.predictions, before)
     if test.before is not None:
         write_versioned(folder.changes, changed_images(data, test.before, test.found))
+    judge = outcome.judge or Judge(outcome.dense or trainer.model, dense_data, saw_labels=True)
     figures = {
         **_about_the_run(settings, trainer, outcome),
         **_about_the_file(built, dense, images),
@@ -120,6 +124,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         confidence=sureness(built.model, images.outputs(measured.engine, data.test), images),
         file_bytes=measured.file_bytes,
         picture_check=check_pictures(measured.engine, data, test.found),
+        review=write_review(trainer, judge, test.found, measured.probabilities[1]),
         int8_test_accuracy=int8.test_accuracy,
         int8_file_bytes=exported_bytes(int8.proto) if int8.proto else None,
         int8_error=int8.error,
@@ -280,7 +285,7 @@ def _about_the_answers(
         "collapsed": _collapsed(val, test, settings) or None,
         "by_class": class_table(data.classes, *test),
         "val_by_class": None if before is None else class_table(data.classes, *val),
-        "copies": _copies(data, found),
+        "copies": copies_across_splits(data, found),
     }
 
 
@@ -346,16 +351,3 @@ def _dense_answers(
         val.numpy(),
         (data.test.labels if data.unlabelled else feed.predict(dense, data.test)).numpy(),
     ]
-
-
-def _copies(data: Data, found: np.ndarray) -> Copies:
-    copies = find_copies(data)
-    seen, labels = copies["test_in_train"], data.test.labels.numpy()
-    return {
-        "test_in_train": int(seen.sum()),
-        "val_in_train": int(copies["val_in_train"].sum()),
-        "test_in_val": int(copies["test_in_val"].sum()),
-        "val_images": len(data.val),
-        "example": data.test.name(int(seen.argmax())) if seen.any() else None,
-        "accuracy_on_the_rest": None if seen.all() else percent_right(labels[~seen], found[~seen]),
-    }

@@ -1,15 +1,13 @@
 """A run's test images as pictures: whether they get the counted labels when sent as a user sends
 them, and those whose answer pruning changed."""
 
-import base64
-import io
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
+from prunery.commands.run.thumbnails import as_bytes, thumbnails
 from prunery.data.dataset import Data
 from prunery.data.pipelines import SAME_PIXELS
 from prunery.data.split import unit_scale
@@ -19,8 +17,7 @@ from prunery_runtime.errors import PruneryError
 from prunery_runtime.images.decode import ImageLike
 
 _PICTURES = 128
-_THUMBNAILS = {"lost": 48, "gained": 12, "still wrong": 12}
-_THUMBNAIL_SIDE = 96
+_THUMBNAILS = {"lost": 12, "gained": 6, "still wrong": 6}
 
 
 def check_pictures(engine: Engine, data: Data, counted: np.ndarray) -> PictureCheck:
@@ -49,12 +46,7 @@ def check_pictures(engine: Engine, data: Data, counted: np.ndarray) -> PictureCh
 def _pictures(data: Data, positions: list[int]) -> Iterator[ImageLike]:
     for position in positions:
         original = data.test.original(position)
-        yield _as_bytes(data, position) if original is None else original
-
-
-def _as_bytes(data: Data, position: int) -> np.ndarray:
-    """With its channels last."""
-    return (_pixels(data, position).clip(0, 1) * 255).round().astype(np.uint8).transpose(1, 2, 0)
+        yield as_bytes(data.test, [position])[0] if original is None else original
 
 
 def _pixels(data: Data, position: int) -> np.ndarray:
@@ -82,21 +74,11 @@ def changed_images(data: Data, before: np.ndarray, after: np.ndarray) -> dict[st
     changes = []
     for kind, most in _THUMBNAILS.items():
         positions = np.flatnonzero((before != after) & (kinds == kind))
-        shown = set(positions[:: max(1, -(-len(positions) // most))].tolist())
+        shown = positions[:: max(1, -(-len(positions) // most))].tolist()
+        jpegs = dict(zip(shown, thumbnails(data.test, shown), strict=True))
         for position in positions.tolist():
             names = (data.classes[each[position]] for each in (labels, before, after))
             change = dict(zip(("label", "before", "after"), names, strict=True))
             change |= {"kind": kind, "image": data.test.name(position)}
-            changes.append(
-                change | ({"png": _thumbnail(data, position)} if position in shown else {})
-            )
+            changes.append(change | ({"jpeg": jpegs[position]} if position in jpegs else {}))
     return {"changes": changes}
-
-
-def _thumbnail(data: Data, position: int) -> str:
-    pixels = _as_bytes(data, position)
-    picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0])
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    buffer = io.BytesIO()
-    picture.save(buffer, "PNG")
-    return base64.b64encode(buffer.getvalue()).decode()

@@ -10,6 +10,7 @@ from typing import TypeVar
 from prunery.commands.inputs.gather import Given, Inputs, gather_inputs
 from prunery.commands.inputs.teacher import labelled_by
 from prunery.commands.run.finish import Outcome, finish_run
+from prunery.commands.run.review import Judge
 from prunery.data.history import History
 from prunery.data.split_record import write_split
 from prunery.runs.claim import choose_seed, claimed
@@ -89,6 +90,9 @@ def run_job(
             stack.enter_context(_naming_the_batch_if_memory_runs_out(folder, feed))
             trainer = Trainer(model, feed, folder, seed, monitor, settings.exclude, check_folder)
             outcome = train(settings, inputs, trainer)
+            if inputs.pretrained is not None:
+                judge = Judge(inputs.pretrained, inputs.data, saw_labels=False)
+                outcome = dataclasses.replace(outcome, judge=judge)
             if hardware.leads:
                 finish_run(settings, trainer, outcome)
         if not hardware.leads:

@@ -63,8 +63,12 @@ def shrink_stem(model: nn.Module) -> None:
 def logits_and_features(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
     """The features are what the classifier, the last layer to run, reads."""
     latest: dict[str, Tensor] = {}
+
+    def note(_layer: nn.Module, inputs: tuple[Tensor, ...], named: dict[str, Tensor]) -> None:
+        latest["read"] = (*inputs, *named.values())[0]
+
     hooks = [
-        layer.register_forward_pre_hook(lambda _, inputs: latest.update(read=inputs[0]))
+        layer.register_forward_pre_hook(note, with_kwargs=True)
         for layer in weighted_layers(model).values()
     ]
     try:

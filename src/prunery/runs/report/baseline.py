@@ -8,10 +8,6 @@ from prunery.runs.report.noise import claimed_speedup
 from prunery.runs.report.summary import Row, file_row, speed_words, time_row
 from prunery.runs.result import Result
 
-BASELINE_NOTE = (
-    "The baseline is what you would have without prunery: MobileNetV3-small at 128 pixels, "
-    "plainly fine-tuned on the same photos, in ONNX Runtime."
-)
 # In points. Against the baseline, the loss that must be ruled out; under a limit, a heavy one.
 _SLIGHT_LOSS, _HEAVY_LOSS = 3.0, 10.0
 _VAGUE_SCORE = 7.0
@@ -27,6 +23,7 @@ def baseline_table(result: Result) -> tuple[Row, list[Row]]:
         "{:.1f}% ({:.1f} to {:.1f})".format(s, *score_interval(s, result.test_images))
         for s in scores
     ]
+    change = f"{scores[1] - scores[0]:+.1f} points"
     columns = "dense_correct", "correct"
     before, after = (balanced_accuracy(result.by_class, each) for each in columns)
     (their_worst, theirs), (our_worst, ours) = (
@@ -36,17 +33,17 @@ def baseline_table(result: Result) -> tuple[Row, list[Row]]:
     # Only its float32 answers are kept by class.
     kind = " in float32" * (result.baseline_number == "int8")
     return ("", f"Baseline, {result.baseline_number}", "This model, int16", "Change"), [
-        ("Test accuracy (95%)", shown[0], shown[1], f"{scores[1] - scores[0]:+.1f} points"),
+        ("Test accuracy (95% interval)", shown[0], shown[1], change),
         (
-            "Mean of the classes",
+            "Average of the classes",
             f"{before:.1f}%{kind}",
             f"{after:.1f}%",
             f"{after - before:+.1f} points",
         ),
         ("Worst class", f"{theirs:.0f}%{kind}, {their_worst}", f"{ours:.0f}%, {our_worst}", ""),
-        time_row(result, "Time", _runtime(result), "engine"),
+        time_row(result, "Time for a photo", _runtime(result), "engine"),
         file_row(result.baseline_file_bytes or 0, result.file_bytes),
-        ("Picture", "128 pixels", f"{result.input_shape[-1]} pixels", ""),
+        ("Photos are scaled to", "128 pixels", f"{result.input_shape[-1]} pixels", ""),
     ]
 
 

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from prunery.runs.folder import RunFolder
-from prunery.runs.report.pages import log_x_axis, new_plot
+from prunery.runs.report.pages import log_x_axis, small_plot
 from prunery.runs.report.summary import ms_text, size_text
 from prunery.runs.result import Candidate, Result, delivered_candidate, stage_label
 
@@ -44,9 +44,10 @@ def _label_and_file(folder: RunFolder, name: str) -> str:
     return stage_label(name) + f" (stages/{name}.prunery)" * folder.stage_model(name).exists()
 
 
-def candidate_plot(result: Result) -> Figure:
+def candidate_plots(result: Result) -> dict[str, Figure]:
     label = f"Change in {result.metric}, points"
-    figure, (time, size) = new_plot(("Time for an image, ms", label), ("File, KB", label))
+    by_time, time = small_plot("Time for an image, ms", label)
+    by_size, size = small_plot("File, KB", label)
     baselines = [("dense", result.latency_ms["dense_onnxruntime"], result.bytes_before, 0.0, "o")]
     if result.fit:
         ms, count = result.baseline_latency_ms or 0, result.baseline_file_bytes or 0
@@ -57,7 +58,7 @@ def candidate_plot(result: Result) -> Figure:
         baselines.append(("dense int8", ms, result.int8_file_bytes, change, "s"))
     for name, ms, count, change, marker in baselines:
         time.plot(ms, change, marker, color="grey", label=name)
-        size.plot(count / 1e3, change, marker, color="grey")
+        size.plot(count / 1e3, change, marker, color="grey", label=name)
     candidates, limits = result.candidates, result.limits
     chosen = None if result.failure else delivered_candidate(candidates, result.stage)
     for number, each in enumerate(candidates):
@@ -76,8 +77,9 @@ def candidate_plot(result: Result) -> Figure:
             change = limits.min_accuracy - (result.dense_val_accuracy or 0)
             panel.axhline(change, ls="--", color="grey")
         log_x_axis(panel)
-    figure.legend(frameon=False, loc="outside upper right", ncols=len(baselines))
-    return figure
+    for figure in by_time, by_size:
+        figure.legend(frameon=False, loc="outside upper right", ncols=len(baselines))
+    return {"time": by_time, "size": by_size}
 
 
 def _draw(panel: Axes, x: float, candidate: Candidate, name: str, chosen: bool, side: int) -> None:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from prunery.runs.report.comparison import METHOD, Comparison
-from prunery.runs.report.pages import data_uri, log_x_axis, new_plot, render
+from prunery.runs.report.pages import PHONE_PANEL_INCHES, data_uri, log_x_axis, new_plot, render
 from prunery_runtime.atomic import write_atomically
 from prunery_runtime.errors import name_some
 
@@ -17,7 +17,6 @@ _COSTS = ("Time for an image, ms", "File, KB")
 _SHAPES = "os^Dvph"
 # As shares of a panel's width and height: the room that a label takes.
 _LABEL_ROOM = (0.06, 0.05)
-_PHONE_PANEL_INCHES = (4.2, 2.9)
 
 
 def write_comparison_page(comparison: Comparison, target: Path) -> None:
@@ -46,7 +45,7 @@ def comparison_plot(comparison: Comparison, *, for_phone: bool = False) -> Figur
     labels = [(cost, f"Test {metric}, %") for metric, cost in panels]
     figure, axes = new_plot(*labels, columns=1 if for_phone else len(_COSTS))
     if for_phone:
-        width, height = _PHONE_PANEL_INCHES
+        width, height = PHONE_PANEL_INCHES
         figure.set_size_inches(width, height * len(panels))
     for panel, (metric, cost) in zip(axes, panels, strict=True):
         points = {}

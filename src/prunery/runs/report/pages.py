@@ -2,6 +2,7 @@
 
 import base64
 import io
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from prunery.runs.report.hidden_paths import image_name
+from prunery.runs.report.photos import counted
+from prunery.runs.report.terms import Terms
+
+# A phone shows a panel of this size at about the size of the text around it.
+PHONE_PANEL_INCHES = (3.9, 2.9)
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("prunery.runs.report"),
     autoescape=True,
@@ -17,11 +24,17 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters |= {
+    "thousands": "{:,}".format,
+    "counted": counted,
+    "image_name": image_name,
+    "rough_share": lambda x: f"{Decimal(f'{x:.1g}'):%}",
+}
 
 
 def render(template: Path, **values: Any) -> bytes:
     # A file name that is not valid Unicode must not stop the report.
-    page = _TEMPLATES.from_string(template.read_text("utf-8")).render(**values)
+    page = _TEMPLATES.from_string(template.read_text("utf-8")).render(terms=Terms(), **values)
     return page.encode(errors="replace")
 
 
@@ -38,12 +51,19 @@ def new_plot(*panels: tuple[str, str], columns: int | None = None) -> tuple[Figu
     return figure, axes
 
 
+def small_plot(x: str, y: str) -> tuple[Figure, Axes]:
+    """One panel. A page sets several in a row, or on a phone below each other."""
+    figure, (panel,) = new_plot((x, y))
+    figure.set_size_inches(PHONE_PANEL_INCHES)
+    return figure, panel
+
+
 def log_x_axis(panel: Axes) -> None:
     """Once its points are drawn, since the ticks follow their range."""
     panel.set_xscale("log")
     panel.margins(x=0.12)
     low, high = panel.get_xlim()
-    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
     panel.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,g}"))
     panel.xaxis.set_minor_formatter(NullFormatter())
 

@@ -60,7 +60,7 @@ def _before_and_after(result: Result) -> list[Row]:
         ),
         file_row(result.bytes_before, result.file_bytes),
         (
-            "MACs by shape",
+            "Multiplications",
             f"{result.dense_macs:,}",
             f"{result.macs:,}",
             f"{1 - result.macs / result.dense_macs:.1%} fewer",
@@ -93,12 +93,12 @@ def tables(result: Result) -> list[tuple[Row, list[Row]]]:
     return found
 
 
-def timing_note(result: Result) -> str:
+def table_note(result: Result) -> str:
     unsteady = is_unsteady(result.speedup_intervals)
-    against = "" if result.fit else "against the dense model in ONNX Runtime, "
+    columns = "Before is the dense model, in ONNX Runtime, and After is this run's. "
     return (
-        f"Times are for one image on one thread, {against}"
-        f"on {result.processor}.{f' {_UNSTEADY}' if unsteady else ''}"
+        f"{'' if result.fit else columns}Times are for one image on one core of "
+        f"{result.processor}.{f' {_UNSTEADY}' if unsteady else ''}"
     )
 
 
