@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
+from PIL import Image
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 from torch.nn import functional as F
@@ -17,6 +19,7 @@ from tests.helpers import lived_in
 from tests.nets import Apply, conv_bn, head
 from tests.runtime.engine.cases import live_model, saved_as_int16
 
+FORMATS = ("RGB888", "RGB565", "RGB565_LE", "GREY")
 HOSTILE = ['"); exit(1); //', "a\\", "*/ ??/ %s\n#error\t7", "</script><b>é猫🌷", "{{ name }}"]
 
 
@@ -58,3 +61,21 @@ def classifier_file(outputs, *ending, path="m"):
     model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 4 * 6, outputs), *ending)
     preprocess = {"mean": (0.4, 0.5, 0.6), "std": 0.1}
     return prunery.save(model, torch.randn(2, 3, 4, 6), path, HOSTILE[:outputs], preprocess)
+
+
+def as_frame(rgb, kind, gap=0):
+    """A frame's five facts and its pixels, and the picture that it stands for."""
+    height, width, _ = rgb.shape
+    if kind == "GREY":
+        stored, shown = rgb[..., 1], rgb[..., [1, 1, 1]]
+    elif kind == "RGB888":
+        stored = shown = rgb
+    else:
+        bits = np.array([5, 6, 5])
+        fields = rgb >> (8 - bits)
+        stored = (fields << [11, 5, 0]).sum(2).astype("<u2" if kind.endswith("LE") else ">u2")
+        shown = ((fields + 0.5) * 2 ** (8 - bits)).astype(np.uint8)
+    rows = [row.tobytes() for row in stored]
+    pixels = (b"\xaa" * gap).join(rows)
+    facts = [width, height, FORMATS.index(kind), gap and len(rows[0]) + gap, len(pixels)]
+    return np.int32(facts).tobytes() + pixels, Image.fromarray(shown)

@@ -21,9 +21,8 @@ from prunery_runtime.graph.graph import Graph
 from prunery_runtime.graph.model_file import ModelFile, read_model, write_model
 from prunery_runtime.images.preprocess import RESAMPLINGS, Preprocess
 from tests.export.building import PLAIN, SANITISED, output_of, run_c, write_c
-from tests.export.cases import classifier_file
+from tests.export.cases import FORMATS, as_frame, classifier_file
 
-FORMATS = ("RGB888", "RGB565", "RGB565_LE", "GREY")
 # Each frame has an odd address, and ends where its memory does.
 READER = """
 #include <stdio.h>
@@ -69,24 +68,6 @@ static void take(const model_frame *frame) {
     printf("%d %d %d\\n", answer.index, answer.sure, answer.per_mille);
 }
 """
-
-
-def as_frame(rgb, kind, gap=0):
-    """What READER takes, and the picture that it stands for."""
-    height, width, _ = rgb.shape
-    if kind == "GREY":
-        stored, shown = rgb[..., 1], rgb[..., [1, 1, 1]]
-    elif kind == "RGB888":
-        stored = shown = rgb
-    else:
-        bits = np.array([5, 6, 5])
-        fields = rgb >> (8 - bits)
-        stored = (fields << [11, 5, 0]).sum(2).astype("<u2" if kind.endswith("LE") else ">u2")
-        shown = ((fields + 0.5) * 2 ** (8 - bits)).astype(np.uint8)
-    rows = [row.tobytes() for row in stored]
-    pixels = (b"\xaa" * gap).join(rows)
-    facts = [width, height, FORMATS.index(kind), gap and len(rows[0]) + gap, len(pixels)]
-    return np.int32(facts).tobytes() + pixels, Image.fromarray(shown)
 
 
 def model_of(shape, preprocess, least_spread=4.0):

@@ -6,6 +6,7 @@ from typing import Any
 
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line
+from prunery.export.arduino.library import arduino_library, library_name
 from prunery.export.destination import write_files, write_output
 from prunery.export.facts import fitting_words
 from prunery.export.portable.c_export import c_export
@@ -18,14 +19,15 @@ from prunery_runtime.graph.model_file import ModelFile, read_model
 from prunery_runtime.paths import is_onnx
 
 _ZEROS_WORTH_A_WORD = 0.1
+_IN_C = ("c", "arduino")
 
 
 def export_command(arguments: Namespace) -> None:
-    if arguments.name is not None and arguments.format != "c":
-        raise PruneryError("--name is for --format c.")
+    if arguments.name is not None and arguments.format not in _IN_C:
+        raise PruneryError("--name is for --format c and arduino.")
     if arguments.format == "wasm" and arguments.out.suffix.lower() in (".html", ".htm"):
         _export_page(arguments)
-    elif arguments.format in ("c", "wasm"):
+    elif arguments.format in (*_IN_C, "wasm"):
         _export_folder(arguments)
     else:
         _export_file(arguments)
@@ -92,8 +94,9 @@ def _export_folder(arguments: Namespace) -> None:
         raise PruneryError(f"--format {arguments.format} writes a folder, and {out} names a file.")
     model = _portable_model(arguments)
     result: dict[str, Any] = {"path": str(out)}
-    if arguments.format == "c":
-        export = c_export(model, "model" if arguments.name is None else arguments.name)
+    if arguments.format in _IN_C:
+        name = "model" if arguments.name is None else arguments.name
+        export = c_export(model, name)
         files, flash = export.files, export.table_bytes + export.code_bytes
         result |= {"flash_bytes": flash, "table_bytes": export.table_bytes}
         result |= {"ram_bytes": export.arena_bytes}
@@ -102,6 +105,12 @@ def _export_folder(arguments: Namespace) -> None:
             f"{size_text(export.table_bytes)} and the rest is code.",
             f"RAM: {size_text(export.arena_bytes)} for the arena, and under 1 KB of stack.",
         ]
+        if arguments.format == "arduino":
+            files = arduino_library(model, name, files)
+            notes.append(
+                "Put the folder in your sketchbook's libraries/, PlatformIO's lib/ or ESP-IDF's "
+                f"components/, and include {library_name(name)}.h."
+            )
     else:
         files = wasm_export(model)
         serve = f"python3 -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(out))}"

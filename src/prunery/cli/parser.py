@@ -101,13 +101,13 @@ def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser,
     add = sub["export"].add_argument
     add(
         "--format",
-        choices=("c", "wasm", "onnx", "torch"),
+        choices=("c", "arduino", "wasm", "onnx", "torch"),
         help="default: torch for a .pt2 file, else onnx",
     )
-    add("--name", help="with --format c: the prefix of its names (default: model)")
+    add("--name", help="with --format c or arduino: the prefix of its names (default: model)")
     add("--quantize", choices=("int8", "none"), default="none", help="static int8, for ONNX")
     add("--dataset", help="with --quantize: images to calibrate and score on")
-    about = "a file; for c, a folder; for wasm, a folder or one .html file"
+    about = "a file; for c and arduino, a folder; for wasm, a folder or one .html file"
     add("--out", type=user_path, required=True, help=about)
     sub["flops"].add_argument(
         "--arch", nargs="+", help="built-in ResNets (default: all eleven depths)"

@@ -2,6 +2,7 @@
 nothing: an empty one, the same bytes, or an export that its seal shows nobody has edited."""
 
 import json
+import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,9 +21,12 @@ _FORMATS = (
     ".pte .ptl .ckpt .engine .trt .plan .xml .ort .gguf .npz .pkl .wasm .c .h .js .json"
 ).split()
 _COMMENTS = {".c": "/* {} */\n", ".h": "/* {} */\n", ".html": "<!-- {} -->\n"}
-_COMMENTS |= dict.fromkeys((".js", ".mjs"), "// {}\n")
+_COMMENTS |= dict.fromkeys((".js", ".mjs", ".ino"), "// {}\n")
+_COMMENTS |= dict.fromkeys((".properties", ".txt", ".yml"), "# {}\n")
 # A zip archive with no comment ends in that comment's length.
 _NO_ZIP_COMMENT = bytes(2)
+# The seal takes the place of these.
+_ENDINGS = {".pt2": _NO_ZIP_COMMENT, ".json": b"\n}\n"}
 
 
 def check_name(out: Path, suffixes: tuple[str, ...], advice: str) -> None:
@@ -47,6 +51,12 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> dict[str, int]:
 
 def check_replaceable(path: Path, kind: str, content: bytes = b"") -> None:
     if not path.exists():
+        nearest = next(each for each in path.absolute().parents if os.path.lexists(each))
+        if not nearest.is_dir():
+            raise PruneryError(
+                f"{nearest} is not a folder. Nothing was written: move it away, or choose another "
+                "--out."
+            )
         return
     if path.is_file() and ((found := path.read_bytes()) in (b"", content) or _intact(found, kind)):
         return
@@ -64,7 +74,7 @@ def _sealed(content: bytes, kind: str) -> bytes:
     if kind == ".prunery":
         # A model file may be a run's only copy, so it gets no seal.
         return content
-    body = content.removesuffix(_NO_ZIP_COMMENT) if kind == ".pt2" else content
+    body = content.removesuffix(_ENDINGS.get(kind, b""))
     return body + _seal(body, kind)
 
 
@@ -75,6 +85,8 @@ def _seal(body: bytes, kind: str) -> bytes:
         return custom_section("seal", text.encode())
     if kind == ".pt2":
         return len(text).to_bytes(len(_NO_ZIP_COMMENT), "little") + text.encode()
+    if kind == ".json":
+        return f',\n  "seal": "{text}"\n}}\n'.encode()
     if kind == ".onnx":
         # Here, since the C export works without it.
         import onnx
@@ -88,7 +100,7 @@ def _seal(body: bytes, kind: str) -> bytes:
 def _intact(content: bytes, kind: str) -> bool:
     if kind == ".prunery":
         return False
-    if kind in _COMMENTS:
+    if kind in (*_COMMENTS, ".json"):
         # Git may have changed the line ends.
         content = content.replace(b"\r\n", b"\n")
     body = content[: -len(_seal(b"", kind))]
