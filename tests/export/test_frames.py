@@ -169,7 +169,7 @@ def test_a_frame_of_the_models_size_is_exact_and_blank_by_its_deviation(channels
     assert are_blank.any() and not are_blank[-4:].any()
 
 
-def classified_in_c(frames, compiler=f"gcc -std=c99 {PLAIN}"):
+def classified_in_c(frames, compiler):
     printed = run_c(compiler, '#include "c/model.h"' + READER + CLASSIFIER, b"".join(frames))
     return np.array(printed.split(), int).reshape(-1, 3)
 
@@ -191,7 +191,7 @@ def test_answers_are_the_engines(ending, confidence):
     random = np.random.default_rng(0)
     pictures = [random.integers(0, top, (4, 6, 3), np.uint8) for top in range(1, 257, 2)]
     cases = [as_frame(rgb, FORMATS[n % 4]) for n, rgb in enumerate(pictures)]
-    index, sure, per_mille = classified_in_c([frame for frame, _ in cases]).T
+    index, sure, per_mille = classified_in_c([f for f, _ in cases], f"g++ {PLAIN}").T
     expected = prunery.Engine("m", 1).predict([picture for _, picture in cases])
     assert index.tolist() == [each.index for each in expected]
     assert sure.tolist() == [each.sure for each in expected] and 0 < sure.mean() < 1
@@ -207,7 +207,7 @@ def test_a_bad_frame_gets_no_class():
     bad += [(2, 2, -1, 0), (2, 2, 0, 5), (2, 2, 1, -4), (257, 1, 3, 0), (1, 257, 3, 0)]
     good = [(2, 2, 0, 6), (256, 1, 3, 0), (1, 256, 3, 0)]
     frames = [np.int32([*facts, 256]).tobytes() + bytes(256) for facts in bad + good]
-    answers = classified_in_c(frames, f"gcc {PLAIN} {SANITISED}")
+    answers = classified_in_c(frames, f"gcc -std=c99 {PLAIN} {SANITISED}")
     assert (answers[: len(bad)] == [-1, 0, 0]).all() and (answers[len(bad) :, 0] >= 0).all()
 
 
