@@ -34,8 +34,11 @@ def answer(pruned_run):
     Path("runs").mkdir()
     Path("runs/photos").symlink_to(pruned_run)
     engine, images = prunery.Engine(pruned_run, 1), blobs()["x_test"]
+    # C gives thousandths, so half a percent could round either way.
     pixels, found = next(
-        pair for pair in zip(images, engine.predict(images), strict=True) if pair[1].sure
+        (pixels, found)
+        for pixels, found in zip(images, engine.predict(images), strict=True)
+        if found.sure and round(1000 * found.probability) % 10 != 5
     )
     Image.fromarray(pixels).save("photo.png")
     pixels.tofile("photo.rgb")

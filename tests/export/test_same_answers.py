@@ -96,17 +96,18 @@ def test_every_format_gives_the_engines_answers(case, cli, capsys):
     )
     expected = engine.predict(pictures)
     assert len({each.label for each in expected}) > 1
-    for picture, answer, from_node in zip(pictures, expected, in_node, strict=True):
+    for picture, rgb, answer, from_node in zip(pictures, decoded, expected, in_node, strict=True):
         Path("photo.png").write_bytes(picture)
-        engine.preprocess.fit(picture, engine.input_shape).transpose(1, 2, 0).tofile("photo.rgb")
+        rgb.tofile("photo.rgb")
         found = {"The web": (from_node["label"], 100 * from_node["probability"], from_node["sure"])}
         for name in ("Python without torch", "ONNX", "PyTorch"):
             exec(examples(name)[-1], {})
             found[name] = parsed(capsys.readouterr().out)
-        # The page's resizing may round a pixel otherwise than Pillow's does.
+        command = running.replace("8 8", f"{rgb.shape[1]} {len(rgb)}")
+        found["C"] = parsed(output_of(["sh", "-c", command]).decode())
+        # C's and the page's resizing may round a pixel otherwise than Pillow's does.
         percent = pytest.approx(100 * answer.probability, abs=2)
         assert found == dict.fromkeys(found, (answer.label, percent, answer.sure))
-        assert parsed(output_of(["sh", "-c", running]).decode())[:2] == (answer.label, percent)
 
 
 @pytest.mark.parametrize(
