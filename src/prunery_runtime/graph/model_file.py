@@ -75,7 +75,7 @@ def encode_model(model: ModelFile) -> bytes:
         tensors = {role: store.put(f"{number}.{role}", t) for role, t in node.tensors.items()}
         entry = {"name": node.name, "inputs": node.inputs, "attrs": node.attrs, "tensors": tensors}
         nodes.append({"op": node.op} | {key: value for key, value in entry.items() if value})
-    header = {
+    header: dict[str, Any] = {
         "input_shape": graph.input_shape,
         "flat_output": graph.flat_output,
         "classes": model.classes,
