@@ -37,14 +37,22 @@ class Timing(TypedDict):
 
 @dataclass(frozen=True)
 class Measurement:
-    """`predictions` has the classes found in each split, with their `probabilities`, and `rounds`
+    """`predictions` has the classes found in each split, with the model's `outputs`, and `rounds`
     each runtime's milliseconds for an image, round by round. Ours is called "engine"."""
 
     engine: Engine
     file_bytes: int
     predictions: list[np.ndarray]
-    probabilities: list[np.ndarray]
+    outputs: list[np.ndarray]
     rounds: dict[str, list[float]]
+
+    @property
+    def probabilities(self) -> list[np.ndarray]:
+        """Those that `predict` gives the classes found."""
+        ending, temperature = self.engine.ending, self.engine.confidence.temperature
+        return [
+            probabilities(np.nan_to_num(each), ending, temperature).max(1) for each in self.outputs
+        ]
 
     @property
     def latency_ms(self) -> float:
@@ -92,7 +100,7 @@ def measure(
     if images and images.threads != threads:
         engine = Engine(model, images.threads)
     scored = [_answers(engine, images, split) for split in splits] if images else []
-    found, chances = ([each[n] for each in scored] for n in range(2))
+    found, outputs = ([each[n] for each in scored] for n in range(2))
     ours, theirs = (
         np.random.default_rng(0).standard_normal((batch_size, *shape), np.float32)
         for shape in (timed.input_shape, dense_shape or timed.input_shape)
@@ -111,19 +119,17 @@ def measure(
         clock=time.thread_time if one_thread else time.perf_counter,
     )
     for_one = {name: [each / batch_size for each in ms] for name, ms in rounds.items()}
-    return Measurement(engine, len(encode_model(model)), found, chances, for_one)
+    return Measurement(engine, len(encode_model(model)), found, outputs, for_one)
 
 
 def _answers(
     engine: Engine, images: "LabelledImages", split: "Split"
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's class, and the probability that `predict` gives it."""
-    chances = []
+    """Each image's class, and its outputs."""
+    outputs = []
 
     def run(batch: np.ndarray) -> np.ndarray:
-        outputs = engine(batch)
-        scores = np.nan_to_num(outputs.reshape(len(batch), -1))
-        chances.append(probabilities(scores, engine.ending, engine.confidence.temperature).max(1))
-        return outputs
+        outputs.append(engine(batch).reshape(len(batch), -1))
+        return outputs[-1]
 
-    return images.predictions(run, split), np.concatenate(chances)
+    return images.predictions(run, split), np.concatenate(outputs)

@@ -121,7 +121,7 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
     result = Result(
         **figures,
         **measured.timing(_judged_ms(outcome)),
-        confidence=sureness(built.model, images.outputs(measured.engine, data.test), images),
+        confidence=sureness(built.model, measured.outputs[1], images),
         file_bytes=measured.file_bytes,
         picture_check=check_pictures(measured.engine, data, test.found),
         review=write_review(trainer, judge, test.found, measured.probabilities[1]),
