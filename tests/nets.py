@@ -143,7 +143,7 @@ def random_model(seed):
     return model, images
 
 
-def _random_block(draw, channels):
+def random_block(draw, channels):
     """An inverted residual, with every choice that the engine has a kernel or a layout for."""
     pick, wide = draw.choice, draw.choice([9, 24, 70, 90])
     activation = pick([nn.ReLU, nn.ReLU6, nn.Hardswish, nn.SiLU])
@@ -169,7 +169,7 @@ def random_depthwise_model(seed):
     torch.manual_seed(seed)
     images = torch.randn(3, 3, draw.choice([4, 5, 8, 10, 19]), draw.choice([4, 5, 8, 10, 16, 37]))
     channels = draw.choice([8, 45, 45])
-    blocks = [_random_block(draw, channels) for _ in range(2)]
+    blocks = [random_block(draw, channels) for _ in range(2)]
     top = Apply(lambda x, a, b: a(x).relu() + b(x), nn.Linear(70, 70), nn.Linear(70, 70))
     layers = (
         conv_bn(3, channels),

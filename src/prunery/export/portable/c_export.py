@@ -1,11 +1,11 @@
 """model.h and model.c."""
 
-import re
 import textwrap
 from dataclasses import dataclass
 
 import numpy as np
 
+from prunery.export.c_text import as_words, check_prefix, in_quotes
 from prunery.export.facts import fitting_words, output_words
 from prunery.export.frames.frames import (
     frame_code,
@@ -19,27 +19,23 @@ from prunery.export.portable.program import Portable
 from prunery_runtime.engine.kernels.builder import F32, Builder, Value
 from prunery_runtime.engine.kernels.vector_math import exp
 from prunery_runtime.engine.planning.memory import whole_lines
-from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import ModelFile
 
 # Fitted to gcc 12's -O2 for a Cortex-M4, on seven models from one layer to a ViT: within 20%.
 _CODE_BYTES_A_KERNEL_LINE, _CODE_BYTES_A_CALL, _CODE_BYTES_BESIDE = 4, 19, 950
 _CODE_BYTES_FOR_FRAMES = 2000
-# In C++ and C23, stdint.h and limits.h define INT16_WIDTH and its like, as the header would.
-_TAKEN_NAMES = (
-    r"U?INT((_LEAST|_FAST)?(8|16|32|64)|PTR|MAX)?|U?(SHRT|LONG|LLONG|LONG_LONG)|[SUW]?CHAR"
-    r"|BOOL|SIZE|WINT|PTRDIFF|SIG_ATOMIC"
-)
 
 
 @dataclass(frozen=True)
 class CExport:
-    """`table_bytes` is exact and `code_bytes` an estimate, both for a processor without vectors."""
+    """`table_bytes` is exact and `code_bytes` an estimate, both for a processor without vectors.
+    There, the arena also holds one step's tables, of up to `unpacked_bytes`."""
 
     files: dict[str, bytes]
     arena_bytes: int
     table_bytes: int
     code_bytes: int
+    unpacked_bytes: int
 
 
 class _Exponential:
@@ -52,14 +48,7 @@ class _Exponential:
 
 
 def c_export(model: ModelFile, name: str = "model") -> CExport:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-        raise PruneryError(
-            f"--name {name!r} is not a C name: use ASCII letters, digits and _, a letter first."
-        )
-    if re.fullmatch(_TAKEN_NAMES, name.upper()):
-        raise PruneryError(
-            f"--name {name} would redefine the C library's {name.upper()}_WIDTH. Try model_{name}."
-        )
+    check_prefix(name)
     portable = Portable(model)
     stored, packed = portable.plain.tables.tobytes(), b""
     steps = [("", parts[0]) for parts in portable.plain.steps]
@@ -81,7 +70,7 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
         "NAME": name.upper(),
         "shape": graph.input_shape,
         "outputs": int(np.prod(graph.output_shape)),
-        "classes": [_in_quotes(each) for each in classes],
+        "classes": [in_quotes(each) for each in classes],
         "ending": model.ending,
         "fitting_words": textwrap.fill(fitting_words(model), 94, subsequent_indent="   "),
         "output_words": output_words(model),
@@ -102,9 +91,9 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
         "frame_room": frame_room,
         "frame_row": frame_row,
         "arena_bytes": arena_bytes,
-        "tables": _words(stored),
+        "tables": as_words(stored),
         "table_bytes": len(packed or stored),
-        "packed": packed and _words(packed),
+        "packed": packed and as_words(packed),
         "variants": variants,
         "hosted": True,
     }
@@ -112,7 +101,8 @@ def c_export(model: ModelFile, name: str = "model") -> CExport:
     names_bytes = sum(len(each.encode(errors="replace")) + 5 for each in classes)
     table_bytes = len(packed or stored) + names_bytes
     code_bytes = _code_bytes(variants[0]) + _CODE_BYTES_FOR_FRAMES * takes_frames(model)
-    return CExport(files, arena_bytes, table_bytes, code_bytes)
+    unpacked = [step.size for step in portable.packed if not step.plain] if packed else []
+    return CExport(files, arena_bytes, table_bytes, code_bytes, max(unpacked, default=0))
 
 
 def _places_for_frames(model: ModelFile, portable: Portable) -> tuple[int, int, int]:
@@ -131,15 +121,3 @@ def _code_bytes(code: str) -> int:
     kernel_lines, calls = (part.count("\n") for part in code.split("run_steps"))
     estimate = _CODE_BYTES_A_KERNEL_LINE * kernel_lines + _CODE_BYTES_A_CALL * calls
     return _CODE_BYTES_BESIDE + estimate
-
-
-def _in_quotes(text: str) -> str:
-    """Octal escapes have a fixed length, and leave no quote, backslash or trigraph."""
-    escaped = re.sub(rb"[^\w .,()-]", lambda m: b"\\%03o" % m[0][0], text.encode(errors="replace"))
-    return escaped.decode()
-
-
-def _words(content: bytes) -> str:
-    words = np.frombuffer(content + bytes(-len(content) % 4), "<u4")
-    lines = (words[start : start + 16].tolist() for start in range(0, len(words), 16))
-    return ",\n".join(",".join(map(str, line)) for line in lines)

@@ -1,0 +1,1 @@
+"""C for microcontrollers: integers only, and row by row, so that it needs little RAM."""

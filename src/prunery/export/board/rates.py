@@ -1,0 +1,72 @@
+"""What each part of the kernels takes, as benchmarks/board_rates.py fits it with gcc 12."""
+
+CORES = ("cortex-m4", "cortex-m0+", "xtensa")
+# On each core, for each time that work.py counts the part. Parts that come together share a cost.
+_INSTRUCTIONS = {
+    "activated": (38.2, 73.7, 38.6),
+    "call": (78.0, 162.0, 99.8),
+    "clipped": (8.21, 6.41, 4.73),
+    "compared": (9.94, 10.5, 7.28),
+    "curve": (23.3, 31.1, 22.4),
+    "divided": (16.8, 133.0, 42.7),
+    "entry": (16.8, 17.8, 14.2),
+    "filter": (19.6, 34.6, 27.5),
+    "finished": (0.0, 6.95, 2.29),
+    "gapped": (9.38, 11.1, 10.4),
+    "hardswish": (13.3, 21.9, 15.8),
+    "input": (16.3, 22.3, 19.7),
+    "jump": (15.4, 24.9, 21.4),
+    "line": (35.9, 65.0, 42.5),
+    "mask": (21.5, 28.8, 15.3),
+    "masked": (3.09, 8.7, 6.74),
+    "mean": (5.0, 6.03, 4.0),
+    "mean_run": (26.1, 36.7, 28.3),
+    "narrow": (16.0, 18.3, 17.2),
+    "output": (29.8, 58.3, 57.3),
+    "pair": (93.9, 141.0, 134.0),
+    "pair_line": (18.5, 23.2, 7.87),
+    "pair_tile": (105.0, 155.0, 144.0),
+    "pooled": (16.3, 38.7, 17.0),
+    "product": (11.6, 21.3, 16.5),
+    "run": (51.5, 71.9, 54.9),
+    "stage": (128.0, 319.0, 173.0),
+    "sum": (14.6, 26.0, 17.6),
+    "tap": (14.8, 58.8, 40.8),
+    "tile": (85.5, 140.0, 142.0),
+    "weight": (0.0828, 44.1, 29.4),
+    "widen": (4.88, 5.44, 6.92),
+    "word": (3.51, 3.95, 4.23),
+}
+RATES = {core: {p: each[n] for p, each in _INSTRUCTIONS.items()} for n, core in enumerate(CORES)}
+
+# On the core that needs the most, with a tenth to spare. "input" has all that every model needs.
+CODE_BYTES = {
+    "clip": 0,
+    "combine": 219,
+    "conv": 1150,
+    "curve": 383,
+    "depthwise": 2346,
+    "filter": 272,
+    "filters": 1762,
+    "fine": 240,
+    "gated": 112,
+    "hardswish": 151,
+    "input": 4826,
+    "largest": 677,
+    "leaky": 17,
+    "linear": 0,
+    "masked_linear": 0,
+    "mean": 411,
+    "narrow": 550,
+    "none": 0,
+    "pointwise": 0,
+    "product": 217,
+    "relu": 0,
+    "resize": 0,
+    "sparse_linear": 0,
+    "stage": 200,
+    "sum": 321,
+    "widen": 0,
+}
+# The most that was seen is 456, and the ESP32's calls save more registers.
+STACK_BYTES = 768
