@@ -284,3 +284,13 @@ def test_the_demo_ends_with_the_table_and_the_report(cli, monkeypatch, photos, o
     printed = cli("demo").out
     assert "Baseline, float32" in printed and "Worst class" in printed
     assert printed.endswith("Report: runs/demo/report.html\n")
+
+
+def test_a_board_is_the_budget_and_its_estimate_the_time(photos, cli, one_round):
+    cli(f"fit {photos} {QUICK} --arch v3-small --board pico --max-flash 24KB --out run")
+    result = result_of("run")
+    baseline, *_ = points = result["goal"]["points"]
+    delivered = next(each for each in points if each["name"] == result["stage"])
+    assert result["flash_bytes"] == delivered["flash_bytes"] <= 24_000 < baseline["flash_bytes"]
+    assert result["board_ms"] == delivered["latency_ms"] and "cut" in result["stage"]
+    assert json.loads(cli("export run --format arduino --out library --json").out)["fits"]

@@ -14,7 +14,7 @@ from torch import nn
 
 import prunery
 from tests.export.building import output_of
-from tests.export.cases import as_frame, classifier_file
+from tests.export.cases import as_frame
 
 PLATFORM = Path(__file__).with_name("arduino")
 BOARD = (
@@ -39,7 +39,8 @@ def colour_file(path="m", classes=("red", "green", "blue")):
     """It names a picture's strongest channel."""
     model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3, bias=False))
     model[2].weight.data = 4 * torch.eye(3)
-    return prunery.save(model, torch.randn(2, 3, 8, 8), path, classes, {"mean": 0, "std": 1})
+    images = torch.rand(16, 3, 1, 1) * torch.rand(16, 3, 8, 8)
+    return prunery.save(model, images, path, classes, {"mean": 0, "std": 1}, quantize="int16")
 
 
 @pytest.fixture
@@ -127,7 +128,7 @@ def test_cmake_takes_it(opening, cli):
 
 
 def test_the_sealed_manifests_parse_and_agree(cli):
-    cli(f"export {classifier_file(5)} --format arduino --name My_net2 --out a")
+    cli(f"export {colour_file()} --format arduino --name My_net2 --out a")
     properties = dict(re.findall(r"^(\w+)=(.*)", Path("a/library.properties").read_text(), re.M))
     platformio = json.loads(Path("a/library.json").read_text())
     component = yaml.safe_load(Path("a/idf_component.yml").read_text())
@@ -142,13 +143,13 @@ def contents(folder):
 
 
 def test_an_export_replaces_only_its_own_unedited_files(cli):
-    cli(f"export {classifier_file(5)} --format arduino --out a")
+    cli(f"export {colour_file(classes='xyz')} --format arduino --out a")
     for path, content in contents("a").items():
         path.write_bytes(content.replace(b"\n", b"\r\n"))
-    again = f"export {classifier_file(2)} --format arduino --out a"
+    again = f"export {colour_file(classes='rgb')} --format arduino --out a"
     cli(again)
     written = contents("a")
-    assert len(written) == 9 and b"of 2 classes" in written[Path("a/library.json")]
+    assert len(written) == 9 and b'"r",' in written[Path("a/src/model_classifier.c")]
     for path, content in written.items():
         path.write_bytes(b" " + content)
         assert f"{path} exists" in " ".join(cli(again, 2).err.split())
@@ -159,13 +160,16 @@ def test_an_export_replaces_only_its_own_unedited_files(cli):
 def test_a_file_in_a_folders_place_stops_the_whole_export(cli):
     Path("a").mkdir()
     Path("a/examples").write_text("mine")
-    assert "not a folder" in cli(f"export {classifier_file(2)} --format arduino --out a", 2).err
+    assert (
+        "not a folder"
+        in cli(f"export {colour_file(classes='rgb')} --format arduino --out a", 2).err
+    )
     assert contents("a") == {Path("a/examples"): b"mine"}
 
 
 @pytest.mark.parametrize("name", ["a__b", "a_", "ArduinoNet", "a" * 53])
 def test_a_name_that_a_tool_would_refuse_is_refused(name, cli):
-    command = f"export {classifier_file(2)} --format arduino --name {name} --out a"
+    command = f"export {colour_file(classes='rgb')} --format arduino --name {name} --out a"
     assert "cannot name a library" in " ".join(cli(command, 2).err.split())
 
 

@@ -4,12 +4,10 @@ import shlex
 from argparse import Namespace
 from typing import Any
 
+from prunery.cli.c_command import c_folder
 from prunery.cli.model_argument import model_file
 from prunery.cli.output import print_json, print_line
-from prunery.export.arduino.library import arduino_library, library_name
 from prunery.export.destination import write_files, write_output
-from prunery.export.facts import fitting_words
-from prunery.export.portable.c_export import c_export
 from prunery.export.portable.wasm_export import wasm_export, wasm_module
 from prunery.export.portable.web_page import whole_page
 from prunery.runs.report.summary import size_text
@@ -23,8 +21,9 @@ _IN_C = ("c", "arduino")
 
 
 def export_command(arguments: Namespace) -> None:
-    if arguments.name is not None and arguments.format not in _IN_C:
-        raise PruneryError("--name is for --format c and arduino.")
+    for name in ("name", "board"):
+        if getattr(arguments, name) is not None and arguments.format not in _IN_C:
+            raise PruneryError(f"--{name} is for --format c and arduino.")
     if arguments.format == "wasm" and arguments.out.suffix.lower() in (".html", ".htm"):
         _export_page(arguments)
     elif arguments.format in (*_IN_C, "wasm"):
@@ -95,22 +94,8 @@ def _export_folder(arguments: Namespace) -> None:
     model = _portable_model(arguments)
     result: dict[str, Any] = {"path": str(out)}
     if arguments.format in _IN_C:
-        name = "model" if arguments.name is None else arguments.name
-        export = c_export(model, name)
-        files, flash = export.files, export.table_bytes + export.code_bytes
-        result |= {"flash_bytes": flash, "table_bytes": export.table_bytes}
-        result |= {"ram_bytes": export.arena_bytes}
-        notes = [
-            f"Flash: about {size_text(flash)} on a Cortex-M, of which tables are "
-            f"{size_text(export.table_bytes)} and the rest is code.",
-            f"RAM: {size_text(export.arena_bytes)} for the arena, and under 1 KB of stack.",
-        ]
-        if arguments.format == "arduino":
-            files = arduino_library(model, name, files)
-            notes.append(
-                "Put the folder in your sketchbook's libraries/, PlatformIO's lib/ or ESP-IDF's "
-                f"components/, and include {library_name(name)}.h."
-            )
+        files, figures, notes = c_folder(arguments, model)
+        result |= figures
     else:
         files = wasm_export(model)
         serve = f"python3 -m http.server --bind 127.0.0.1 --directory {shlex.quote(str(out))}"
@@ -120,8 +105,6 @@ def _export_folder(arguments: Namespace) -> None:
         ]
     if model.preprocess is None:
         notes.append("The model file records no normalisation, so only `run` works, not `predict`.")
-    elif arguments.format == "c":
-        notes.append(fitting_words(model))
     sizes = write_files(out, files)
     if arguments.json:
         print_json(result | {"files": sizes, "file_bytes": sum(sizes.values())})

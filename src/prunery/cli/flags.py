@@ -20,7 +20,8 @@ from prunery_runtime.errors import PruneryError, suggestion
 from prunery_runtime.paths import user_path
 
 _COMMON = """arch dataset weights pretrained pixels image_size regularize seed goal max_drop max_ms
-max_size recipe sparsity keep quantize prune pruning_rate epochs batch_size lr""".split()
+max_size board max_ram max_flash recipe sparsity keep quantize prune pruning_rate epochs batch_size
+lr""".split()
 _NOT_SETTINGS = ("command", "config", "help_all", "json", "out", "overrides")
 
 

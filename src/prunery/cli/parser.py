@@ -5,6 +5,7 @@ from pathlib import Path
 
 from prunery import __version__
 from prunery.cli.flags import Parser, add_fit_settings, add_onnx_settings, add_settings
+from prunery.runs.boards import BOARDS
 from prunery_runtime.paths import user_path
 
 COMMANDS = {
@@ -105,6 +106,8 @@ def build_parser(papers: bool = True, everything: bool = False) -> tuple[Parser,
         help="default: torch for a .pt2 file, else onnx",
     )
     add("--name", help="with --format c or arduino: the prefix of its names (default: model)")
+    about = "write C for a microcontroller, and say whether it fits (default: as its run did)"
+    add("--board", choices=(*BOARDS, "other", "none"), help=about)
     add("--quantize", choices=("int8", "none"), default="none", help="static int8, for ONNX")
     add("--dataset", help="with --quantize: images to calibrate and score on")
     about = "a file; for c and arduino, a folder; for wasm, a folder or one .html file"

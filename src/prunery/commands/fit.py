@@ -53,7 +53,7 @@ from prunery.runs.folder import RunFolder
 from prunery.runs.limits import Limits
 from prunery.runs.lost_files import clear_to_go_on, lost_files, reopen, require_candidates
 from prunery.runs.record import as_recorded, run_name, with_absolute_paths
-from prunery.runs.report.summary import ms_text, size_text
+from prunery.runs.report.summary import costs_text, ms_text, size_text
 from prunery.runs.result import Candidate, JobFacts, goal_record
 from prunery.runs.settings.fit import STORED_SIDE, FitSettings
 from prunery.terminal import say
@@ -184,7 +184,7 @@ class _Job:
         trainer = Trainer(
             net, photos.feed(BASELINE.side), folder, settings.seed, monitor, (), check_folder
         )
-        measurements = AgainstBaseline(trainer, absolute=self.limits.max_ms is not None)
+        measurements = AgainstBaseline(trainer, self.limits)
         self.clock.began -= measurements.notes.get("seconds", 0)
         monitor.deadline = self.clock.deadline
         return Builder(photos, self.backbones, measurements, self.clock)
@@ -217,7 +217,7 @@ class _Job:
         ours, theirs = builder.photos.to_test(self._store(start.side), self._store(BASELINE.side))
         builder.enter(start, best["name"])
         trainer.feed.data = ours
-        goal = "size" if self.limits.on_cost.keys() == {"size"} else "speed"
+        goal = "size" if self.limits.on_cost and not self.limits.max_ms else "speed"
         stages = builder.lineage(best["name"])
         facts: JobFacts = {
             "arch": start.arch,
@@ -266,9 +266,12 @@ class _Job:
         facts = {**BASELINE._asdict(), "parent": None, "margin": 0.0}
         phases = partial(builder.plain, self.baseline_epochs)
         candidate = builder.build(Proposal(BASELINE_STAGE, phases=phases, facts=facts))
+        takes = f"{ms_text(measurements.baseline_ms)} and {size_text(measurements.baseline_bytes)}"
+        if board := self.limits.target:
+            takes = f"{costs_text(candidate)} on {board.label}"
         say(
-            f"The baseline scores {measurements.baseline_accuracy:.1f}% in validation, and takes "
-            f"{ms_text(measurements.baseline_ms)} and {size_text(measurements.baseline_bytes)}."
+            f"The baseline scores {measurements.baseline_accuracy:.1f}% in validation, "
+            f"and takes {takes}."
         )
         return candidate
 

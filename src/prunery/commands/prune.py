@@ -12,11 +12,13 @@ from torch import nn
 from prunery.commands.inputs.gather import Given, Inputs
 from prunery.commands.run.finish import Outcome
 from prunery.commands.run.runner import run_job
+from prunery.compress.build import draft
 from prunery.compress.search.building import Builder, CostSteps
 from prunery.compress.search.descent import bisect, descend
 from prunery.compress.search.loop import Strategy, pick, search
 from prunery.compress.search.measurements import Measurements
 from prunery.compress.search.steering import STOP, Steering
+from prunery.export.board.lowering import lower
 from prunery.importers.models.weights import state_digest
 from prunery.importers.models.working_copy import copy_of
 from prunery.runs.folder import RunFolder
@@ -46,6 +48,9 @@ def run_prune(
 
 def _check(settings: Recipe, inputs: Inputs) -> None:
     settings.check_start(inputs.model, torch.zeros(1, *inputs.data.shape))
+    if Limits.of(settings.as_dict()).target:
+        # It refuses a net that boards cannot run, before any training.
+        lower(draft(inputs.model, inputs.data, int16=True))
 
 
 def _train(settings: Recipe, inputs: Inputs, trainer: Trainer) -> Outcome:
@@ -87,14 +92,17 @@ def _search(
 ) -> tuple[str, JobFacts]:
     """The stage that is picked, and what the result records of the search."""
     limits, quantized = Limits.of(settings.as_dict()), settings.quantize == "int16"
-    measurements = Measurements(trainer, context.dense, dense_found, quantized, goal)
+    measurements = Measurements(trainer, context.dense, dense_found, quantized, goal, limits.target)
+    # Beside a sparsity or a budget of accuracy, a board's room only judges the delivered model.
+    aims = limits
     strategy: Strategy = partial(bisect, settings, context, trainer.weights)
     if goal and isinstance(settings, StraightThrough):
         steps = CostSteps(settings, context, measurements)
-        strategy = partial(descend, steps, limits) if settings.searches else Steering(steps, limits)
+        aims = limits if settings.limited else limits._replace(max_ram=None, max_flash=None)
+        strategy = partial(descend, steps, aims) if settings.searches else Steering(steps, aims)
     builder = Builder(context.dense, measurements)
-    candidates = search(strategy, limits, builder.build, trainer.hardware.leads)
-    best = pick(candidates, limits)
+    candidates = search(strategy, aims, builder.build, trainer.hardware.leads)
+    best = pick(candidates, aims)
     stages = builder.load(best["name"] if best else None)
     stage = stages[-1] if stages else "dense"
     if goal:

@@ -132,6 +132,12 @@ class CostPruner(StraightThroughPruner):
         stops = {*(round(each * ramp) for each in _STOPS_ON_THE_RAMP), (ramp + schedule.steps) // 2}
         self.stops = sorted(stop for stop in stops if 0 < stop < schedule.steps)
 
+    def sizes(self, layer: str) -> Tensor:
+        if layer not in self.costs.paired:
+            return super().sizes(layer)
+        squares = self.dense[layer].square()
+        return ((squares[:, ::2] + squares[:, 1::2]) / 2).sqrt_().repeat_interleave(2, 1)
+
     def handicap(self, layer: str) -> Tensor:
         cost = self.costs.shared(layer, self.masks[layer])
         return cost**self.exponent * super().handicap(layer)

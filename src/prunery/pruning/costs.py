@@ -18,14 +18,19 @@ class Price(NamedTuple):
 
 @dataclass(frozen=True)
 class Costs:
-    """A formula: `fixed`, plus each layer's kept weights and live filters at its prices."""
+    """A formula: `fixed`, plus each layer's kept weights and live filters at its prices.
+
+    In the `paired` layers, the weights for two neighbouring input channels cost as much as one.
+    """
 
     fixed: float
     prices: Mapping[str, Price]
+    paired: tuple[str, ...] = ()
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(stored["fixed"], {name: Price(*p) for name, p in stored["prices"].items()})
+        prices = {name: Price(*each) for name, each in stored["prices"].items()}
+        return cls(stored["fixed"], prices, tuple(stored.get("paired", ())))
 
     def of_weights(self, masks: Mapping[str, Tensor]) -> float:
         """The part that pruning can remove."""

@@ -21,12 +21,12 @@ FILTER_CLIP = 0.1
 _LEAST_FILTER_LENGTH = 1e-3
 
 
-def shrunk(weight: Tensor, threshold: Tensor) -> Tensor:
+def shrunk(weight: Tensor, threshold: Tensor, size: Tensor | None = None) -> Tensor:
     """sign(w) (|w|^3 - t^3)^(1/3), so that a weight which crosses the threshold makes no jump.
 
-    This form cannot underflow.
+    This form cannot underflow. `size` may stand in for |w|.
     """
-    ratio = threshold / weight.abs().clamp_(min=1e-30)
+    ratio = threshold / (weight.abs() if size is None else size).clamp_(min=1e-30)
     return (1 - ratio.pow_(3)).clamp_(min=_LEAST_CUBE).pow_(1 / 3).mul_(weight)
 
 
@@ -105,11 +105,15 @@ class StraightThroughPruner(ScheduledPruner):
         if not self.schedule.is_update(self.step):
             return
         handicaps = {name: self.handicap(name) for name in self.dense}
-        scores = {n: self.score(n, dense).div_(handicaps[n]) for n, dense in self.dense.items()}
+        scores = {n: self.score(n, self.sizes(n)).div_(handicaps[n]) for n in self.dense}
         self._choose_masks(scores)
         for name, threshold in zip(scores, layer_thresholds(scores, self.masks), strict=True):
             self.thresholds[name].copy_(threshold * handicaps[name])
         self._write_weights()
+
+    def sizes(self, layer: str) -> Tensor:
+        """What the layer's weights are ranked by."""
+        return self.dense[layer].abs()
 
     def handicap(self, layer: str) -> Tensor | float:
         """What the layer's scores are divided by: one figure, or one for each filter."""
@@ -117,7 +121,8 @@ class StraightThroughPruner(ScheduledPruner):
 
     def _write_weights(self) -> None:
         for name, weight in self.weights.items():
-            torch.mul(shrunk(self.dense[name], self.thresholds[name]), self.masks[name], out=weight)
+            kept = shrunk(self.dense[name], self.thresholds[name], self.sizes(name))
+            torch.mul(kept, self.masks[name], out=weight)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"dense": self.dense, "thresholds": self.thresholds, "idle": self.score.idle}

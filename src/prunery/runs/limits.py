@@ -4,9 +4,16 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+from prunery.runs.boards import ANY_BOARD, BOARDS, Board
+
 # The setting that limits each goal, and the figure of a measured model that it limits.
-COST_SETTINGS = {"speed": "max_ms", "size": "max_size"}
-_COST_FIGURES = {"speed": "latency_ms", "size": "file_bytes"}
+COST_SETTINGS = {"speed": "max_ms", "size": "max_size", "ram": "max_ram", "flash": "max_flash"}
+_COST_FIGURES = {
+    "speed": "latency_ms",
+    "size": "file_bytes",
+    "ram": "ram_bytes",
+    "flash": "flash_bytes",
+}
 
 Figures = Mapping[str, Any]
 
@@ -21,17 +28,33 @@ def cost_text(goal: str, amount: float) -> str:
 
 
 class Limits(NamedTuple):
-    """Each is named as its setting. Drops are counted in points, with no allowance for noise."""
+    """Each is named as its setting. Drops are counted in points, with no allowance for noise.
+
+    For a board, a model's time is the estimate for that board.
+    """
 
     max_drop: float | None = None
     max_class_drop: float | None = None
     max_ms: float | None = None
     max_size: int | None = None
     min_accuracy: float | None = None
+    max_ram: int | None = None
+    max_flash: int | None = None
+    board: str | None = None
 
     @classmethod
     def of(cls, values: Figures) -> Self:
-        return cls._make(map(values.get, cls._fields))
+        """A named board sets the limits on RAM and flash that are not given."""
+        given = cls._make(map(values.get, cls._fields))
+        board = given.target or ANY_BOARD
+        ram, flash = given.max_ram or board.ram, given.max_flash or board.flash
+        return given._replace(max_ram=ram, max_flash=flash)
+
+    @property
+    def target(self) -> Board | None:
+        if self.board:
+            return BOARDS[self.board]
+        return ANY_BOARD if self.max_ram or self.max_flash else None
 
     @property
     def on_accuracy(self) -> dict[str, float]:
@@ -57,7 +80,7 @@ class Limits(NamedTuple):
         return max([short, *over])
 
     def cost_ratio(self, model: Figures) -> float:
-        """Its latency or size over the limit, whichever is worse. Above 1, it does not fit."""
+        """Its worst cost over that cost's limit. Above 1, it does not fit."""
         return max((cost_of(model, goal) / most for goal, most in self.on_cost.items()), default=0)
 
     def allow_loss(self, model: Figures) -> bool:

@@ -69,6 +69,15 @@ class DenseStart(TypedDict):
     verified: bool
 
 
+class BoardFigures(TypedDict):
+    """The instructions and the time are estimates, for a picture of the model's own size."""
+
+    ram_bytes: int
+    flash_bytes: int
+    board_instructions: int
+    board_ms: float
+
+
 class Measured(TypedDict):
     """A model file that a run might deliver. Drops are counted on the validation images."""
 
@@ -78,6 +87,9 @@ class Measured(TypedDict):
     drop: float
     drop_error: float
     class_drop: float
+    # For a board. `latency_ms` is then the estimate for that board.
+    ram_bytes: NotRequired[int]
+    flash_bytes: NotRequired[int]
     # Why it cannot be delivered, whatever its figures.
     fault: NotRequired[str]
 
@@ -129,6 +141,9 @@ class Goal(TypedDict):
     max_ms: float | None
     max_size: int | None
     min_accuracy: NotRequired[float | None]
+    max_ram: NotRequired[int | None]
+    max_flash: NotRequired[int | None]
+    board: NotRequired[str | None]
     val_images: int
     points: list[Candidate]
     # The stages that led to the delivered model, which is the last. None of them if it is dense.
@@ -321,6 +336,10 @@ class Result:
     baseline_file_bytes: int | None = None
     baseline_latency_ms: float | None = None
     balanced_accuracy: float | None = None
+    ram_bytes: int | None = None
+    flash_bytes: int | None = None
+    board_instructions: int | None = None
+    board_ms: float | None = None
     processor: str
     isa: str
     verdict: Verdict

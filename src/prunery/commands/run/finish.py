@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +21,16 @@ from prunery.compress.build import Built, build_for_run, unshrunk
 from prunery.compress.confidence.figures import sureness
 from prunery.compress.labelled import LabelledImages
 from prunery.compress.measure import Measurement, measure
+from prunery.compress.on_board import board_figures
 from prunery.compress.peers import baselines, onnx_runtime
 from prunery.compress.quantization.int8 import QuantizerError, static_int8
 from prunery.data.dataset import Data
+from prunery.export.board.program import BoardProgram
 from prunery.export.destination import exported_bytes
 from prunery.export.to_onnx import to_onnx
 from prunery.importers.models.weights import state_digest, write_state
 from prunery.runs.folder import RunFolder, write_versioned
+from prunery.runs.limits import Limits
 from prunery.runs.lost_files import drop_equal_copies, note_digests, set_aside
 from prunery.runs.report.accuracy import (
     at_chance,
@@ -130,6 +133,8 @@ def finish_run(settings: RunSettings, trainer: Trainer, outcome: Outcome) -> Non
         int8_error=int8.error,
         verdict={"level": "", "headline": "", "reasons": []},
     )
+    if (board := result.limits.target) and built.int16:
+        result = replace(result, **board_figures(BoardProgram(built.model), board))
     result.collapsed = result.ignores_input or result.collapsed
     if result.fit:
         _add_baseline(result, to_onnx(dense).ByteSize(), int8)
@@ -292,9 +297,10 @@ def _about_the_answers(
 def _judged_ms(outcome: Outcome) -> float | None:
     """The time that met --max-ms. A second timing would differ, and could put the model over."""
     goal = outcome.facts.get("goal")
-    if goal and goal["max_ms"] and (point := delivered_candidate(goal["points"], outcome.stage)):
-        return point["latency_ms"]
-    return None
+    if not (goal and goal["max_ms"]) or Limits.of(goal).target:
+        return None
+    point = delivered_candidate(goal["points"], outcome.stage)
+    return point["latency_ms"] if point else None
 
 
 def _is_experiment(settings: RunSettings) -> bool:

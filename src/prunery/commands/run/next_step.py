@@ -29,6 +29,10 @@ def next_step(step: Step, settings: RunSettings, folder: RunFolder, result: Resu
             text += f" Call prunery.prune again with {keywords}, and another `out`."
     elif step.action == "bench":
         commands = [["bench", str(folder.path)]]
+    elif step.action == "arduino":
+        commands = [
+            ["export", str(folder.path), "--format", "arduino", "--out", "model_classifier"]
+        ]
     elif step.action == "eval" and result.preprocess:
         models = [folder.model] if result.dense_test_accuracy is None else [dense, folder.model]
         commands = [["eval", str(m), "--dataset", NEW_IMAGES, "--split", "all"] for m in models]

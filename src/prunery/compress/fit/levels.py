@@ -19,7 +19,8 @@ _FINEST = 0.12
 
 def aim_at(level: float, baseline_ms: float, baseline_bytes: int, limits: Limits) -> Limits:
     ms, size = baseline_ms / _FASTER**level, round(baseline_bytes / _SMALLER**level)
-    return Limits(max_ms=min(ms, limits.max_ms or ms), max_size=min(size, limits.max_size or size))
+    ms, size = min(ms, limits.max_ms or ms), min(size, limits.max_size or size)
+    return limits._replace(max_ms=ms, max_size=size, min_accuracy=None)
 
 
 def next_level(

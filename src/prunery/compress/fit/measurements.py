@@ -18,10 +18,11 @@ from prunery.compress.peers import onnx_runtime
 from prunery.compress.search.measurements import Measurements
 from prunery.data.split import Split
 from prunery.export.to_onnx import to_onnx
+from prunery.runs.limits import Limits
 from prunery.runs.report.accuracy import percent_right
 from prunery.runs.result import Candidate
 from prunery.train.loop import Trainer
-from prunery_runtime.graph.model_file import ModelFile
+from prunery_runtime.graph.model_file import ModelFile, encode_model
 
 _DENSE = "dense_onnxruntime"
 # A busy spell would cost a whole round, so such a timing is taken again.
@@ -35,9 +36,9 @@ class AgainstBaseline(Measurements):
     machine's speed drifts.
     """
 
-    def __init__(self, trainer: Trainer, absolute: bool) -> None:
-        super().__init__(trainer, trainer.model, np.zeros(0), quantized=True, goal=None)
-        self.absolute = absolute
+    def __init__(self, trainer: Trainer, limits: Limits) -> None:
+        super().__init__(trainer, trainer.model, np.zeros(0), True, None, limits.target)
+        self.absolute = limits.max_ms is not None
         self.notes: dict[str, Any] = self.stored.setdefault("notes", {})
         self.stored["points"] = {each["name"]: each for each in self.named("") if each["settled"]}
 
@@ -60,11 +61,17 @@ class AgainstBaseline(Measurements):
     def val_loss(self, model: nn.Module) -> float:
         return log_loss(self.trainer.feed.scores(model, self.data.val), self.data.val.labels)
 
-    def latency_ms(self, model: ModelFile) -> float:
-        return self._timed(model, None)[1]
+    def costs_of(self, model: ModelFile) -> dict[str, float]:
+        size = {"file_bytes": len(encode_model(model))}
+        if self.board:
+            return size | self.board_costs_of(model)
+        return size | {"latency_ms": self._timed(model, None)[1]}
 
     def _record(self, name: str, settled: bool) -> dict[str, Any]:
         record = super()._record(name, settled)
+        if self.board:
+            # The first is the baseline's own weights, since ONNX Runtime does not run there.
+            self.notes.setdefault("baseline_ms", record["latency_ms"])
         shares = record["latency_ms"] / self.baseline_ms, record["file_bytes"] / self.baseline_bytes
         loss = self.val_loss(self.trainer.model)
         return record | {"cost_kept": math.sqrt(math.prod(shares)), "val_loss": loss} | self._facts

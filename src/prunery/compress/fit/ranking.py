@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from prunery.compress.build import draft
 from prunery.compress.fit.building import Builder
 from prunery.compress.fit.starts import BASELINE, Start
-from prunery.runs.limits import Limits
+from prunery.runs.limits import COST_SETTINGS, Limits, cost_of
 from prunery.train.linear_probe import fit_classifier
-from prunery_runtime.graph.model_file import encode_model
 
 # Starts whose prior is further behind the best are not tried, and never more than so many.
 _PRIOR_SLACK, _MOST_TRIED = 1.15, 4
@@ -23,7 +22,7 @@ class Ranking:
 
     def __init__(self, builder: Builder) -> None:
         self.builder, self.measurements, self.clock = builder, builder.measurements, builder.clock
-        self.costs: dict[str, list[float]] = self.measurements.notes.setdefault("nets", {})
+        self.costs: dict[str, dict[str, float]] = self.measurements.notes.setdefault("costs", {})
         self.losses: dict[str, float] = self.measurements.notes.setdefault("linear_heads", {})
 
     def best(self, starts: Mapping[Start, float], limits: Limits, seconds: float) -> Start:
@@ -59,8 +58,13 @@ class Ranking:
         if start.arch not in self.costs:
             model = self.builder.enter(start._replace(side=BASELINE.side))
             file = draft(model, self.measurements.data, int16=True)
-            self.costs[start.arch] = [self.measurements.latency_ms(file), len(encode_model(file))]
-        ms, size = self.costs[start.arch]
-        # A net's last layers take the same time at any size.
-        ms *= 0.15 + 0.85 * start.pixels
-        return start.loss_from_cutting((limits.max_ms or ms) / ms, (limits.max_size or size) / size)
+            self.costs[start.arch] = self.measurements.costs_of(file)
+        # A net's last layers take the same time at any size, and a board holds rows, not planes.
+        growth = {"speed": 0.15 + 0.85 * start.pixels, "ram": start.pixels**0.75}
+        kept = dict.fromkeys(COST_SETTINGS, 1.0) | {
+            goal: most / cost_of(self.costs[start.arch], goal) / growth.get(goal, 1)
+            for goal, most in limits.on_cost.items()
+        }
+        # RAM falls only as whole channels go, which takes a far deeper cut.
+        of_time, of_bytes = min(kept["speed"], kept["ram"] ** 3), min(kept["size"], kept["flash"])
+        return start.loss_from_cutting(of_time, of_bytes)

@@ -13,7 +13,7 @@ from prunery.compress.fit.ranking import Ranking
 from prunery.compress.fit.starts import BASELINE, Start
 from prunery.compress.search.loop import Proposal, pick
 from prunery.runs.limits import Limits, cost_of
-from prunery.runs.report.summary import ms_text, size_text
+from prunery.runs.report.summary import aim_text, costs_text
 from prunery.runs.result import Candidate
 from prunery.terminal import say
 
@@ -23,10 +23,10 @@ _TUNING_SHARE, _RANKING_SHARE = 0.3, 0.12
 # A round lasts at least so many epochs of the baseline, and cuts so often.
 _EPOCHS_IN_A_ROUND, _CUTS_IN_A_ROUND = 12, 3
 # The share of a limit that a cut aims for, and the least that is not worth another try.
-_AIM, _CLOSE, _MOST_CUTS = {"speed": 0.94, "size": 0.96}, 0.85, 4
+_AIM, _CLOSE, _MOST_CUTS = {"speed": 0.94, "size": 0.96, "ram": 0.96, "flash": 0.96}, 0.85, 4
 # A formula must fall by this power of the wanted share, since not all of a cost can be cut.
-_POWER = {"speed": 1.5, "size": 1.12}
-# Dense layers have the faster kernels, so their first cut gains little time.
+_POWER = {"speed": 1.5, "size": 1.12, "ram": 2.0, "flash": 1.2}
+# In the engine, dense layers have the faster kernels, so their first cut gains little time.
 _POWER_FROM_DENSE = _POWER | {"speed": 2.1}
 _LEAST_KEPT = 0.002
 # A level is no limit, and a try lacks the 8-bit inputs that speed the finished model up.
@@ -142,18 +142,18 @@ class Rounds:
 
     def _round(self, start: Start, level: float, aim: Limits, ends: float) -> Steps:
         """It is to end when the clock has `ends` seconds left."""
-        sizes = (aim.max_ms and ms_text(aim.max_ms), aim.max_size and size_text(aim.max_size))
-        say(f"Aiming at {' and '.join(str(each) for each in sizes if each)} with {start.name}")
+        say(f"Aiming at {aim_text(aim)} with {start.name}")
         facts = {**start._asdict(), "level": level}
         if start.name not in self.builder.records:
             yield self._tuning(start, aim, self.clock.left - ends)
         dense = self.builder.records[start.name]
         if aim.cost_ratio(dense) <= 1 or self._is_beaten(dense, 1):
             return
+        binding = {goal: most for goal, most in aim.on_cost.items() if cost_of(dense, goal) > most}
         above = [
             each
             for each in self._settled()
-            if start_of(each) == start and all(cost_of(each, g) > m for g, m in aim.on_cost.items())
+            if start_of(each) == start and all(cost_of(each, g) > m for g, m in binding.items())
         ]
         parent = min(above or [dense], key=aim.cost_ratio)
         # Once more if training, or the care with which int16 is then made, has put it over.
@@ -194,17 +194,14 @@ class Rounds:
         kept = dict.fromkeys(aim.on_cost, 1.0)
         self.builder.probes.clear()
         for _ in range(_MOST_CUTS):
-            power = _POWER if "level" in last else _POWER_FROM_DENSE
+            power = _POWER if "level" in last or aim.target else _POWER_FROM_DENSE
             for goal, most in aim.on_cost.items():
                 share = (_AIM[goal] * most / cost_of(last, goal)) ** power[goal]
                 kept[goal] = min(0.99, max(_LEAST_KEPT, kept[goal] * share))
             name, cut = f"try-{len(self.tried)}", partial(self.builder.cut, start, kept)
             yield Proposal(name, parent["name"], cut=cut, probe=True, facts=facts)
             cuts.append(last := self.tried[-1])
-            say(
-                f"Cut and re-fitted: {ms_text(last['latency_ms'])}, "
-                f"{size_text(last['file_bytes'])}, validation {last['val_accuracy']:.1f}%"
-            )
+            say(f"Cut and re-fitted: {costs_text(last)}, validation {last['val_accuracy']:.1f}%")
             near = [each for each in cuts if aim.cost_ratio(each) <= _NEAR_AN_AIM]
             fitting = [each for each in near if self.limits.cost_ratio(each) <= 0.99]
             if any(aim.cost_ratio(each) >= _CLOSE for each in fitting):

@@ -97,7 +97,7 @@ class CostSteps:
     def cut(self, limits: Sequence[CostLimit]) -> None:
         """Zero the weights that the limits have no room for, and leave the others as they are."""
         pruner = self._pruner(1, 0.0, limits)
-        scores = {name: w.abs() / pruner.handicap(name) for name, w in pruner.dense.items()}
+        scores = {name: pruner.sizes(name) / pruner.handicap(name) for name in pruner.dense}
         masks = pruner.budget.masks(scores, 0)
         for weight, mask in zip(pruner.weights.values(), masks, strict=True):
             weight.detach().mul_(mask)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prunery.runs.limits import Limits
-from prunery.runs.report.summary import ms_text, size_text
+from prunery.runs.report.summary import costs_text
 from prunery.runs.result import Candidate, stage_label
 from prunery.terminal import say
 from prunery.train.phase import Phase
@@ -73,8 +73,7 @@ def _loss(candidate: Candidate) -> float:
 
 def _announcement(candidate: Candidate, limits: Limits) -> str:
     text = (
-        f"{stage_label(candidate['name'])}: {ms_text(candidate['latency_ms'])}, "
-        f"{size_text(candidate['file_bytes'])}, "
+        f"{stage_label(candidate['name'])}: {costs_text(candidate)}, "
         f"{0 - candidate['drop']:+.1f} points (standard error {candidate['drop_error']:.1f})"
     )
     if limits.max_class_drop is not None:

@@ -11,10 +11,14 @@ from torch import Tensor, nn
 from prunery.compress.build import build_for_run, draft, unshrunk
 from prunery.compress.labelled import LabelledImages
 from prunery.compress.measure import Measurement, measure
+from prunery.compress.on_board import board_figures
 from prunery.data.dataset import Data
 from prunery.data.split import Split
+from prunery.export.board.program import BoardProgram
+from prunery.pruning.board_costs import board_costs
 from prunery.pruning.costs import Costs, size_costs, time_costs
 from prunery.pruning.scope import sparsity_of
+from prunery.runs.boards import Board
 from prunery.runs.folder import read_versioned, write_versioned
 from prunery.runs.report.accuracy import Change, class_table, percent_right, worst_class_drop
 from prunery.runs.result import Candidate, Measured
@@ -33,7 +37,7 @@ class Measurements:
     """Only the first rank measures, and each thing once: a resumed run reads it back.
 
     `dense_found` has the answers to compare with. With a `goal`, it also holds the formulas that
-    estimate a model's latency and size.
+    estimate a model's costs. With a `board`, a model's time is the estimate for that board.
     """
 
     def __init__(
@@ -43,8 +47,9 @@ class Measurements:
         dense_found: np.ndarray,
         quantized: bool,
         goal: str | None,
+        board: Board | None = None,
     ) -> None:
-        self.trainer, self.goal = trainer, goal
+        self.trainer, self.goal, self.board = trainer, goal, board
         self.dense_found, self.quantized = dense_found, quantized
         hardware, path = trainer.hardware, trainer.folder.goal
         stored: dict[str, Any] = {}
@@ -93,6 +98,8 @@ class Measurements:
 
     def formulas(self, folded: Graph) -> dict[str, Costs]:
         number, layers = INT16 if self.quantized else FLOAT32, self.trainer.weights
+        if self.board:
+            return board_costs(folded, layers, self.board)
         vector_bytes = next(iter(host_targets().values())).vector_bytes
         speed = time_costs(folded, layers, number, vector_bytes)
         return {"speed": speed, "size": size_costs(layers, number)}
@@ -115,7 +122,10 @@ class Measurements:
     def _keep(self, stage: str) -> Measured:
         """Build the file that would be delivered, keep it beside the stage, and measure it."""
         built = build_for_run(self.trainer.model, self.data, int16=self.quantized)
-        measured = self._measure(built.model, len(self.dense_found))
+        # A board runs no float32, so one that int16 has refused is sized as if it had not.
+        unsized = self.board and built.refusal
+        model = draft(self.trainer.model, self.data, int16=True) if unsized else built.model
+        measured = self._measure(model, len(self.dense_found))
         if ignores_input(built.float32.graph):
             measured["fault"] = "No path is left from the image to the answer."
         elif built.refusal:
@@ -127,18 +137,30 @@ class Measurements:
     def _measure(self, model: ModelFile, most_images: int) -> Measured:
         some = self.data.val.spread(most_images)
         val = self.data.val.select(some)
-        measured, latency_ms = self._timed(model, val)
+        costs: Any
+        if self.board:
+            measured = measure(model, LabelledImages.of_run(self.data), [val], seconds=0)
+            costs = self.board_costs_of(model)
+        else:
+            measured, latency_ms = self._timed(model, val)
+            costs = {"latency_ms": latency_ms}
         labels, (found,) = val.labels.numpy(), measured.predictions
         table = class_table(self.data.classes, labels, found, self.dense_found[some.numpy()])
         change = Change.of(table)
         return Measured(
             file_bytes=measured.file_bytes,
-            latency_ms=latency_ms,
+            **costs,
             val_accuracy=percent_right(labels, found),
             drop=change.drop,
             drop_error=change.error,
             class_drop=worst_class_drop(table),
         )
+
+    def board_costs_of(self, model: ModelFile) -> dict[str, float]:
+        assert self.board
+        figures = board_figures(BoardProgram(model), self.board)
+        sizes = {"ram_bytes": figures["ram_bytes"], "flash_bytes": figures["flash_bytes"]}
+        return {"latency_ms": figures["board_ms"], **sizes}
 
     def _timed(self, model: ModelFile, val: Split) -> tuple[Measurement, float]:
         measured = measure(model, LabelledImages.of_run(self.data), [val])

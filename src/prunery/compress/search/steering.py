@@ -1,4 +1,4 @@
-"""Proposals for a time, a size or a sparsity: one run of training, steered by measurements."""
+"""Proposals for limits on cost, or a sparsity: one run of training, steered by measurements."""
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
@@ -14,7 +14,9 @@ from prunery_runtime.errors import PruneryError
 # How the names of the measurements in mid-training begin.
 STOP = "stop-"
 # The share of a limit that is aimed for. A time wanders from one measurement to the next.
-_AIM = {"speed": 0.95, "size": 0.995}
+_AIM = {"speed": 0.95, "size": 0.995, "ram": 0.99, "flash": 0.99}
+# A board's time is counted, so it does not.
+_AIM_ON_A_BOARD = _AIM | {"speed": 0.99}
 # A trained model that is further over its limit than this is trained again, and not just cut.
 _RETRAIN_ABOVE = 1.04
 # Each cut that falls short aims lower by this share more.
@@ -26,6 +28,7 @@ class Steering:
 
     def __init__(self, steps: CostSteps, limits: Limits) -> None:
         self.steps, self.limits, self.measurements = steps, limits, steps.measurements
+        self.aim = _AIM_ON_A_BOARD if limits.target else _AIM
         # By goal: what the model takes with next to no weights, and what its weights may add.
         self.overhead: dict[str, float] = {}
         self.allowed: list[CostLimit] = []
@@ -59,7 +62,9 @@ class Steering:
         for goal, most in self.limits.on_cost.items():
             self.overhead[goal] = cost_of(tried[-1], goal)
             self._require_room(goal, most)
-            self.allowed.append(CostLimit(costs[goal], _AIM[goal] * (most - self.overhead[goal])))
+            self.allowed.append(
+                CostLimit(costs[goal], self.aim[goal] * (most - self.overhead[goal]))
+            )
         for name in ("trial-1", "trial-2"):
             yield self._probe(name, self.allowed)
             self._correct(probe := tried[-1])
@@ -81,14 +86,14 @@ class Steering:
         """Scale the formulas, so that they give what was measured of the model as it is now."""
         for (goal, overhead), limit in zip(self.overhead.items(), self.allowed, strict=True):
             # A difference within the noise says nothing.
-            if (added := cost_of(current, goal) - overhead) > (1 - _AIM[goal]) * overhead:
+            if (added := cost_of(current, goal) - overhead) > (1 - self.aim[goal]) * overhead:
                 limit.scale = added / limit.costs.of_weights(self.measurements.masks())
 
     def _require_room(self, goal: str, most: float) -> None:
         if self.overhead[goal] < most:
             return
         dense = self.measurements.trainer.folder.stage_weights("dense")
-        limit, also = flag(COST_SETTINGS[goal]), " or --image-size" if goal == "speed" else ""
+        limit, also = flag(COST_SETTINGS[goal]), " or --image-size" * (goal in ("speed", "ram"))
         raise PruneryError(
             f"No model fits {limit} {cost_text(goal, most)}: with next to no weights left, this "
             f"one still takes {cost_text(goal, self.overhead[goal])}. "

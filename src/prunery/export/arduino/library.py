@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import jinja2
 
-from prunery.export.frames.frames import takes_frames
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import ModelFile
 
@@ -37,11 +36,6 @@ def library_name(name: str) -> str:
 def arduino_library(model: ModelFile, name: str, sources: Mapping[str, bytes]) -> dict[str, bytes]:
     """By their paths in the library. `sources` are a back end's model.h and model.c for `name`."""
     library = library_name(name)
-    if not takes_frames(model):
-        raise PruneryError(
-            "A library classifies a camera's frames, so its model must record a normalisation, "
-            "take pictures and give class scores. For any other, use --format c."
-        )
     header = sources["model.h"].replace(b" model.c ", f" {library}.c ".encode())
     source = sources["model.c"].replace(b'#include "model.h"', f'#include "{library}.h"'.encode())
     templates = {each: each for each in _MANIFESTS}

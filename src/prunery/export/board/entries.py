@@ -35,7 +35,7 @@ def pair_entries(codes: np.ndarray, line_words: int = 0) -> tuple[bytes, Counts]
     if np.abs(words).max(initial=0) > _LONGEST_JUMP:
         raise UnfitError("a window over too many channels")
     entries[places[jumps] - 1] = np.stack([words, 0 * words, words >> 8], 1) & 255
-    counts = Counts(np.count_nonzero(weights), total - int(jumps.sum()), int(jumps.sum()))
+    counts = Counts(int(np.count_nonzero(weights)), total - int(jumps.sum()), int(jumps.sum()))
     return entries.tobytes(), counts
 
 
@@ -43,7 +43,7 @@ def linear_entries(codes: np.ndarray) -> tuple[Kind, bytes, Counts]:
     """`codes` are by list and input, in the shorter of two forms."""
     forms = {Kind.MASKED_LINEAR: _masked(codes), Kind.SPARSE_LINEAR: _gapped(codes)}
     kind = min(forms, key=lambda each: len(forms[each]))
-    weights = np.count_nonzero(codes)
+    weights = int(np.count_nonzero(codes))
     return kind, forms[kind], Counts(weights, len(forms[kind]) - weights)
 
 
@@ -60,7 +60,7 @@ def _gapped(codes: np.ndarray) -> bytes:
     lists, inputs = np.nonzero(codes)
     gaps = inputs - np.where(np.diff(lists, prepend=-1) > 0, -1, np.roll(inputs, 1))
     fillers, last_gap = np.divmod(gaps - 1, _LONGEST_LINEAR_GAP)
-    entries = np.tile(np.uint8([_LONGEST_LINEAR_GAP, 0]), (len(lists) + fillers.sum(), 1))
+    entries = np.tile(np.array([_LONGEST_LINEAR_GAP, 0], np.uint8), (len(lists) + fillers.sum(), 1))
     entries[np.cumsum(1 + fillers) - 1] = np.stack([last_gap + 1, codes[lists, inputs]], 1) & 255
     ends = np.cumsum(np.bincount(lists, 1 + fillers, len(codes)).astype(int))
     return np.insert(entries.ravel(), 2 * ends, 0).tobytes()

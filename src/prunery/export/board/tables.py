@@ -1,5 +1,6 @@
 """A program as the constant arrays of model.c. templates/layout.c declares their records."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from prunery.export.board.arena import Arena
@@ -15,8 +16,8 @@ class Tables(NamedTuple):
     """A call is twice its step's number, plus one if it is that step's first."""
 
     weights: bytes
-    tensors: list[tuple[int, ...]]
-    steps: list[tuple[int, ...]]
+    tensors: Sequence[tuple[int, ...]]
+    steps: Sequence[tuple[int, ...]]
     calls: list[int]
 
     @property

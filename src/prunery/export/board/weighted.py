@@ -52,7 +52,7 @@ class Filters(NamedTuple):
         return cls(codes, factors, powers, bias.astype(float), fine_bits)
 
     def chosen(self, order: np.ndarray) -> Self:
-        return type(self)(*(each[order] for each in self[:4]), self.fine_bits)
+        return self._make([*(each[order] for each in self[:4]), self.fine_bits])
 
     def sum_of(self, inputs: np.ndarray) -> np.ndarray:
         """What each filter gives for one number in each input channel."""

@@ -9,6 +9,7 @@ from prunery.data.opening import check_dataset_name
 from prunery.importers.models.build import check_arch
 from prunery.papers.bacp import PaperArm
 from prunery.runs.folder import RunFolder
+from prunery.runs.limits import COST_SETTINGS
 from prunery.runs.record import run_name, with_absolute_paths
 from prunery.runs.settings.run import RunSettings, Start
 from prunery.train.recipes.recipe import Recipe
@@ -22,7 +23,7 @@ _DECIDES_THE_DENSE_MODEL = (
 ).split() + _DENSE_STAGE
 _ONLY_FOR_PRUNING = {"exclude", "quantize", "rescale"}
 # With any of these, the dense stage has another default length and batch size.
-_GOALS = ("goal", "max_drop", "max_class_drop", "max_ms", "max_size")
+_GOALS = ("goal", "board", "max_drop", "max_class_drop", *COST_SETTINGS.values())
 
 
 @dataclass(frozen=True)

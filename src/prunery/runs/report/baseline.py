@@ -71,7 +71,7 @@ def baseline_findings(result: Result) -> Iterator[Finding]:
         yield Finding(
             reason, Call.SHIP_WITH_CARE, "it is no faster than the baseline.", MORE_MINUTES
         )
-    else:
+    elif not result.limits.target:
         yield Finding(reason)
     if (count := len(result.candidates)) > 1:
         yield Finding(

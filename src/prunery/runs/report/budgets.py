@@ -7,7 +7,7 @@ from typing import Any
 from prunery.runs.limits import COST_SETTINGS, Figures, cost_text
 from prunery.runs.report.accuracy import Change, worst_class_drop
 from prunery.runs.report.findings import Call, Finding, Step
-from prunery.runs.report.summary import ms_text, size_text
+from prunery.runs.report.summary import costs_text
 from prunery.runs.result import Candidate, ClassRow, Result
 from prunery.runs.settings.schema import flag
 from prunery_runtime.errors import name_some
@@ -19,12 +19,13 @@ VAL_WAS_SEEN = (
 )
 _UNQUANTIZED = Step("Deliver it in float32.", "again", {"quantize": "none"})
 # Another run builds another file, and times wander.
-_ROOM = {"speed": 1.15, "size": 1.02}
+_ROOM = {"speed": 1.15, "size": 1.02, "ram": 1.05, "flash": 1.02}
 
 
 def _cost_limits(result: Result) -> Iterator[tuple[str, float, float, str]]:
-    """For each limit on time or size: its goal, the file's figure, the limit, and its flag."""
-    delivered = {"speed": result.latency_ms["engine"], "size": result.file_bytes}
+    """For each limit on a cost: its goal, the file's figure, the limit, and its flag."""
+    delivered = {"speed": result.board_ms or result.latency_ms["engine"], "size": result.file_bytes}
+    delivered |= {"ram": result.ram_bytes or 0, "flash": result.flash_bytes or 0}
     for goal, most in result.limits.on_cost.items():
         yield goal, delivered[goal], most, f"{flag(COST_SETTINGS[goal])} {cost_text(goal, most)}"
 
@@ -51,7 +52,8 @@ def budget_findings(result: Result) -> Iterator[Finding]:
     elif result.val_by_class and max_drop is not None and result.found_nothing:
         yield from map(Finding, _coarseness(result.val_by_class, max_drop))
     for goal, measured, most, limit in _cost_limits(result):
-        if measured <= most:
+        # A board's table has its figures.
+        if measured <= most and not result.board_ms:
             yield Finding(f"It takes {cost_text(goal, measured)}, within {limit}.")
     if result.val_was_seen:
         yield Finding(VAL_WAS_SEEN)
@@ -63,8 +65,8 @@ def _choice(result: Result) -> str:
         by_class = result.limits.max_class_drop is not None
         worst = f" ({nearest['class_drop']:.1f} in its worst class)" if by_class else ""
         reason += (
-            f" stages/{nearest['name']}.prunery takes {ms_text(nearest['latency_ms'])} and "
-            f"{size_text(nearest['file_bytes'])}, but lost {nearest['drop']:.1f} points{worst}."
+            f" stages/{nearest['name']}.prunery takes {costs_text(nearest)}, "
+            f"but lost {nearest['drop']:.1f} points{worst}."
         )
     return reason
 
@@ -120,10 +122,7 @@ def _nothing_fits(result: Result) -> Finding:
         reason = "The start is already as sparse as a search goes."
         return Finding(reason, Call.STOP, headline, Step("Keep the model that you gave."))
     reachable, step = _reachable(result, nearest)
-    reason = (
-        f"{reachable} stages/{nearest['name']}.prunery meets that, at "
-        f"{ms_text(nearest['latency_ms'])} and {size_text(nearest['file_bytes'])}."
-    )
+    reason = f"{reachable} stages/{nearest['name']}.prunery meets that, at {costs_text(nearest)}."
     if result.val_was_seen and not result.start_may_know_test:
         step = Step("Judge it on half of the test images.", "again", {"val_from_test": True})
     return Finding(reason, Call.STOP, headline, step)
@@ -157,9 +156,7 @@ def _over_a_limit(result: Result) -> Iterator[Finding]:
     changes: dict[str, Any] = {name: most for name, most in limits.items() if most}
     for goal, measured, *_ in over:
         roomy = _ROOM[goal] * measured
-        changes |= (
-            {"max_ms": float(f"{roomy:.3g}")} if goal == "speed" else {"max_size": int(roomy)}
-        )
+        changes[COST_SETTINGS[goal]] = float(f"{roomy:.3g}") if goal == "speed" else int(roomy)
     for goal, measured, most, limit in over:
         yield Finding(
             f"The nearest that it came is {cost_text(goal, measured)}, "

@@ -24,7 +24,7 @@ class Step(NamedTuple):
     None goes back to the default."""
 
     text: str
-    action: Literal["again", "eval", "bench", "int8"] | None = None
+    action: Literal["again", "eval", "bench", "int8", "arduino"] | None = None
     changes: Mapping[str, Any] = MappingProxyType({})
     longer: tuple[str, ...] = ()
 
@@ -72,6 +72,9 @@ def lose_less(result: Result, **budgets: float) -> Step:
     """For a model that pruning has harmed. A budget that let that through is halved."""
     if result.command != "prune":
         return learn_more(result)
+    if result.limits.target and not result.limits.on_accuracy:
+        # A milder cut would not fit the board.
+        return Step("Prune for longer.", "again", longer=("epochs",))
     given = result.limits.on_accuracy
     changes: dict[str, Any] = dict.fromkeys(("sparsity", "keep", "max_ms", "max_size", "lr"))
     changes |= given

@@ -12,7 +12,6 @@ from prunery.runs.result import Result
 def gain_findings(result: Result) -> Iterator[Finding]:
     claim = partial(_speedup, result, "dense_onnxruntime")
     if result.command == "prune":
-        yield from _training(result)
         yield from _no_gain(result, claim("engine") or 1)
     ordinary = (claim("onnxruntime") if "onnxruntime" in result.latency_ms else None) or 1
     also = f" In ONNX Runtime it is {ordinary:.1f}x as fast." if ordinary > 1 else ""
@@ -20,11 +19,11 @@ def gain_findings(result: Result) -> Iterator[Finding]:
     yield Finding(f"In the engine it {speed_words(claim('engine'), baseline)}.{also}")
 
 
-def _training(result: Result) -> Iterator[Finding]:
+def training_findings(result: Result) -> Iterator[Finding]:
     more = sum(count for phase, count in result.epochs.items() if phase != "dense")
     if result.stage == "dense":
         reason = "The model fitted as it came, so nothing was pruned."
-        if result.file_bytes < result.bytes_before:
+        if result.file_bytes < result.bytes_before or result.limits.target:
             yield Finding(reason, Call.SHIP_WITH_CARE, "the model fits with nothing pruned.")
         else:
             headline = "this run gained nothing over the model that it was given."

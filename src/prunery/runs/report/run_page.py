@@ -12,6 +12,7 @@ from prunery.runs.report import accuracy, summary
 from prunery.runs.report.baseline import baseline_table
 from prunery.runs.report.candidates import candidate_plots, candidate_table
 from prunery.runs.report.hidden_paths import HiddenPaths
+from prunery.runs.report.on_board import board_tables
 from prunery.runs.report.pages import data_uri, render, small_plot
 from prunery.runs.report.photos import worth_a_look
 from prunery.runs.result import Result, stage_label, stages_to
@@ -51,8 +52,8 @@ def write_run_page(folder: RunFolder, result: Result, target: Path | None = None
 
 def headline_tables(result: Result) -> list[tuple[summary.Row, list[summary.Row]]]:
     if result.fit:
-        return [baseline_table(result)]
-    return [] if result.found_nothing else summary.tables(result)
+        return [*board_tables(result), baseline_table(result)]
+    return [] if result.found_nothing else board_tables(result) + summary.tables(result)
 
 
 def _class_rows(result: Result, compared: bool) -> list[dict[str, Any]]:

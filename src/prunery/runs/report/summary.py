@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from prunery.runs.limits import Limits
 from prunery.runs.report.noise import claimed_speedup, is_unsteady
-from prunery.runs.result import Quantization, Result, metric, score_words
+from prunery.runs.result import Candidate, Quantization, Result, metric, score_words
 from prunery_runtime.errors import name_some
 
 Row = tuple[str, str, str, str]
@@ -30,6 +31,25 @@ def size_text(count: float) -> str:
 
 def ms_text(ms: float) -> str:
     return f"{ms:.3f} ms" if ms < 1 else f"{ms:.2f} ms"
+
+
+def estimate_text(ms: float) -> str:
+    return f"about {float(f'{ms:.2g}'):,g} ms"
+
+
+def costs_text(candidate: Candidate) -> str:
+    if "ram_bytes" not in candidate:
+        return f"{ms_text(candidate['latency_ms'])} and {size_text(candidate['file_bytes'])}"
+    ram, flash = size_text(candidate["ram_bytes"]), size_text(candidate["flash_bytes"])
+    return f"{estimate_text(candidate['latency_ms'])}, {ram} of RAM and {flash} of flash"
+
+
+def aim_text(limits: Limits) -> str:
+    words = {"size": "", "ram": " of RAM", "flash": " of flash"}
+    return " and ".join(
+        ms_text(most) if goal == "speed" else size_text(most) + words[goal]
+        for goal, most in limits.on_cost.items()
+    )
 
 
 def _ratio(ratio: float, more: str, less: str) -> str:
@@ -83,7 +103,7 @@ def time_row(result: Result, label: str, baseline: str, name: str) -> Row:
 def tables(result: Result) -> list[tuple[Row, list[Row]]]:
     """Each one's header and rows."""
     found = [(("", "Before", "After", "Change"), _before_and_after(result))]
-    if result.int8_file_bytes is not None:
+    if result.int8_file_bytes is not None and not result.limits.target:
         rows = [
             accuracy_row(result.int8_test_accuracy, result.test_accuracy, result.metric),
             file_row(result.int8_file_bytes, result.file_bytes),
@@ -95,9 +115,10 @@ def tables(result: Result) -> list[tuple[Row, list[Row]]]:
 
 def table_note(result: Result) -> str:
     unsteady = is_unsteady(result.speedup_intervals)
+    times = "The times that are not the board's" if result.limits.target else "Times"
     columns = "Before is the dense model, in ONNX Runtime, and After is this run's. "
     return (
-        f"{'' if result.fit else columns}Times are for one image on one core of "
+        f"{'' if result.fit else columns}{times} are for one image on one core of "
         f"{result.processor}.{f' {_UNSTEADY}' if unsteady else ''}"
     )
 

@@ -22,6 +22,8 @@ _TERMS = (
      "are smaller and often faster, but less exact"),
     ("Multiplications", r"multiplications", "for one image, zero weights included: a count, "
      "not a speed"),
+    ("RAM", r"\bRAM\b", "a board's working memory, here for the model alone"),
+    ("Flash", r"\bflash\b", "where a board keeps its program, here the model's weights and code"),
     ("Sparsity", r"spars(?:e|ity)", "the share of the weights that are removed"),
     ("Filter", r"filters", "the weights that make one of a layer's outputs"),
     ("Epoch", r"epoch", "one round of training, about one pass over the training images"),

@@ -6,14 +6,15 @@ from prunery.runs.folder import RunFolder
 from prunery.runs.report.baseline import baseline_findings, missed_accuracy
 from prunery.runs.report.budgets import budget_failures, budget_findings
 from prunery.runs.report.doubts import doubts
-from prunery.runs.report.findings import Call, Finding, Step, learn_more, lose_less
-from prunery.runs.report.gains import beaten_by_int8, gain_findings, int8_reasons
+from prunery.runs.report.findings import SERVE, Call, Finding, Step, learn_more, lose_less
+from prunery.runs.report.gains import beaten_by_int8, gain_findings, int8_reasons, training_findings
 from prunery.runs.report.losses import (
     absent_classes,
     agreement_findings,
     loss_findings,
     missed_classes,
 )
+from prunery.runs.report.on_board import FLASH_IT, board_findings
 from prunery.runs.report.summary import quantization_reasons
 from prunery.runs.report.sureness import sureness_findings
 from prunery.runs.result import Result, Verdict
@@ -40,7 +41,8 @@ def verdict(result: Result) -> Verdict:
 
 def deciding(result: Result) -> Finding:
     """The gravest finding; of several as grave, the first."""
-    return max(_findings(result), key=lambda finding: finding.call or 0)
+    found = max(_findings(result), key=lambda finding: finding.call or 0)
+    return found._replace(step=FLASH_IT) if found.step is SERVE and result.limits.target else found
 
 
 def _findings(result: Result) -> Iterator[Finding]:
@@ -50,11 +52,14 @@ def _findings(result: Result) -> Iterator[Finding]:
     if result.found_nothing:
         yield from budget_findings(result)
         return
+    yield from board_findings(result)
     if result.fit:
         for findings in baseline_findings, absent_classes, missed_classes, budget_findings:
             yield from findings(result)
         return
-    yield from beaten_by_int8(result)
+    # This machine's times say nothing of a board's.
+    runs_here = not result.limits.target
+    yield from beaten_by_int8(result) if runs_here else ()
     for findings in [agreement_findings] if result.unlabelled else [loss_findings, absent_classes]:
         yield from findings(result)
     yield from missed_classes(result)
@@ -66,8 +71,10 @@ def _findings(result: Result) -> Iterator[Finding]:
         )
     if result.quantization:
         yield from map(Finding, quantization_reasons(result.quantization, result.unlabelled))
-    yield from gain_findings(result)
-    yield from map(Finding, int8_reasons(result))
+    yield from training_findings(result) if result.command == "prune" else ()
+    if runs_here:
+        yield from gain_findings(result)
+        yield from map(Finding, int8_reasons(result))
 
 
 def _soundness(result: Result) -> Iterator[Finding]:

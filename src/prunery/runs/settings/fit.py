@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from prunery.runs.boards import BoardName
 from prunery.runs.settings.run import RunSettings, Start
 from prunery.runs.settings.schema import BYTES, Setting, parse_values, setting
 from prunery_runtime.errors import PruneryError
@@ -11,8 +12,8 @@ from prunery_runtime.errors import PruneryError
 STORED_SIDE = 224
 _MINUTES, _MINUTES_FROM_A_RUN = 10, 4
 # In the order of the help. The other settings of a run are not the user's to choose here.
-_OFFERED = """dataset max_ms max_size min_accuracy minutes from_run arch image_size unlabelled val
-augment balanced seed device tensorboard wandb""".split()
+_OFFERED = """dataset max_ms max_size min_accuracy board max_ram max_flash minutes from_run arch
+image_size unlabelled val augment balanced seed device tensorboard wandb""".split()
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class FitSettings(RunSettings):
 
     dataset: str = setting(None, "a folder for each class, or a CSV of labels", binding=False)
     max_ms: float | None = setting(
-        None, "milliseconds that a photo may take on this machine", "(0, inf)"
+        None, "milliseconds for a photo, here or on the board", "(0, inf)"
     )
     max_size: int | None = setting(None, "largest model file, such as 300KB", BYTES)
     min_accuracy: float | None = setting(
@@ -34,6 +35,9 @@ class FitSettings(RunSettings):
         "percent that it must score (default: the baseline's, with no other limit)",
         "(1, 100]",
     )
+    board: BoardName | None = setting(None, "a microcontroller to fit")
+    max_ram: int | None = setting(None, "a board's RAM for the model, such as 128KB", BYTES)
+    max_flash: int | None = setting(None, "a board's flash for the model, such as 256KB", BYTES)
     minutes: float = setting(
         None,
         f"how long to take in all (default: {_MINUTES}; {_MINUTES_FROM_A_RUN} with --from)",

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from prunery.runs.boards import BoardName
+from prunery.runs.limits import COST_SETTINGS
 from prunery.runs.settings.run import unless
 from prunery.runs.settings.schema import BYTES, flag, setting
 from prunery.train.recipes.one_cycle import OneCycle
@@ -36,9 +38,12 @@ class StraightThrough(OneCycle, Unstructured):
         None, "what to prune for, in int16; alone, it means --max-drop 1", essential=True
     )
     max_ms: float | None = setting(
-        None, "milliseconds that an image may take on this machine", "(0, inf)", essential=True
+        None, "milliseconds for an image, here or on the board", "(0, inf)", essential=True
     )
     max_size: int | None = setting(None, "largest model file, such as 100KB", BYTES, essential=True)
+    board: BoardName | None = setting(None, "a microcontroller to fit", essential=True)
+    max_ram: int | None = setting(None, "a board's RAM for the model", BYTES, essential=True)
+    max_flash: int | None = setting(None, "a board's flash for the model", BYTES, essential=True)
     cost_exponent: float = setting(0.25, "a weight's score is |w| / cost to this power", "[0, 1]")
     quantize: Literal["none", "int16"] = setting(
         None, "quantise the model file (default: by --for)"
@@ -50,8 +55,18 @@ class StraightThrough(OneCycle, Unstructured):
     refit: bool = setting(True, "with AdamW and a trained start, re-fit the layers after each cut")
 
     @property
+    def _limit(self) -> str | None:
+        return next((n for n in COST_SETTINGS.values() if getattr(self, n) is not None), None)
+
+    @property
     def limited(self) -> bool:
-        return self.max_ms is not None or self.max_size is not None
+        """Then the run gives the most accurate model that fits."""
+        only_a_board = self.board and self.sparsity is None and not self.searches
+        return bool(self._limit or only_a_board)
+
+    @property
+    def _has_a_goal(self) -> bool:
+        return bool(self.goal or self.board or self.limited or self._descends)
 
     @property
     def _descends(self) -> bool:
@@ -64,13 +79,13 @@ class StraightThrough(OneCycle, Unstructured):
         return _VAL_FOR_A_DESCENT if self._descends and not self.starts_trained else 0
 
     def length(self) -> tuple[int, int]:
-        if not (self.goal or self.limited or self._descends):
+        if not self._has_a_goal:
             return super().length()
         return self.epochs or (8 if self._descends else 20), self.batch_size or self.usual_batch(64)
 
     def defaults(self) -> dict[str, Any]:
         values: dict[str, Any] = super().defaults() | {"quantize": "none"}
-        if self.goal or self.limited or self._descends:
+        if self._has_a_goal:
             values.pop("sparsity", None)
             values["quantize"] = "int16"
             values["goal"] = "size" if self.limited and self.max_ms is None else "speed"
@@ -104,8 +119,10 @@ class StraightThrough(OneCycle, Unstructured):
         others = [
             n for n in ("sparsity", "max_drop", "max_class_drop") if getattr(self, n) is not None
         ]
-        if self.limited and others:
-            limit = "--max-size" if self.max_ms is None else "--max-ms"
+        if self.quantize == "none" and (self.board or self.max_ram or self.max_flash):
+            raise PruneryError("A board runs only int16 models. Leave out --quantize none.")
+        if self._limit and others:
+            limit = flag(self._limit)
             raise PruneryError(
                 f"Give {limit} or {flag(others[0])}, not both: {limit} gives the most accurate "
                 "model that fits, and the report says what it lost."
