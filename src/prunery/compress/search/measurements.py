@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -137,7 +137,6 @@ class Measurements:
     def _measure(self, model: ModelFile, most_images: int) -> Measured:
         some = self.data.val.spread(most_images)
         val = self.data.val.select(some)
-        costs: Any
         if self.board:
             measured = measure(model, LabelledImages.of_run(self.data), [val], seconds=0)
             costs = self.board_costs_of(model)
@@ -147,14 +146,15 @@ class Measurements:
         labels, (found,) = val.labels.numpy(), measured.predictions
         table = class_table(self.data.classes, labels, found, self.dense_found[some.numpy()])
         change = Change.of(table)
-        return Measured(
+        figures = Measured(
             file_bytes=measured.file_bytes,
-            **costs,
+            latency_ms=costs.pop("latency_ms"),
             val_accuracy=percent_right(labels, found),
             drop=change.drop,
             drop_error=change.error,
             class_drop=worst_class_drop(table),
         )
+        return cast(Measured, {**figures, **costs})
 
     def board_costs_of(self, model: ModelFile) -> dict[str, float]:
         assert self.board

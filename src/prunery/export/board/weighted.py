@@ -52,7 +52,8 @@ class Filters(NamedTuple):
         return cls(codes, factors, powers, bias.astype(float), fine_bits)
 
     def chosen(self, order: np.ndarray) -> Self:
-        return self._make([*(each[order] for each in self[:4]), self.fine_bits])
+        codes, factors, powers, bias = (each[order] for each in self[:4])
+        return self._replace(codes=codes, factors=factors, powers=powers, bias=bias)
 
     def sum_of(self, inputs: np.ndarray) -> np.ndarray:
         """What each filter gives for one number in each input channel."""
