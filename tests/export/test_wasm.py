@@ -87,10 +87,16 @@ def test_pictures_are_fitted_as_pillow_fits_them(monkeypatch):
     )
     write_wasm(classifier_file(2))
     resizes = (None, (7,), (3,), (9, 11))
-    for resample, resize, depth in itertools.product((None, *RESAMPLINGS), resizes, (1, 3, 4)):
-        shape = [(3, 4, 6), (1, 6, 4), (3, 3, 3)][random.integers(3)]
+    drawn = [
+        (resample, resize, [(3, 4, 6), (1, 6, 4), (3, 3, 3)][random.integers(3)], (*sides, depth))
+        for resample, resize, depth in itertools.product((None, *RESAMPLINGS), resizes, (1, 3, 4))
+        for sides in random.integers(2, 40, (1, 2))
+    ]
+    unscaled = [(None, (4, 6)), (None, (4, 12)), (None, (9, 6)), ((9, 11), (9, 20)), ((7,), (7, 9))]
+    kept = [(r, resize, (3, 4, 6), (*sides, 3)) for r in RESAMPLINGS for resize, sides in unscaled]
+    for resample, resize, shape, size in drawn + kept:
         preprocess = Preprocess(random.random(shape[0]), (0.25,), resize, resample)
-        pixels = random.integers(60, 196, (*random.integers(2, 40, 2), depth), np.uint8)
+        pixels = random.integers(60, 196, size, np.uint8)
         facts = {"inputShape": shape, "outputShape": (2, 1, 1), "preprocess": preprocess.as_dict()}
         cases.append(
             as_json(pixels) | {"facts": list(section("facts", json.dumps(facts).encode()))}

@@ -211,6 +211,8 @@ const ONE = 1 << 22;
 function windows(size, from, to, resized, kept, resample) {
   const start = Math.fround(from), scale = Math.fround(Math.fround(to) - start) / resized;
   const half = (resized - kept) / 2, skipped = half % 1 ? 2 * Math.round(half / 2) : half;
+  // Pillow does not filter an axis that it only crops, which shows with the filters that sharpen.
+  if (scale === 1 && Number.isInteger(start)) resample = "nearest";
   // Pillow finds the nearest pixel by adding up steps, which decides the ties.
   let nearest = start + scale / 2;
   for (let n = 0; n < skipped; n++) nearest += scale;
