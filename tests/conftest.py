@@ -39,6 +39,17 @@ int8_baseline, finish.int8_baseline = finish.int8_baseline, lambda *_: finish.In
 run_page.data_uri = lambda _: "data:,"
 
 
+def _engine_twice_as_fast(*arguments, **keywords):
+    """A tiny net's file is larger than its weights, so its verdict would hang on a race of a few
+    microseconds."""
+    measured = measure.measure(*arguments, **keywords)
+    ours = measured.rounds["engine"]
+    return replace(measured, rounds=measured.rounds | {"dense_onnxruntime": [2 * t for t in ours]})
+
+
+finish.measure = _engine_twice_as_fast
+
+
 @pytest.fixture
 def drawn(monkeypatch):
     monkeypatch.setattr(run_page, "data_uri", pages.data_uri)
