@@ -97,6 +97,7 @@ def test_blank_frames_fall_below_the_least_spread_and_faint_photos_do_not():
         assert found[0] < least_spread_for(found) < found[1:].min()
     # Where flat pictures are what the model is for, they are not blank.
     assert least_spread_for(np.zeros(10)) == 0
+    assert least_spread_for(np.array([np.nan, 6.0])) == 3
 
 
 def test_images_that_flatter_a_model_do_not_sharpen_it():

@@ -56,5 +56,5 @@ def threshold_for(chances: np.ndarray) -> float:
 def least_spread_for(spreads: np.ndarray) -> float:
     """At most half of what the faintest hundredth of the images have. One blank image among
     them does not lower it."""
-    faintest = float(np.quantile(spreads, 0.01, method="higher"))
+    faintest = float(np.nanquantile(spreads, 0.01, method="higher"))
     return min(_BLANK_SPREAD, math.floor(8 * faintest / 2) / 8)
