@@ -104,10 +104,26 @@ def test_unreadable_photos_keep_their_place_and_the_rest_go_on(cli, monkeypatch)
     assert [each["index"] for each in records] == [None, None, 2, 0, None, 2, 0, None]
     faults = [each["error"] for each in records if "error" in each]
     for fault, cause in zip(faults, ("empty", "truncated", "Convert it", "no image"), strict=True):
-        assert cause in fault and fault in printed.err
+        assert cause in fault and fault in printed.err and os.getcwd() not in fault
     assert [row["error"] for row in rows_of("a.csv") if not row["label"]] == faults
     assert "None of the 2" in cli("predict m d/0.png d/1.png --csv b.csv", 2).err
     assert not Path("b.csv").exists()
+
+
+def test_a_locked_folder_is_named_and_the_rest_go_on(cli, monkeypatch):
+    def scandir(folder):
+        # No mode would keep root out.
+        if Path(folder).name == "{locked}":
+            raise PermissionError
+        return original(folder)
+
+    photo("d/{locked}/a.png")
+    photo("d/open/b.png")
+    original = os.scandir
+    monkeypatch.setattr(os, "scandir", scandir)
+    read, locked = json.loads(cli("predict m d --json", 1).out)
+    assert read["label"] == "red" and locked["error"].endswith(" folder d/{locked}.")
+    assert "no permission" in cli("eval m --dataset d", 2).err
 
 
 @pytest.mark.parametrize("flag", ["--csv", "--jsonl"])
@@ -143,6 +159,29 @@ def test_answers_among_the_photos_are_labels_only_if_they_are_named(cli):
     cli("eval m --dataset d --split all --csv d/mistakes.csv")
     printed = cli("eval m --dataset d --split all")
     assert "Accuracy: 50.00%" in printed.out and "answers.csv, mistakes.csv" in printed.err
+
+
+def test_corrected_answers_are_read_without_their_apostrophes(cli):
+    write_model(replace(read_model("m"), classes=("1", "2", "3")), "m")
+    for name, colour in {"=a.png": RED, "b.png": GREEN, "c.png": BLUE}.items():
+        photo(name, colour)
+    cli("predict m . --top 2 --csv a.csv")
+    Path("a.csv").write_bytes(Path("a.csv").read_bytes().replace(b"c.png,'3", b"c.png,2"))
+    scores = json.loads(cli("eval m --dataset a.csv --split all --json").out)
+    assert [(row["images"], row["correct"]) for row in scores["by_class"]] == [
+        (1, 1),
+        (2, 1),
+        (0, 0),
+    ]
+
+
+@pytest.mark.parametrize("mark", [";", "\t"])
+def test_a_spreadsheet_with_another_separator_finds_no_formula(cli, mark):
+    photo(name := f"a{mark}=1+1.png")
+    cli("predict m . --csv a.csv")
+    assert rows_of("a.csv")[0]["image"] == name
+    cells = csv.reader(Path("a.csv").read_text("utf-8").splitlines(), delimiter=mark)
+    assert not [cell for row in cells for cell in row if cell.startswith("=")]
 
 
 def test_a_stopped_run_leaves_no_file(cli, monkeypatch):

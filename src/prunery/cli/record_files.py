@@ -105,7 +105,9 @@ def _cell(value: object) -> str:
 
 def _csv_line(cells: Sequence[str]) -> str:
     line = io.StringIO()
-    csv.writer(line).writerow(cells)
+    # A spreadsheet may also split at these, and would run the piece after them.
+    splits = any(mark in cell for cell in cells for mark in ";\t")
+    csv.writer(line, quoting=csv.QUOTE_ALL if splits else csv.QUOTE_MINIMAL).writerow(cells)
     return line.getvalue().removesuffix("\r\n")
 
 

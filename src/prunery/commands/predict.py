@@ -45,14 +45,15 @@ def find_photos(given: Sequence[str]) -> list[Photo]:
 
 
 def _photos_in(folder: Path) -> list[Photo]:
-    root = folder.resolve()
-    tree, faults = Tree(root), dict[Path, str]()
-    files = tree.images([root], faults=faults).get(root, [])
+    root, faults = folder.resolve(), dict[Path, str]()
+    tree = Tree(root, faults)
+    files = tree.images([root]).get(root, [])
     for note in tree.notes:
         warnings.warn(note, PruneryWarning, 1)
+    names = {file: str(folder / tree.name(file)) for file in sorted([*files, *faults])}
     return [
-        Photo(str(folder / tree.name(file)), fault=faults.get(file))
-        for file in sorted([*files, *faults])
+        Photo(name, fault=faults[file].format(name) if file in faults else None)
+        for file, name in names.items()
     ]
 
 

@@ -19,6 +19,7 @@ from prunery.data.names import (
 )
 from prunery.data.table_columns import Finder, NoLabelsError, Row, Table, is_label
 from prunery.data.tree import Listing, Tree, read_text
+from prunery.runs.spreadsheet import as_name
 from prunery_runtime.errors import PruneryError, name_some
 
 _IMAGE_WORDS = {"image", "img", "file", "filename", "filepath", "filepaths", "path", "fname"}
@@ -109,7 +110,7 @@ def _rows(path: Path) -> list[Row]:
     delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in lines))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        ends = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        ends = [(reader.line_num, [as_name(cell.strip()) for cell in row]) for row in reader]
     except csv.Error as error:
         raise PruneryError(f"{path} cannot be read as CSV: {error}.") from None
     starts = [1, *(end + 1 for end, _ in ends)]

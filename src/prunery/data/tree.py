@@ -38,17 +38,30 @@ class Contents:
 
 
 class Tree:
-    """Reads each folder once. `notes` tells the user of whatever is left out."""
+    """Reads each folder once. `notes` tells the user of whatever is left out.
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    A locked folder, or a photo in a format that cannot be read, is an error, unless `faults` is
+    there to take the cause, which has {} for the path.
+    """
+
+    def __init__(self, root: Path, faults: dict[Path, str] | None = None) -> None:
+        self.root, self._faults = root, faults
         self.notes: list[str] = []
         self._read: dict[Path, Contents] = {}
 
     def __getitem__(self, folder: Path) -> Contents:
         if folder not in self._read:
-            self._read[folder] = _contents(folder)
+            try:
+                self._read[folder] = _contents(folder)
+            except PermissionError:
+                self._fail(folder, "There is no permission to read the folder {}.")
+                self._read[folder] = Contents()
         return self._read[folder]
+
+    def _fail(self, path: Path, cause: str) -> None:
+        if self._faults is None:
+            raise PruneryError(cause.format(path))
+        self._faults[path] = cause
 
     def name(self, path: Path | str) -> str:
         return os.path.relpath(path, self.root)
@@ -79,13 +92,8 @@ class Tree:
     def image_folders(self, folder: Path) -> list[Path]:
         return [inner for inner in self[folder].folders if self.has_images(inner)]
 
-    def images(
-        self, tops: Sequence[Path], *, deep: bool = True, faults: dict[Path, str] | None = None
-    ) -> dict[Path, list[Path]]:
-        """The images in each of `tops`, in the order of their paths. If `deep`, at any depth.
-
-        A photo in a format that cannot be read is an error, unless `faults` is there to take it.
-        """
+    def images(self, tops: Sequence[Path], *, deep: bool = True) -> dict[Path, list[Path]]:
+        """The images in each of `tops`, in the order of their paths. If `deep`, at any depth."""
         repeats: list[Path] = []
         others: list[Path] = []
         found: dict[Path, dict[str, Path]] = {}
@@ -100,11 +108,8 @@ class Tree:
                 repeats.append(link)
         for path in others:
             if path.suffix.lower() in _UNREADABLE_PHOTOS:
-                fault = f"Pillow cannot read {path}. Convert it to JPEG or PNG."
-                if faults is None:
-                    raise PruneryError(fault)
-                faults[path] = fault
-        others = [path for path in others if path not in (faults or ())]
+                self._fail(path, "Pillow cannot read {}. Convert it to JPEG or PNG.")
+        others = [path for path in others if path not in (self._faults or ())]
         self.leave_out(repeats, "as links to what is counted already")
         self.leave_out(others, "as they lack the suffix of an image that prunery reads")
         return {top: sorted(own.values()) for top, own in found.items()}

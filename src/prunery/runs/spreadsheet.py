@@ -24,3 +24,8 @@ def _is_value(text: str) -> bool:
 def as_text(name: str) -> str:
     """Marked with an apostrophe where it needs one. Taking one off always gives the name back."""
     return f"'{name}" if is_formula(name) or _is_value(name) or name.startswith("'") else name
+
+
+def as_name(cell: str) -> str:
+    """Without the mark of `as_text`. A name in single quotes has no such mark."""
+    return cell[1:] if as_text(cell[1:]) == cell and not cell.endswith("'") else cell
