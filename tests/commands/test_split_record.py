@@ -106,6 +106,23 @@ def test_training_photos_in_a_test_folder_are_not_scored(scored):
     assert "Left out of the test split" in said
 
 
+def test_a_folder_of_new_photos_is_scored_whole_but_for_stray_copies(scored):
+    add_photos("e", range(120, 150))
+    new = {str(file.relative_to("e")) for file in Path("e").rglob("*.png")}
+    shutil.copy(Path("d", min(recorded("new", "train"))), "e/a/copy.png")
+    files, scores, said = scored("new --dataset e")
+    assert files == new and not scores["drawn"] and "1 of 31 images" in said
+
+
+def test_a_test_folder_is_scored_whole_only_beside_a_training_folder(scored):
+    shutil.copy("new/model.prunery", "m.prunery")
+    shutil.copytree("d", "e/test")
+    assert scored("m.prunery --dataset e/test")[0] == recorded("new", "test")
+    Path("e/train").mkdir()
+    assert len(scored("m.prunery --dataset e/test")[0]) == 120
+    assert scored("new --dataset e/test")[0] == recorded("new", "test")
+
+
 def test_a_file_without_its_run_is_not_vouched_for(cli, scored):
     shutil.copy("new/model.prunery", "m.prunery")
     files, scores, said = scored("m.prunery --dataset d")
@@ -116,11 +133,11 @@ def test_a_file_without_its_run_is_not_vouched_for(cli, scored):
 
 
 def test_bench_scores_both_models_on_what_neither_was_trained_on(cli, monkeypatch):
-    scored = []
+    scored, predictions = [], labelled.LabelledImages.predictions
 
-    def spy(_images, _run, split):
+    def spy(images, run, split):
         scored.append(names(split))
-        return split.labels.numpy()
+        return predictions(images, run, split)
 
     monkeypatch.setattr(labelled.LabelledImages, "predictions", spy)
     cli("bench new --dense old/model.prunery --dataset d --seconds 1 --no-int8 --json")

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from prunery.commands.model_splits import (
     NAME_THE_CLASSES,
     answers_to,
     held_out_of,
+    is_all_for_testing,
     joint_history,
     open_for,
     with_models_classes,
@@ -34,6 +36,9 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
     read = read_model(model, keep_sparse=True)
     source, _ = open_for(read, model, dataset)
     history = joint_history(source, model)
+    sure = history.covers(source.train)
+    if whole := part == "test" and is_all_for_testing(source, history, dataset):
+        source = replace(source, train=source.train.divide(0)[0], test=source.train)
     drawn = part in ("val", "test") and getattr(source, part) is None
     if drawn and not history.images and (run := run_of(model)):
         raise PruneryError(
@@ -52,9 +57,13 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
     trained_on = int((sides == TRAIN).sum())
     if trained_on and part == "all":
         say(f"The model was trained on {trained_on:,} of these {len(sides):,} images.")
-    sure = history.covers(source.train)
     if drawn and not sure:
         say(MAY_BE_SEEN)
+    if whole and not sure:
+        say(
+            f"All of {dataset} is scored, and no run's record knows these images. If the model was "
+            "trained on them in another form, it scores too high."
+        )
     named, classes = with_models_classes(splits, source, read, model)
     labels = np.concatenate([split.labels for split in named])
     with progress() as bar:
@@ -79,7 +88,7 @@ def evaluate(model: Path, dataset: str, part: str, threads: int | None) -> dict[
     return {
         "split": part,
         "drawn": drawn,
-        **({"held_out": sure} if drawn else {}),
+        **({"held_out": sure} if drawn or whole else {}),
         **({"trained_on": trained_on} if trained_on else {}),
         "images": len(labels),
         "accuracy": accuracy,

@@ -7,7 +7,8 @@ import numpy as np
 
 from prunery.data.classes import relabel
 from prunery.data.held_out import three_splits, unseen
-from prunery.data.history import PARTS, History
+from prunery.data.history import PARTS, TRAIN, History
+from prunery.data.names import part_named
 from prunery.data.opening import open_source
 from prunery.data.selection import Selection, Source
 from prunery.data.split_record import history_of, run_of
@@ -17,10 +18,13 @@ from prunery_runtime.engine.engine import Engine, Prediction
 from prunery_runtime.errors import PruneryError, name_some
 from prunery_runtime.graph.model_file import ModelFile
 from prunery_runtime.images.preprocess import Preprocess
+from prunery_runtime.paths import user_path
 
 _TRIAL_IMAGES = 256
 # In percent. Numbers in another order, or counted from 1, would put most answers wrong.
 _BORNE_OUT = 50
+# The share of training images that a folder of new ones may hold by accident.
+_STRAY_COPIES = 0.1
 NAME_THE_CLASSES = (
     "Name its outputs in their order: with --classes for an ONNX file, or else with `classes` in "
     "prunery.save."
@@ -37,6 +41,18 @@ def joint_history(source: Source, *models: Path) -> History:
         own = (run and history_of(run, lambda: source)) or History(complete=False)
         joint = joint.joined(own)
     return joint
+
+
+def is_all_for_testing(source: Source, history: History, dataset: str) -> bool:
+    """Whether a dataset with no splits is clearly not the one that the model was trained on."""
+    if source.val or source.test:
+        return False
+    path = user_path(dataset).resolve()
+    beside = (part_named(each.name) for each in path.parent.glob("*/"))
+    if part_named(path.name) in ("val", "test") and path.is_dir() and "train" in beside:
+        return True
+    trained_on = history.sides(source.train, by_name=True) == TRAIN
+    return bool(history.images and trained_on.mean() < _STRAY_COPIES)
 
 
 def held_out_of(source: Source, history: History, *parts: str) -> list[Selection]:
