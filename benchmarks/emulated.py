@@ -96,7 +96,7 @@ static void ask_host(int request, const void *argument) {
 #define STACK_POINTER(p) __asm__ volatile("mov %0, sp" : "=r"(p))
 #define reset start
 void start(void);
-__attribute__((section(".vectors"))) const struct { uint32_t *stack; void (*start)(void); }
+__attribute__((used, section(".vectors"))) const struct { uint32_t *stack; void (*start)(void); }
     vectors = {stack + STACK_WORDS, start};
 #endif
 __attribute__((noinline)) static void print(uint32_t number) {

@@ -34,7 +34,7 @@ from tests.export.boards import (
     run_here,
     without_resizing,
 )
-from tests.export.building import SANITISED
+from tests.export.building import SANITISED, run_c
 from tests.export.cases import HOSTILE, classifier_file
 from tests.helpers import lived_in
 from tests.nets import Apply, conv_bn, head, tiny
@@ -130,6 +130,35 @@ def test_what_waits_for_a_gate_takes_a_byte_a_value():
     model, pixels = model_of(module, side=48)
     assert BoardProgram(model).arena_bytes < 1.2 * 16 * 48 * 48
     assert_answers_as_torch(model, pixels[:2])
+
+
+@torch.no_grad()
+def test_weights_of_one_sign_do_not_overflow_a_sum():
+    module = nn.Sequential(nn.Flatten(), nn.Linear(3 * 64 * 64, 2))
+    module[1].weight[:], module[1].bias[:] = torch.tensor([[1e-4], [-1e-4]]), 0
+    pixels = pictures((3, 64, 64), 3)
+    pixels[0], pixels[1] = 255 - pixels[0] // 4, pixels[1] // 4
+    assert_answers_as_torch(as_int16(module, pixels, PIXELS["imagenet"]), pixels)
+
+
+def test_the_answer_outlasts_rows_of_the_picture_that_no_layer_reads():
+    module = nn.Sequential(conv_bn(3, 4), nn.Conv2d(4, 5, (2, 16), stride=8), nn.Flatten()).eval()
+    pixels = pictures((3, 8, 16), 3)
+    assert_answers_as_torch(as_int16(module, pixels, PIXELS["imagenet"]), pixels)
+
+
+def test_two_models_link_as_one_cpp_program():
+    model, _ = model_of(tiny())
+    padded = replace(model, preprocess=replace(model.preprocess, resize=(9,)))
+    for name, each in (("step", model), ("source", padded)):
+        write_files(Path(name), board_export(BoardProgram(each), name))
+    main = """#include "step/model.h"
+    #include "source/model.h"
+    int main(int, char **words) {
+        return step_classify((step_frame *)words[1], 0, words[0])
+            - source_classify((source_frame *)words[1], 0, words[0]);
+    }"""
+    assert not run_c("g++ -flto -O1", main, sources="step/model.c source/model.c")
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ def _blocks(steps: list[Step], schedule: Schedule, for_the_picture: int) -> list
         calls = scratch[step].calls if step in scratch else 0
         words = scratch_words(step, rows, for_the_picture)
         scratch[step] = _Block(words, calls | 1 << time, (step,))
+    # The picture's last rows may be taken after the answer is made.
+    read[steps[-1].out][0] = len(schedule.calls)
 
     def takes_over(out: Tensor, tensor: Tensor) -> bool:
         """Each row is read for the last time as it is overwritten, and lasts until it is read."""

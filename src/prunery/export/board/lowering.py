@@ -28,6 +28,7 @@ from prunery_runtime.graph.tensors import RoundedTensor
 
 # Sizes are 16 bits in the tables, and a mean's sum must fit 32.
 _MOST_CHANNELS, _MOST_PIXELS = 65535, 65535
+_OTHERWISE = "`export --format c --board none` runs any model."
 
 
 def lower(model: ModelFile) -> list[Step]:
@@ -35,10 +36,12 @@ def lower(model: ModelFile) -> list[Step]:
     if not takes_frames(model):
         raise UnfitError(
             "A board takes pictures and gives class scores. This model records no normalisation, "
-            "or takes or gives something else. `export --format c` runs any model."
+            f"or takes or gives something else. {_OTHERWISE}"
         )
     if model.ranges is None:
-        raise UnfitError("A board runs only int16 models. `prunery quantize` makes one.")
+        raise UnfitError(
+            f"A board runs only int16 models, which `prunery quantize` makes. {_OTHERWISE}"
+        )
     return _Lowering(model).steps
 
 
@@ -76,7 +79,7 @@ class _Lowering:
                 where = f" (in {node.name})" if node.name else ""
                 raise UnfitError(
                     f"Boards have no kernel for {lack}{where}. They run convolutional nets, such "
-                    "as ResNets and MobileNets; `export --format c` runs any model."
+                    f"as ResNets and MobileNets. {_OTHERWISE}"
                 ) from None
         self._end_with(self.views[len(nodes) - 1])
 

@@ -26,6 +26,8 @@ _LARGEST_POWER = 26
 _MOST_FINE_BITS = 5
 # While a filter's whole-number weights add up to less than this, its sum cannot overflow.
 _SAFE_WEIGHTS = 1 << 16
+# A sum has 31 bits, of which 15 lie after the point, and its factor has 4 or more.
+_SUM_BITS = 31 - 15 + 4
 
 
 class Filters(NamedTuple):
@@ -54,6 +56,19 @@ class Filters(NamedTuple):
     def chosen(self, order: np.ndarray) -> Self:
         codes, factors, powers, bias = (each[order] for each in self[:4])
         return self._replace(codes=codes, factors=factors, powers=powers, bias=bias)
+
+    def safe_from_overflow(self, inputs: np.ndarray, outputs: np.ndarray) -> Self:
+        """With coarser weights in a filter whose sum could pass 32 bits while its output is still
+        in range. `inputs` and `outputs` are exponents."""
+        weights = np.abs(self.codes).sum((1, 2, 3))
+        largest = 1 + np.maximum(outputs, exponents_to_hold(self.bias))
+        over = np.minimum(
+            np.frexp(weights / _SAFE_WEIGHTS)[1], largest - self.powers - inputs - _SUM_BITS
+        ).clip(min=0)
+        if not over.any():
+            return self
+        codes = np.rint(np.ldexp(self.codes, -over[:, None, None, None])).astype(np.int16)
+        return self._replace(codes=codes, powers=self.powers + over)
 
     def sum_of(self, inputs: np.ndarray) -> np.ndarray:
         """What each filter gives for one number in each input channel."""
@@ -115,6 +130,7 @@ def _without_weights(
     filters: Filters, source: Tensor, exponents: np.ndarray, shape: Shape, wish: Wish
 ) -> tuple[Step, np.ndarray]:
     """The step with its filters' records, and the codes of the filters that can show at all."""
+    filters = filters.safe_from_overflow(exponents, wish.exponents[wish.order])
     product = filters.powers + exponents + 32
     before = wish.exponents_for(product - _LARGEST_POWER, exponents_to_hold(filters.bias))
     powers = product - before

@@ -37,7 +37,7 @@ const char *const {{ name }}_classes[] = {
 {% include "sums.c" %}
 {% include "kernels.c" %}
 /* A frame, or else a picture that is fitted already. */
-typedef struct {
+typedef struct {{ name }}_source {
     const {{ name }}_frame *frame;
     const uint8_t *fitted;
     spread seen;

@@ -38,20 +38,27 @@ INLINE int32_t scaled(int32_t sum, scaling by) {
 
 {% endif %}
 {% macro dual_loop(name, body) %}
-/* A compiler would not find the 14 registers. */
-__attribute__((naked, noinline)) static bytes {{ name }}(UNREAD bytes entry, UNREAD const word32 *in,
-                                                     UNREAD int stride, UNREAD int32_t *sums) {
-    __asm__("push {r3-r11, lr}\n sub r1, r1, r2, lsl #2\n lsls r2, r2, #10\n"
-            "movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n"
-            "mov r8, r4\n mov r9, r4\n mov r10, r4\n mov r11, r4\n b 2f\n"
-            "1: smlawb r1, r2, r3, r1\n sxtb16 r3, r12\n"
+/* A compiler would not find the 14 registers. It is not naked, since gcc 7 believes that a naked
+   function changes no register. */
+APART bytes {{ name }}(bytes entry, const word32 *in, int stride, int32_t *sums) {
+    register bytes r0 __asm__("r0") = entry;
+    register const word32 *r1 __asm__("r1") = in;
+    register int r2 __asm__("r2") = stride;
+    register int32_t *r3 __asm__("r3") = sums;
+    __asm__ volatile(
+        "push {r3-r11, lr}\n sub r1, r1, r2, lsl #2\n lsls r2, r2, #10\n"
+        "movs r4, #0\n movs r5, #0\n movs r6, #0\n movs r7, #0\n"
+        "mov r8, r4\n mov r9, r4\n mov r10, r4\n mov r11, r4\n b 2f\n"
+        "1: smlawb r1, r2, r3, r1\n sxtb16 r3, r12\n"
 {% for line in body %}
-            "{{ line }}\n"
+        "{{ line }}\n"
 {% endfor %}
-            "2: ldr r12, [r0], #3\n ands r3, r12, #0xff00\n bne 1b\n"
-            "uxtb r3, r12\n sbfx r12, r12, #16, #8\n orrs r3, r3, r12, lsl #8\n"
-            "add r1, r1, r3, lsl #2\n bne 2b\n"
-            "pop {r3}\n stm r3, {r4-r11}\n pop {r4-r11, pc}\n");
+        "2: ldr r12, [r0], #3\n ands r3, r12, #0xff00\n bne 1b\n"
+        "uxtb r3, r12\n sbfx r12, r12, #16, #8\n orrs r3, r3, r12, lsl #8\n"
+        "add r1, r1, r3, lsl #2\n bne 2b\n"
+        "pop {r3}\n stm r3, {r4-r11}\n pop {r4-r11, lr}\n"
+        : "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3) : : "r12", "cc", "memory");
+    return r0;
 }
 {%- endmacro %}
 {% macro plain_loop(name, body) %}
@@ -76,7 +83,6 @@ APART bytes {{ name }}(bytes entry, const word32 *in, int stride, int32_t *sums)
     return entry + 3;
 }
 {%- endmacro %}
-#define UNREAD __attribute__((unused))
 #define ADD(sum, weight, place) sum += (uint32_t)(weight * x[place])
 
 {% if uses("POINTWISE CONV") %}

@@ -1,6 +1,11 @@
 {% set channels, height, width = shape %}
 /* Pillow's {{ resample }} resize, a row at a time and in integers. */
 
+/* Another model's types have these names too. */
+#ifdef __cplusplus
+namespace {
+#endif
+
 /* Places along an axis count in a unit that makes them whole numbers: the frame's pixels are
    `pitch` apart, and the fitted ones `step`, from `origin` on. No window reaches pixel `end`. */
 typedef struct {
@@ -280,3 +285,7 @@ static int is_blank(const spread *seen) {
         if (seen->squares[c] * {{ height * width }} - (uint64_t)seen->sums[c] * seen->sums[c] >= least) return 0;
     return 1;
 }
+
+#ifdef __cplusplus
+}
+#endif
