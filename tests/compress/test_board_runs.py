@@ -8,6 +8,7 @@ import pytest
 from torch import nn
 
 from prunery.runs.boards import BOARDS
+from prunery.runs.limits import Limits
 from prunery_runtime.graph.model_file import read_model
 from tests.helpers import TINY, result_of
 from tests.nets import conv_bn, head
@@ -59,6 +60,24 @@ def test_a_board_goes_with_a_budget_of_accuracy_or_a_sparsity(command, cli, flag
     cli(f"{command} --board nano-33-ble {flags} --out run")
     result = result_of("run")
     assert result["sparsity"] > 0.3 and result["goal"]["name"] == "speed" and result["ram_bytes"]
+
+
+def test_a_sparsity_that_misses_the_board_leads_to_a_run_that_fits(command, cli, monkeypatch):
+    cli(f"{command} --board pico --out whole")
+    whole = result_of("whole")["flash_bytes"]
+    monkeypatch.setitem(BOARDS, "pico", BOARDS["pico"]._replace(flash=whole - 300))
+    cli(f"{command} --board pico --sparsity 0.01 --out run", 1)
+    cli(f"{result_of('run')['next_step']['command'].removeprefix('prunery ')} --out next")
+    assert result_of("next")["flash_bytes"] <= whole - 300
+    assert "Run 2 is for a Raspberry Pi Pico" in cli("report run next --out both").out
+
+
+def test_a_board_outlasts_other_limits_in_a_fit_from_its_run():
+    pico, accuracy = Limits.of({"board": "pico", "max_ms": 90}), Limits(min_accuracy=80)
+    assert Limits().after(pico) == pico and accuracy.after(Limits(max_ms=1)) == accuracy
+    assert accuracy.after(pico) == Limits.of({"board": "pico", "min_accuracy": 80})
+    assert Limits(max_ram=9).after(pico) == Limits.of({"board": "pico", "max_ram": 9})
+    assert (other := Limits.of({"board": "esp32-s3"})).after(pico) == other
 
 
 def test_what_no_board_can_have_is_refused(command, cli, npz):

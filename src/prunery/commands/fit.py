@@ -106,8 +106,8 @@ class _Job:
     def __post_init__(self) -> None:
         settings, earlier = self.settings, self.earlier
         self.limits = Limits.of(settings.as_dict())
-        if earlier and self.limits == Limits():
-            self.limits = earlier.limits
+        if earlier:
+            self.limits = self.limits.after(earlier.limits)
         self.against_baseline = self.limits == Limits()
         archs, sides = archs_named(settings.arch), SIDES
         if earlier and not settings.arch:

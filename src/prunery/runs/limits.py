@@ -50,6 +50,15 @@ class Limits(NamedTuple):
         ram, flash = given.max_ram or board.ram, given.max_flash or board.flash
         return given._replace(max_ram=ram, max_flash=flash)
 
+    def after(self, earlier: Self) -> Self:
+        """Any limit replaces all of an earlier run's, but its board stays unless one is named."""
+        if not any(self):
+            return earlier
+        if self.board:
+            return self
+        ram, flash = self.max_ram or earlier.max_ram, self.max_flash or earlier.max_flash
+        return self._replace(board=earlier.board, max_ram=ram, max_flash=flash)
+
     @property
     def target(self) -> Board | None:
         if self.board:

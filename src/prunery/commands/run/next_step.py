@@ -13,10 +13,18 @@ from prunery.runs.settings.run import RunSettings
 from prunery.runs.settings.schema import flag
 from prunery_runtime.errors import PruneryError
 
+# `prune` takes a board beside these, but no --max-ram or --max-flash.
+_AMOUNTS = ("sparsity", "max_drop", "max_class_drop")
+_FOR_THE_BOARD = Step(
+    "Prune until it fits the board, whatever that loses.", "again", dict.fromkeys(_AMOUNTS)
+)
+
 
 def next_step(step: Step, settings: RunSettings, folder: RunFolder, result: Result) -> NextStep:
     folder = RunFolder(folder.path.resolve())
     dense = folder.dense_model if result.has_dense_model else folder.model
+    if step.changes.keys() & {"max_ram", "max_flash"} and settings.given.keys() & _AMOUNTS:
+        step = _FOR_THE_BOARD
     text, commands = step.text, []
     if step.action == "again":
         changes = _changes(step, settings)

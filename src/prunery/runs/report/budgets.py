@@ -17,7 +17,6 @@ VAL_WAS_SEEN = (
     "out of the training ones. A loss then reads as larger than it is, and a budget prunes too "
     "little. Only unseen images can tell: --val, or --val-from-test."
 )
-_UNQUANTIZED = Step("Deliver it in float32.", "again", {"quantize": "none"})
 # Another run builds another file, and times wander.
 _ROOM = {"speed": 1.15, "size": 1.02, "ram": 1.05, "flash": 1.02}
 
@@ -106,7 +105,7 @@ def _coarseness(table: list[ClassRow], budget: float) -> Iterator[str]:
 def budget_failures(result: Result) -> Iterator[Finding]:
     if result.quantization_error:
         headline = "in int16 the model does not give its own answers."
-        yield Finding(result.quantization_error, Call.STOP, headline, _UNQUANTIZED)
+        yield Finding(result.quantization_error, Call.STOP, headline, _without_int16(result))
     elif result.found_nothing:
         yield _nothing_fits(result)
     else:
@@ -114,11 +113,17 @@ def budget_failures(result: Result) -> Iterator[Finding]:
         yield from _over_a_limit(result)
 
 
+def _without_int16(result: Result) -> Step:
+    if result.limits.target:
+        return Step("A board runs only int16 models, so start from another net.")
+    return Step("Deliver it in float32.", "again", {"quantize": "none"})
+
+
 def _nothing_fits(result: Result) -> Finding:
     headline = "no pruned model fits the budget."
     if not (nearest := _nearest_miss(result)):
         if faults := [each["fault"] for each in result.candidates if "fault" in each]:
-            return Finding(faults[-1], Call.STOP, headline, _UNQUANTIZED)
+            return Finding(faults[-1], Call.STOP, headline, _without_int16(result))
         reason = "The start is already as sparse as a search goes."
         return Finding(reason, Call.STOP, headline, Step("Keep the model that you gave."))
     reachable, step = _reachable(result, nearest)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from prunery.runs.report.compared_runs import ComparedRun
-from prunery.runs.report.summary import ms_text, size_text
+from prunery.runs.report.summary import estimate_text, ms_text, size_text
 from prunery.runs.result import published
 from prunery_runtime.errors import name_some
 
@@ -106,6 +106,12 @@ class Comparison:
             found.append(f"Every run was tested on the same {_test_words(first)}.")
         if len(self.processors) == 1:
             found.append(f"Every run was timed on {first.processor}.")
+        for number, result in ((n, run.result) for n, run in self.runs.items()):
+            if (board := result.limits.target) and result.board_ms:
+                found.append(
+                    f"Run {number} is for {board.label}, where it should take "
+                    f"{estimate_text(result.board_ms)}. The table's time is not that board's."
+                )
         amiss: dict[tuple[str, str], list[int]] = defaultdict(list)
         for number, run in self.runs.items():
             if run.failure:
