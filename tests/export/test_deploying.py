@@ -82,7 +82,7 @@ def test_a_command_names_the_library_that_it_lacks():
     Image.new("RGB", (4, 4)).save("a.png")
     steps = [
         ("", c_export, "'pyyaml'"),
-        ("yaml", c_export, "'rich'"),
+        ("yaml", "predict m a.png", "'rich'"),
         ("rich", "predict m a.png", "a.png "),
         ("", c_export, "'jinja2'"),
         ("jinja2", "export m --format wasm --out w", "`wasm` extra"),
