@@ -61,6 +61,8 @@ def compare_labels(engine: prunery.Engine, photos: list[Path]) -> None:
         found = [classify(stored(each), *each.size, FORMATS.index(kind)) for each in pictures]
         same = (found == expected).sum()
         print(f"{kind}: Python's label for {same} of {len(photos)}, {same / len(photos):.2%}")
+        right = np.array(engine.classes)[found] == [photo.parent.name for photo in photos]
+        print(f"  and its folder's for {np.mean(right):.2%}")
 
 
 def count_instructions(model: ModelFile) -> None:

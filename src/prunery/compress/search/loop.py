@@ -80,6 +80,6 @@ def _announcement(candidate: Candidate, limits: Limits) -> str:
         text += f", {0 - candidate['class_drop']:+.1f} in the worst class"
     if "fault" in candidate:
         return f"{text}. {candidate['fault']}"
-    if limits == Limits():
+    if not (limits.bound_accuracy or limits.on_cost):
         return text
     return f"{text}: {'within' if limits.allow(candidate) else 'over'} the budget"
