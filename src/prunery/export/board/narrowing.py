@@ -12,6 +12,7 @@ from prunery.export.board.steps import LINEAR_KINDS, Kind, Step, Tensor
 _HEAVY_STRETCH, _HEAVY_TENSOR = 0.75, 0.25
 # A shorter row would hardly shrink.
 _LEAST_WIDTH = 4
+_NEEDS_IT_AS_IT_IS = (Kind.NARROW, Kind.WIDEN, *LINEAR_KINDS)
 
 
 def narrowed(steps: list[Step], schedule: Schedule) -> list[Step]:
@@ -28,7 +29,7 @@ def narrowed(steps: list[Step], schedule: Schedule) -> list[Step]:
         if not (late and is_whole and tensor.words(tensor.height) >= _HEAVY_TENSOR * peak):
             continue
         heavy = max(schedule.loads[step] for step in (maker, *late)) >= _HEAVY_STRETCH * peak
-        if heavy and not any(map(_forbids, (maker, *readers))):
+        if heavy and not any(step.kind in _NEEDS_IT_AS_IT_IS for step in (maker, *readers)):
             narrow = Tensor(tensor.shape, tensor.exponents, row_words=tensor.shape[2] // 2 + 1)
             wide = Tensor(tensor.shape, tensor.exponents)
             after[maker] = Step(Kind.NARROW, maker.name, (tensor,), narrow)
@@ -43,8 +44,3 @@ def narrowed(steps: list[Step], schedule: Schedule) -> list[Step]:
         inserted += [*before[step], replace(step, inputs=inputs, may_overwrite=overwrites)]
         inserted += [after[step]] if step in after else []
     return inserted
-
-
-def _forbids(step: Step) -> bool:
-    """A layer that needed more than 8 bits for its weights would feel this too."""
-    return bool(step.fine_bits) or step.kind in (Kind.NARROW, Kind.WIDEN, *LINEAR_KINDS)

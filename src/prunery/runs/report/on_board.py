@@ -30,7 +30,7 @@ def board_tables(result: Result) -> list[tuple[Row, list[Row]]]:
         ),
         ("Instructions", "-", f"about {result.board_instructions / 1e6:.3g} million", ""),
     ]
-    return [((f"On {limits.target.label}", "Limit", "This model", "Used"), rows)]
+    return [(("", "Limit", f"On {limits.target.label}", "Used"), rows)]
 
 
 def board_findings(result: Result) -> Iterator[Finding]:
