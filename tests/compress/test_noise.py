@@ -10,7 +10,7 @@ import prunery.compress.timing
 from prunery.compress import measure
 from prunery.runs.folder import RunFolder
 from prunery.runs.report.noise import claimed_speedup, ratio_interval
-from prunery.runs.report.summary import bench_lines, tables, timing_note
+from prunery.runs.report.summary import bench_lines, table_note, tables
 from prunery.runs.report.verdict import verdict
 from prunery_runtime.graph.model_file import read_model
 
@@ -52,4 +52,4 @@ def test_one_median_is_claimed_only_when_the_rounds_agree(pruned_run, monkeypatc
     assert [row[-1] for row in rows[-2:]] == ["1.2x faster" if claimed else "within noise"] * 2
     assert verdict(result)["reasons"][-1].count("1.2x") == 2 * claimed
     assert ("1.2x" in " ".join(bench_lines(timing))) == claimed
-    assert ("varied widely" in timing_note(result)) != claimed
+    assert ("varied widely" in table_note(result)) != claimed
