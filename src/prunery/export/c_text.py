@@ -1,8 +1,9 @@
-"""Names, text and bytes as C source."""
+"""Names, text, bytes and templates as C source."""
 
 import re
 from collections.abc import Sequence
 
+import jinja2
 import numpy as np
 
 from prunery_runtime.errors import PruneryError
@@ -12,6 +13,15 @@ _TAKEN_NAMES = (
     r"U?INT((_LEAST|_FAST)?(8|16|32|64)|PTR|MAX)?|U?(SHRT|LONG|LLONG|LONG_LONG)|[SUW]?CHAR"
     r"|BOOL|SIZE|WINT|PTRDIFF|SIG_ATOMIC"
 )
+
+
+def templates_of(package: str) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
 
 
 def check_prefix(name: str) -> None:

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping
 
-import jinja2
-
+from prunery.export.c_text import templates_of
 from prunery_runtime.errors import PruneryError
 from prunery_runtime.graph.model_file import ModelFile
 
@@ -14,12 +13,7 @@ _ENDING = "_classifier"
 _LONGEST_NAME = 63 - len(_ENDING)
 _MANIFESTS = ("library.properties", "library.json", "CMakeLists.txt", "idf_component.yml")
 _EXAMPLES = ("WithoutCamera", "Esp32Camera", "Nano33BleCamera")
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("prunery.export.arduino"),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
+_TEMPLATES = templates_of("prunery.export.arduino")
 
 
 def library_name(name: str) -> str:

@@ -3,22 +3,15 @@
 import math
 import textwrap
 
-import jinja2
-
 from prunery.export.board.program import BoardProgram
 from prunery.export.board.steps import Function, Kind
-from prunery.export.c_text import as_words, check_prefix, in_quotes, listed
+from prunery.export.c_text import as_words, check_prefix, in_quotes, listed, templates_of
 from prunery.export.facts import fitting_words
 from prunery.export.frames.frames import frame_code, frame_declarations, frame_room_bytes
 
 # The odds of the likeliest class, and the unit of a halving.
 _EVEN_ODDS, _HALVING = 1 << 15, 1 << 12
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("prunery.export.board"),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
+_TEMPLATES = templates_of("prunery.export.board")
 
 
 def board_export(program: BoardProgram, name: str = "model") -> dict[str, bytes]:

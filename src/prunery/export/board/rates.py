@@ -68,5 +68,5 @@ CODE_BYTES = {
     "sum": 321,
     "widen": 0,
 }
-# The most that was seen is 456, and the ESP32's calls save more registers.
+# The most that was seen is 472, and the ESP32's calls save more registers.
 STACK_BYTES = 768

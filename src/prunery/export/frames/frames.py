@@ -5,8 +5,7 @@ import textwrap
 from fractions import Fraction
 from typing import Any
 
-import jinja2
-
+from prunery.export.c_text import templates_of
 from prunery.export.frames.filters import SPANS, samples
 from prunery_runtime.graph.model_file import ModelFile
 from prunery_runtime.images.preprocess import Preprocess
@@ -17,12 +16,7 @@ LONGEST_SIDE, _LONGEST_SCALED_SIDE = 4096, 16384
 _COLUMNS_A_SPAN = 24
 # What `fitting_room` holds beside its two arrays.
 _PLAN_BYTES = 4 * (2 * 9 + 4)
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("prunery.export.frames"),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
+_TEMPLATES = templates_of("prunery.export.frames")
 
 
 def takes_frames(model: ModelFile) -> bool:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import jinja2
-
+from prunery.export.c_text import templates_of
 from prunery.export.portable.c_builder import CBuilder, literal
 from prunery.export.portable.program import Portable
 from prunery_runtime.engine.kernels.builder import POINTER, Kernel, argument_kinds
@@ -20,12 +19,7 @@ C_TARGETS = {
     16: Target("c", "", "", "", 16, 12, (6, 2)),
     0: Target("c", "", "", "", 4, 4, (6, 1)),
 }
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("prunery.export.portable"),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
+_TEMPLATES = templates_of("prunery.export.portable")
 
 
 def render(template: str, portable: Portable, **values: Any) -> str:
