@@ -133,13 +133,13 @@ def test_a_file_without_its_run_is_not_vouched_for(cli, scored):
 
 
 def test_bench_scores_both_models_on_what_neither_was_trained_on(cli, monkeypatch):
-    scored, predictions = [], labelled.LabelledImages.predictions
+    scored, outputs = [], labelled.LabelledImages.outputs
 
     def spy(images, run, split):
         scored.append(names(split))
-        return predictions(images, run, split)
+        return outputs(images, run, split)
 
-    monkeypatch.setattr(labelled.LabelledImages, "predictions", spy)
+    monkeypatch.setattr(labelled.LabelledImages, "outputs", spy)
     cli("bench new --dense old/model.prunery --dataset d --seconds 1 --no-int8 --json")
     assert len(scored) == 2 and scored[0] == scored[1]
     assert not scored[0] & (recorded("new", "train") | recorded(".", "train"))

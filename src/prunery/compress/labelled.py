@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from rich.progress import Progress
 
 from prunery.compress.peers import Runner
 from prunery.compress.quantization.agreement import Samples
@@ -16,7 +15,7 @@ from prunery.data.dataset import Data
 from prunery.data.split import Split, unit_scale
 from prunery.runs.report.accuracy import at_chance, percent_right
 from prunery.runs.result import Quantization
-from prunery.terminal import messages
+from prunery.terminal import progress
 from prunery_runtime.engine.engine import Engine
 from prunery_runtime.errors import PruneryWarning
 from prunery_runtime.graph.model_file import ModelFile
@@ -68,12 +67,23 @@ class LabelledImages:
 
     def outputs(self, run: Runner, split: Split) -> np.ndarray:
         """A row for each image."""
-        with torch.random.fork_rng(devices=[]):
-            found = [run(images) for images in batches(split, self.shape, self.preprocess)]
-        return np.concatenate(found).reshape(len(split), -1)
+        found = []
+        # A Dataset that augments then shows each model the same pixels.
+        with progress() as bar, torch.random.fork_rng(devices=[]):
+            task = bar.add_task("Scoring", total=len(split))
+            for images in batches(split, self.shape, self.preprocess):
+                found.append(run(images).reshape(len(images), -1))
+                bar.advance(task, len(images))
+        return np.concatenate(found)
+
+    def likeliest(self, outputs: np.ndarray) -> np.ndarray:
+        """As in `predict`, a single output speaks for the second of two classes."""
+        if outputs.shape[1] > 1:
+            return outputs.argmax(1)
+        return (outputs[:, 0] > (0.5 if self.ending == "probabilities" else 0)).astype(np.int64)
 
     def predictions(self, run: Runner, split: Split) -> np.ndarray:
-        return predictions(run, split, self.shape, self.preprocess, self.ending)
+        return self.likeliest(self.outputs(run, split))
 
     def accuracy(self, run: Runner, split: Split) -> float:
         return percent_right(split.labels.numpy(), self.predictions(run, split))
@@ -111,24 +121,3 @@ class LabelledImages:
 
 def batches(split: Split, shape: ImageShape, preprocess: Preprocess) -> Iterator[np.ndarray]:
     return (preprocess.standardise(unit_scale(each).numpy()) for each in split.chunks(shape))
-
-
-def predictions(
-    run: Runner, split: Split, shape: ImageShape, preprocess: Preprocess, ending: str
-) -> np.ndarray:
-    found = []
-    progress = Progress(console=messages, transient=True, disable=not messages.is_terminal)
-    # A Dataset that augments then shows each model the same pixels.
-    with progress, torch.random.fork_rng(devices=[]):
-        task = progress.add_task("Scoring", total=len(split))
-        for images in batches(split, shape, preprocess):
-            found.append(_likeliest(run(images).reshape(len(images), -1), ending))
-            progress.advance(task, len(images))
-    return np.concatenate(found)
-
-
-def _likeliest(outputs: np.ndarray, ending: str) -> np.ndarray:
-    """As in `predict`, a single output speaks for the second of two classes."""
-    if outputs.shape[1] > 1:
-        return outputs.argmax(1)
-    return (outputs[:, 0] > (0.5 if ending == "probabilities" else 0)).astype(np.int64)

@@ -99,8 +99,8 @@ def measure(
     timed = engine = Engine(model, threads)
     if images and images.threads != threads:
         engine = Engine(model, images.threads)
-    scored = [_answers(engine, images, split) for split in splits] if images else []
-    found, outputs = ([each[n] for each in scored] for n in range(2))
+    outputs = [images.outputs(engine, split) for split in splits] if images else []
+    found = [images.likeliest(each) for each in outputs] if images else []
     ours, theirs = (
         np.random.default_rng(0).standard_normal((batch_size, *shape), np.float32)
         for shape in (timed.input_shape, dense_shape or timed.input_shape)
@@ -120,16 +120,3 @@ def measure(
     )
     for_one = {name: [each / batch_size for each in ms] for name, ms in rounds.items()}
     return Measurement(engine, len(encode_model(model)), found, outputs, for_one)
-
-
-def _answers(
-    engine: Engine, images: "LabelledImages", split: "Split"
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's class, and its outputs."""
-    outputs = []
-
-    def run(batch: np.ndarray) -> np.ndarray:
-        outputs.append(engine(batch).reshape(len(batch), -1))
-        return outputs[-1]
-
-    return images.predictions(run, split), np.concatenate(outputs)
