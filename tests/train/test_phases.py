@@ -6,10 +6,11 @@ import torch
 from prunery.data.dataset import prepare
 from prunery.data.opening import open_source
 from prunery.importers.models.surgery import Backbone
+from prunery.runs.settings.run import Start
 from prunery.train.feed import Feed
 from prunery.train.hardware import Hardware
 from prunery.train.recipes.recipe import Context
-from prunery.train.recipes.registry import RECIPES
+from prunery.train.recipes.registry import RECIPES, settings_for
 from tests.helpers import resolved
 from tests.nets import tiny
 
@@ -66,3 +67,8 @@ def test_the_papers_rates_follow_the_batch_size(recipe, papers):
     assert rates() == rates(batch_size=512) == (papers, 0.01)
     assert rates(batch_size=32) == (papers / 16, 0.01 / 16)
     assert rates(batch_size=32, lr=0.3, dense_lr=0.2) == (0.3, 0.2)
+
+
+def test_the_papers_rates_follow_a_batch_that_few_images_cut_short():
+    request = settings_for("prune", {"recipe": "ce-only"})
+    assert request.resolve(Start(train_images=128)).lr == 0.1 / 4

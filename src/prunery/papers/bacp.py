@@ -55,7 +55,8 @@ class PaperArm(Unstructured):
 
     def rate_for_batch(self, papers: float) -> float:
         """SGD's rate for each image stays the paper's."""
-        batch_size = self.batch_size or PAPER_BATCH
+        asked = self.batch_size or PAPER_BATCH
+        batch_size = min(asked, self.start.train_images or asked)
         if self._optimizer == "adamw":
             return self.adamw_rate(batch_size, learnt=True)
         return papers * batch_size / PAPER_BATCH
