@@ -58,6 +58,7 @@ def test_every_flag_of_another_recipe_is_named_even_at_its_default(recipe):
     [
         ("train --pruning-rate 0.9 --alpha-mixup 2", ["--alpha-mixup", "--pruning-rate"]),
         ("train --pruning-rate 0.9 --prune soft_filter --alpha-mixup 2 --regularize mixup", []),
+        ("train --prune soft_filter --epochs 2 --prune-start-epoch 9", ["--prune-start-epoch"]),
         ("train --schedule cosine --gamma 0.2 --patience 3", ["--gamma", "--patience"]),
         ("prune --weights w.pt --dense-lr 0.1", ["--dense-lr"]),
         ("prune --recipe iterative --distill-temperature 3", ["--distill-temperature"]),

@@ -20,22 +20,53 @@ def settled(bias):
     return model.train(), SoftFilterPruner(model, filters, rate=0.75, epochs=9, fixed_from=8)
 
 
-def gradient_lengths(model):
+def lengths(filters):
+    return filters.flatten(1).norm(dim=1)
+
+
+def backward(model):
     model.zero_grad()
     functional.cross_entropy(model(IMAGES), LABELS).backward()
-    return model[0].weight.grad.flatten(1).norm(dim=1)
+
+
+def step(model, pruner, optimizer):
+    backward(model)
+    pruner.before_step()
+    optimizer.step()
+    pruner.after_step()
 
 
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("prunings", [1, 3])
-def test_a_zeroed_filter_gets_a_gradient_of_the_usual_size(bias, prunings):
+def test_only_a_zeroed_filters_gradient_is_capped(bias, prunings):
     model, pruner = settled(bias)
-    before = gradient_lengths(model)
     for completed in range(1, prunings + 1):
         pruner.end_epoch(completed)
-    zeroed = ~model[0].weight.flatten(1).any(1)
-    growth = (gradient_lengths(model) / before)[zeroed]
-    assert len(growth) == 4 and growth.min() > 0.2 and growth.max() < 5
+    zeroed = lengths(model[0].weight) == 0
+    backward(model)
+    raw = model[0].weight.grad.clone()
+    pruner.before_step()
+    capped, usual = model[0].weight.grad, lengths(raw)[~zeroed].mean()
+    assert zeroed.sum() == 4 and lengths(raw)[zeroed].min() > 50 * usual
+    assert torch.allclose(lengths(capped)[zeroed], 30 * usual)
+    assert torch.equal(capped[~zeroed], raw[~zeroed])
+
+
+def test_a_filter_that_grows_back_displaces_an_idle_one_and_no_good_one():
+    model, pruner = settled(bias=False)
+    conv, norm = model[:2]
+    optimizer = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9)
+    pruner.end_epoch(1)
+    first = lengths(conv.weight) == 0
+    idle = lengths(conv.weight).argmax()
+    conv.weight.data[idle] *= 0.1
+    norm.weight.data[idle] = 0
+    norm.requires_grad_(False)
+    for _ in range(5):
+        step(model, pruner, optimizer)
+    pruner.end_epoch(2)
+    second = lengths(conv.weight) == 0
+    assert (second & ~first).nonzero().flatten().tolist() == [idle]
 
 
 @pytest.mark.parametrize("bias", [False, True])
@@ -49,5 +80,10 @@ def test_a_zeroed_filter_emits_batch_norms_shift_in_both_modes(bias):
 
 
 def test_a_fraction_in_hundredths_fixes_that_many_of_a_hundred_epochs():
-    for fixed in range(101):
+    for fixed in range(100):
         assert SoftFilter(epochs=100, fixed_fraction=fixed / 100).fixed_from == 100 - fixed
+
+
+@pytest.mark.parametrize(("epochs", "start", "fixed_from"), [(200, 180, 180), (4, 9, 3), (1, 1, 0)])
+def test_the_mask_waits_for_a_late_start_but_leaves_an_epoch_to_adapt(epochs, start, fixed_from):
+    assert SoftFilter(epochs=epochs, prune_start_epoch=start).fixed_from == fixed_from

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from prunery.runs.settings.run import unless
 from prunery.runs.settings.schema import setting
 from prunery.train.recipes.training import TrainSettings
 
@@ -23,15 +24,21 @@ class SoftFilter(TrainSettings):
     epoch_prune: int = setting(1, "epochs between prunings", "[1, inf)")
     prune_start_epoch: int = setting(1, "completed epochs before the first pruning", "[0, inf)")
     skip_downsample: Literal[0, 1] = setting(1, "1 leaves projection shortcuts unpruned")
+    # Once the rate has dropped, no filter grows back far enough to change the mask.
     fixed_fraction: float = setting(
-        0.25, "last part of the run, in which pruned filters stay at zero", "[0, 1]"
+        0.5, "last part of the run, in which pruned filters stay at zero", "[0, 1]"
     )
 
     @property
     def fixed_from(self) -> int:
         """The completed epochs after which pruned filters stay at zero."""
         # Rounded first, since in binary 0.07 * 100 is just over 7.
-        return self.epochs - math.ceil(round(self.fixed_fraction * self.epochs, 6))
+        fixed_epochs = math.ceil(round(self.fixed_fraction * self.epochs, 6))
+        return max(self.epochs - fixed_epochs, min(self.prune_start_epoch, self.epochs - 1))
+
+    def unused(self) -> dict[str, str]:
+        in_time = self.prune_start_epoch <= self.fixed_from
+        return super().unused() | unless(in_time, "beyond the last epoch", "prune_start_epoch")
 
     def pruner(self, model: nn.Module, example: Tensor) -> Pruner:
         from prunery.pruning import SoftFilterPruner

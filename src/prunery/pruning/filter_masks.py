@@ -14,6 +14,9 @@ from prunery.runs.settings.run import removed_count
 
 # Scores average over about twenty steps.
 _MEMORY = 0.95
+# Against the mean of the layer's other filters. On ResNet-20 at a rate of 0.1, no zeroed filter
+# passes its layer's shortest at 10, and nearly all do at 100.
+_MOST_REGROWTH_GRADIENT = 30
 
 
 class FilterMaskPruner(MaskPruner):
@@ -60,29 +63,51 @@ class SoftFilterPruner(FilterMaskPruner):
             for weight, behind in filters.items()
             if behind and isinstance(norm := owners[behind[-1]], nn.BatchNorm2d)
         }
+        self.regrowing: dict[str, tuple[Tensor, Tensor]] = {}
 
     @property
     def at_target(self) -> bool:
         return self.completed >= self.fixed_from
 
     @torch.no_grad()
+    def before_step(self) -> None:
+        """BatchNorm multiplies a zeroed filter's gradient some hundredfold. Uncapped, one step
+        would make it its layer's longest, and the next pruning would take a good one."""
+        for name, (zeroed, others) in self.regrowing.items():
+            if (gradient := self.parameters[name].grad) is not None:
+                lengths = torch.linalg.vector_norm(gradient, dim=(1, 2, 3), keepdim=True)
+                most = _MOST_REGROWTH_GRADIENT * lengths[others].mean()
+                gradient[zeroed] *= torch.where(lengths > most, most / lengths, 1)[zeroed]
+
     def end_epoch(self, completed: int) -> None:
         self.completed = completed
         due = completed >= self.start and (completed - self.start) % self.period == 0
-        if completed > self.fixed_from or not (due or completed == self.fixed_from):
-            return
+        if completed == self.fixed_from or (due and completed < self.fixed_from):
+            self._zero_weakest()
+        self._find_regrowing()
+
+    @torch.no_grad()
+    def _zero_weakest(self) -> None:
         for name, behind in self.filters.items():
             weight = self.parameters[name]
             order = weight.flatten(1).norm(dim=1).argsort(stable=True)
             weakest = order[: removed_count(len(weight), 1 - self.rate)]
             weight[weakest] = 0
             if name in self.normalised:
-                _keep_gain(*self.normalised[name], weakest)
+                _centre(*self.normalised[name], weakest)
             # With no epoch left to adapt in, BatchNorm's constant must stay as it is.
-            if completed == self.fixed_from < self.epochs:
+            if self.completed == self.fixed_from < self.epochs:
                 for each in (name, *behind):
                     self.masks[each][weakest] = False
         self.enforce()
+
+    def _find_regrowing(self) -> None:
+        """From the weights, so that a checkpoint need not hold it."""
+        self.regrowing = {}
+        for name in () if self.at_target else self.normalised:
+            alive = self.parameters[name].flatten(1).any(1)
+            if alive.any() and not alive.all():
+                self.regrowing[name] = (~alive).nonzero()[:, 0], alive.nonzero()[:, 0]
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"completed": self.completed}
@@ -90,20 +115,14 @@ class SoftFilterPruner(FilterMaskPruner):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.completed = state["completed"]
+        self._find_regrowing()
 
 
-def _keep_gain(conv: nn.Module, norm: nn.BatchNorm2d, zeroed: Tensor) -> None:
-    """Leave BatchNorm's gain, scale / sqrt(variance + eps), as it was before the filters went.
-
-    With no variance it would leap some hundredfold, and the gradient with it: a zeroed filter
-    would come back as its layer's longest, and the next pruning would take a good one.
-    """
-    if norm.running_var is None or norm.running_mean is None:
-        return
-    norm.weight[zeroed] *= (norm.eps / (norm.running_var[zeroed] + norm.eps)).sqrt()
-    norm.running_var[zeroed] = 0
-    bias = getattr(conv, "bias", None)
-    norm.running_mean[zeroed] = 0 if bias is None else bias[zeroed]
+def _centre(conv: nn.Module, norm: nn.BatchNorm2d, zeroed: Tensor) -> None:
+    """Make zeroed filters emit BatchNorm's shift in validation, as they do in training."""
+    if norm.running_mean is not None:
+        bias = getattr(conv, "bias", None)
+        norm.running_mean[zeroed] = 0 if bias is None else bias[zeroed]
 
 
 class GradualFilterPruner(FilterMaskPruner):
