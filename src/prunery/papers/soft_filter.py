@@ -24,7 +24,7 @@ class SoftFilter(TrainSettings):
     epoch_prune: int = setting(1, "epochs between prunings", "[1, inf)")
     prune_start_epoch: int = setting(1, "completed epochs before the first pruning", "[0, inf)")
     skip_downsample: Literal[0, 1] = setting(1, "1 leaves projection shortcuts unpruned")
-    # Once the rate has dropped, no filter grows back far enough to change the mask.
+    # By default the rate drops at half time, and filters then grow back too little to compete.
     fixed_fraction: float = setting(
         0.5, "last part of the run, in which pruned filters stay at zero", "[0, 1]"
     )
