@@ -80,8 +80,9 @@ def test_a_zeroed_filter_emits_batch_norms_shift_in_both_modes(bias):
 
 
 def test_a_fraction_in_hundredths_fixes_that_many_of_a_hundred_epochs():
-    for fixed in range(100):
-        assert SoftFilter(epochs=100, fixed_fraction=fixed / 100).fixed_from == 100 - fixed
+    for fixed in range(101):
+        settings = SoftFilter(epochs=100, fixed_fraction=fixed / 100, prune_start_epoch=0)
+        assert settings.fixed_from == 100 - fixed
 
 
 @pytest.mark.parametrize(("epochs", "start", "fixed_from"), [(200, 180, 180), (4, 9, 3), (1, 1, 0)])
