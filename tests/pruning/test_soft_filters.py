@@ -11,13 +11,14 @@ IMAGES = torch.randn(32, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(32) % 4
 
 
-def settled(bias):
+def settled(bias, **schedule):
     layers = nn.Conv2d(3, 16, 3, bias=bias), nn.BatchNorm2d(16, momentum=1.0), nn.Tanh()
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(576, 4))
     model[1].bias.data.fill_(0.3)
     model(IMAGES)
     filters = convolution_filters(model, IMAGES, shortcuts=False)
-    return model.train(), SoftFilterPruner(model, filters, rate=0.75, epochs=9, fixed_from=8)
+    pruner = SoftFilterPruner(model, filters, rate=0.75, epochs=9, fixed_from=8, **schedule)
+    return model.train(), pruner
 
 
 def lengths(filters):
@@ -77,6 +78,21 @@ def test_a_zeroed_filter_emits_batch_norms_shift_in_both_modes(bias):
     for training in (False, True):
         emitted = model.train(training)[:2](IMAGES)[:, zeroed]
         assert torch.allclose(emitted, torch.tensor(0.3), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("start", "period", "prunings"),
+    [(1, 1, [1, 2, 3, 4, 5, 6, 7, 8]), (0, 3, [0, 3, 6, 8]), (5, 2, [5, 7, 8])],
+)
+def test_filters_are_zeroed_by_start_and_period_and_as_the_mask_is_fixed(start, period, prunings):
+    model, pruner = settled(bias=False, start=start, period=period)
+    seen = []
+    for completed in range(10):
+        nn.init.normal_(model[0].weight)
+        pruner.end_epoch(completed)
+        if not lengths(model[0].weight).all():
+            seen.append(completed)
+    assert seen == prunings
 
 
 def test_a_fraction_in_hundredths_fixes_that_many_of_a_hundred_epochs():

@@ -26,7 +26,9 @@ class SoftFilter(TrainSettings):
     skip_downsample: Literal[0, 1] = setting(1, "1 leaves projection shortcuts unpruned")
     # By default the rate drops at half time, and filters then grow back too little to compete.
     fixed_fraction: float = setting(
-        0.5, "last part of the run, in which pruned filters stay at zero", "[0, 1]"
+        0.5,
+        "last part of the run, in which pruned filters stay at zero; not before the first pruning",
+        "[0, 1]",
     )
 
     @property
@@ -38,7 +40,8 @@ class SoftFilter(TrainSettings):
 
     def unused(self) -> dict[str, str]:
         in_time = self.prune_start_epoch <= self.fixed_from
-        return super().unused() | unless(in_time, "beyond the last epoch", "prune_start_epoch")
+        reason = f"above {self.fixed_from}: the filters are cut once, after that many epochs"
+        return super().unused() | unless(in_time, reason, "prune_start_epoch")
 
     def pruner(self, model: nn.Module, example: Tensor) -> Pruner:
         from prunery.pruning import SoftFilterPruner
